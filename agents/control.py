@@ -1,0 +1,133 @@
+"""The control protocol between the broker and a worker: one JSON object a line.
+
+Times are readings of the sender's monotonic clock. Sizes and durations are real, not the experiment's.
+"""
+
+import json
+import socket
+from collections import deque
+from typing import Any, Literal, TypedDict
+
+VERSION = 1
+# Where jobs find the appliances.
+MOUNT_POINT = "/chirp"
+HEARTBEAT_S = 5.0
+# Long, because a congested link may hold messages back through several TCP timeouts.
+SILENCE_LIMIT_S = 120.0
+LINE_LIMIT_BYTES = 256 << 20
+
+
+class Hello(TypedDict):
+    kind: Literal["hello"]
+    version: int
+    secret: str
+    worker: str
+    congestion: str
+
+
+class Heartbeat(TypedDict):
+    kind: Literal["heartbeat"]
+
+
+class Read(TypedDict):
+    file: str
+    sources: list[str]
+    offset: int
+    length: int | None
+
+
+class Order(TypedDict):
+    """Run a job: its `command` if it has one, else its reads, its computing and its writes."""
+
+    kind: Literal["run"]
+    job: str
+    attempt: int
+    command: str | None
+    cwd: str
+    env: dict[str, str]
+    reads: list[Read]
+    compute_s: float
+    burn: bool
+    writes: dict[str, int]
+    timeout_s: float | None
+
+
+class Started(TypedDict):
+    kind: Literal["started"]
+    job: str
+    attempt: int
+    at: float
+
+
+class Transfer(TypedDict):
+    file: str
+    server: str
+    upload: bool
+    size_bytes: int
+    started_at: float
+    finished_at: float
+
+
+class Usage(TypedDict):
+    """What the /chirp agent did for one job."""
+
+    transfers: list[Transfer]
+    read_s: float
+    write_s: float
+    bytes_read: int
+    bytes_from_cache: int
+    agent_cpu_s: float
+    lookup_cpu_s: float
+    cache_changes: dict[str, int]
+
+
+class Finished(TypedDict):
+    kind: Literal["finished"]
+    job: str
+    attempt: int
+    at: float
+    exit_code: int
+    timed_out: bool
+    error: str | None
+    read_s: float
+    compute_s: float
+    write_s: float
+    launch_s: float
+    overrun_s: float
+    cpu_s: float
+    peak_memory_bytes: int | None
+    usage: Usage
+
+
+def encode(message: object) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+class Channel:
+    """Messages over a blocking socket."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._partial = bytearray()
+        self._ready: deque[Any] = deque()
+
+    def send(self, message: object) -> None:
+        self.socket.sendall(encode(message))
+
+    def receive(self) -> Any:
+        while not self._ready:
+            self._ready.extend(self.receive_available())
+        return self._ready.popleft()
+
+    def receive_available(self) -> list[Any]:
+        """Read once and return the messages that this completed."""
+        data = self.socket.recv(1 << 16)
+        if not data:
+            raise ConnectionResetError("the peer closed the control connection")
+        self._partial += data
+        if len(self._partial) > LINE_LIMIT_BYTES:
+            raise ConnectionAbortedError("the peer sent an oversized control message")
+        if b"\n" not in data:
+            return []
+        *lines, self._partial = self._partial.split(b"\n")
+        return [json.loads(line) for line in lines]

@@ -1,0 +1,90 @@
+"""Charges each file-system call and each transfer to the job that caused it."""
+
+import os
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+import psutil
+
+from agents.control import Read, Transfer, Usage
+
+
+class Account:
+    def __init__(self, planned: list[Read]) -> None:
+        self._planned = deque(planned)
+        self.transfers: list[Transfer] = []
+        self.bytes_read = 0
+        self.bytes_from_cache = 0
+        self.lookup_cpu_s = 0.0
+        self._blocked_s = {False: 0.0, True: 0.0}  # By whether the call was writing.
+        self._calls = 0
+        self._since = 0.0
+        self._writing = False
+        self._agent_cpu_at_start_s = time.process_time()
+        self._lock = threading.Lock()
+
+    def take_planned(self, file: str) -> Read | None:
+        """The job's next declared read, if it is of this file."""
+        return self._planned.popleft() if self._planned and self._planned[0]["file"] == file else None
+
+    def call_began(self, writing: bool) -> None:
+        with self._lock:
+            if not self._calls:
+                self._since, self._writing = time.monotonic(), writing
+            self._calls += 1
+
+    def call_ended(self) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:  # Overlapping calls count once, so I/O never exceeds the job's own time.
+                self._blocked_s[self._writing] += time.monotonic() - self._since
+
+    def usage(self, cache_changes: dict[str, int]) -> Usage:
+        with self._lock:
+            blocked_s = dict(self._blocked_s)
+            if self._calls:
+                blocked_s[self._writing] += time.monotonic() - self._since
+        return Usage(
+            transfers=[transfer.copy() for transfer in self.transfers if transfer["size_bytes"]],
+            read_s=blocked_s[False],
+            write_s=blocked_s[True],
+            bytes_read=self.bytes_read,
+            bytes_from_cache=self.bytes_from_cache,
+            agent_cpu_s=time.process_time() - self._agent_cpu_at_start_s,
+            lookup_cpu_s=self.lookup_cpu_s,
+            cache_changes=cache_changes,
+        )
+
+
+class Accounts:
+    """The running jobs' accounts, by the process that leads each job's session."""
+
+    def __init__(self) -> None:
+        self._by_leader: dict[int, Account] = {}
+
+    def open(self, leader: int, planned: list[Read]) -> None:
+        self._by_leader = {**self._by_leader, leader: Account(planned)}
+
+    def close(self, leader: int) -> Account:
+        # Replaced and never changed in place, so that FUSE's threads can read it without a lock.
+        remaining = dict(self._by_leader)
+        account = remaining.pop(leader)
+        self._by_leader = remaining
+        return account
+
+    def is_open(self, account: Account) -> bool:
+        return account in self._by_leader.values()
+
+    def of(self, thread_id: int) -> Account:
+        """The caller's account; one that nobody will read if the caller belongs to no job."""
+        running = self._by_leader
+        if len(running) == 1:
+            return next(iter(running.values()))
+        with suppress(OSError, psutil.Error):
+            while running and thread_id > 1:
+                if account := running.get(os.getsid(thread_id)):
+                    return account
+                thread_id = psutil.Process(thread_id).ppid()  # It began a session of its own.
+        return Account([])

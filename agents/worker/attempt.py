@@ -1,0 +1,128 @@
+"""One attempt at a job: its process, its deadline and its measurements."""
+
+import json
+import math
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from agents.control import Channel, Finished, Order, Usage
+from agents.processes import fork
+from agents.worker import synthetic
+
+_FIRST_SAMPLE_S = 0.02
+_LONGEST_SAMPLE_GAP_S = 1.0
+
+
+class Attempt:
+    def __init__(self, order: Order, mount: Channel, log_folder: str) -> None:
+        self.order = order
+        self.started_at = time.monotonic()
+        self._mount = mount
+        self._timed_out = False
+        self._peak_memory_bytes: int | None = None
+        self._deadline = self.started_at + (math.inf if order["timeout_s"] is None else order["timeout_s"])
+        # A job without a command is our own code, whose memory says nothing.
+        self._next_sample = math.inf if order["command"] is None else self.started_at + _FIRST_SAMPLE_S
+        self._line, child = socket.socketpair()
+        with child:
+            self._pid = fork(lambda: _become_job(order, child, log_folder), keep=[child.fileno()])
+        self.exit_fd = os.pidfd_open(self._pid)
+        planned = order["reads"] if order["command"] is None else []
+        mount.send({"kind": "begin", "leader": self._pid, "planned": planned})
+        mount.receive()
+        self._line.send(b"!")
+        self._launch_s = time.monotonic() - self.started_at
+
+    @property
+    def next_check(self) -> float:
+        return min(self._deadline, self._next_sample)
+
+    def check(self, now: float) -> None:
+        if now >= self._deadline:
+            self._timed_out, self._deadline = True, math.inf
+            self.kill()
+        elif now >= self._next_sample:
+            self._next_sample = now + min(now - self.started_at, _LONGEST_SAMPLE_GAP_S)
+            resident_bytes = 0
+            for pid in _family(self._pid):
+                with suppress(psutil.Error):
+                    resident_bytes += psutil.Process(pid).memory_info().rss
+            self._peak_memory_bytes = max(self._peak_memory_bytes or 0, resident_bytes) or None
+
+    def kill(self) -> None:
+        # The family holds those that left the process group; the group, those whose parent has gone.
+        for target in (*_family(self._pid), -self._pid):
+            with suppress(ProcessLookupError):
+                os.kill(target, signal.SIGKILL)
+
+    def finish(self) -> Finished:
+        """Collect the ended process, and end whatever it left running."""
+        finished_at = time.monotonic()
+        cpu = psutil.Process(self._pid).cpu_times()
+        self.kill()
+        exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        os.close(self.exit_fd)
+        self._mount.send({"kind": "end", "leader": self._pid})
+        usage: Usage = self._mount.receive()
+        ran_s = finished_at - self.started_at - self._launch_s
+        phases = synthetic.Phases(
+            read_s=min(usage["read_s"], ran_s),
+            write_s=min(usage["write_s"], ran_s),
+            compute_s=max(0.0, ran_s - usage["read_s"] - usage["write_s"]),
+            error=None,
+        )
+        with self._line, suppress(OSError, ValueError):  # A command, or a killed job, says nothing.
+            phases.update(json.loads(self._line.recv(1 << 16, socket.MSG_DONTWAIT)))
+        accounted_s = phases["read_s"] + phases["compute_s"] + phases["write_s"]
+        is_command = self.order["command"] is not None
+        return Finished(
+            kind="finished",
+            job=self.order["job"],
+            attempt=self.order["attempt"],
+            at=finished_at,
+            exit_code=exit_code,
+            timed_out=self._timed_out,
+            launch_s=max(0.0, finished_at - self.started_at - accounted_s),
+            overrun_s=0.0 if is_command else max(0.0, phases["compute_s"] - self.order["compute_s"]),
+            cpu_s=cpu.user + cpu.system + cpu.children_user + cpu.children_system,
+            peak_memory_bytes=self._peak_memory_bytes,
+            usage=usage,
+            **phases,
+        )
+
+
+def _become_job(order: Order, line: socket.socket, log_folder: str) -> int:
+    line.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
+    if order["command"] is None:
+        phases = synthetic.perform(order)
+        line.sendall(json.dumps(phases).encode())
+        return 1 if phases["error"] else 0
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for fd, suffix in ((1, "out"), (2, "err")):
+            log = f"{log_folder}/{order['job']}.{suffix}"
+            os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), fd)
+        os.chdir(order["cwd"])
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
+            signal.signal(number, signal.SIG_DFL)
+        environment = os.environ | {"PWD": order["cwd"]} | order["env"]
+        os.execve("/bin/sh", ["sh", "-c", order["command"]], environment)
+    except OSError as error:
+        line.sendall(json.dumps({"error": f"could not start: {error}"}).encode())
+        return 127
+
+
+def _family(pid: int) -> list[int]:
+    """A process and its descendants. psutil would read every process on the machine to find them."""
+    members = [pid]
+    for member in members:
+        with suppress(OSError):
+            for children in Path(f"/proc/{member}/task").glob("*/children"):
+                members += map(int, children.read_text().split())
+    return members

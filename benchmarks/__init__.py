@@ -1,0 +1,1 @@
+"""Measurements against the project's targets. Run each module with `python -m`, on an idle machine."""

@@ -1,0 +1,32 @@
+"""Grid Testbed. The public interface is the command, the file formats and the names in `__all__`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from testbed.cli.script import up
+    from testbed.model.events import Event
+    from testbed.model.jobs import Job
+    from testbed.model.topology import Topology
+    from testbed.policies.base import Allocator, Planner
+    from testbed.policies.grid import Grid, Worker
+
+__all__ = ["Allocator", "Event", "Grid", "Job", "Planner", "Topology", "Worker", "up"]
+
+# Loaded on first use: every agent is forked from a process that imports this package.
+_HOMES = {
+    "Allocator": "policies.base",
+    "Event": "model.events",
+    "Grid": "policies.grid",
+    "Job": "model.jobs",
+    "Planner": "policies.base",
+    "Topology": "model.topology",
+    "Worker": "policies.grid",
+    "up": "cli.script",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'testbed' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"testbed.{_HOMES[name]}"), name)

@@ -1,0 +1,99 @@
+"""`testbed check`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from testbed.engines.plugins import load_policy
+from testbed.formats.study import Study, is_trace
+from testbed.formats.swf import read_swf
+from testbed.model.errors import InputError, counted
+from testbed.model.experiment import Experiment
+from testbed.model.units import format_duration, format_size
+
+Facts = dict[str, Any]
+
+
+def check_file(path: Path, settings: Sequence[str], as_json: bool) -> None:
+    if is_trace(path) and settings:
+        raise InputError("a trace has no keys to set; name it in an experiment", place=f"--set {settings[0]}")
+    facts = _trace_facts(path) if is_trace(path) else _study_facts(Study(path, settings))
+    print(json.dumps(facts) if as_json else "\n".join(_describe(path, facts)))
+
+
+def _trace_facts(path: Path) -> Facts:
+    trace = read_swf(path)
+    return {
+        "kind": "jobs",
+        "jobs": len(trace.jobs),
+        "skipped": trace.skipped,
+        "compute_s": sum(job.run_s for job in trace.jobs),
+        "dependencies": 0,
+        "notes": trace.notes,
+    }
+
+
+def _study_facts(study: Study) -> Facts:
+    """Every combination is checked, and the first is described."""
+    facts: Facts = {}
+    notes: list[str] = []
+    for run in (run for run in study.runs if run.repeat == 0):
+        experiment = study.experiment(run, require_rates=not study.is_topology)
+        with study.locating():
+            load_policy(experiment)
+        notes += experiment.notes
+        if not study.is_topology:
+            try:
+                experiment.check_runnable()
+            except InputError as error:
+                notes.append(f"`testbed run` will refuse this: {error}")
+        if not facts:
+            facts = {"kind": "topology" if study.is_topology else "experiment", **_topology_facts(experiment)}
+            facts |= {} if study.is_topology else _job_facts(experiment) | {"runs": len(study.runs)}
+    return facts | {"notes": list(dict.fromkeys(notes))}
+
+
+def _topology_facts(experiment: Experiment) -> Facts:
+    network = experiment.network
+    return {
+        "sites": len(network.sites),
+        "links": len(network.pairs),
+        "workers": network.worker_count,
+        "pieces": network.pieces,
+        "host_names": {site.label: site.name for site in network.sites.values()},
+    }
+
+
+def _job_facts(experiment: Experiment) -> Facts:
+    files = [file for dataset in experiment.datasets for file in dataset.files]
+    return {
+        "broker": experiment.broker,
+        "files": len(files),
+        "file_bytes": sum(file.size_bytes for file in files),
+        "jobs": len(experiment.tasks),
+        "skipped": experiment.skipped_jobs,
+        "compute_s": sum(task.compute_s for task in experiment.tasks),
+        "dependencies": sum(len(task.job.after) for task in experiment.tasks),
+    }
+
+
+def _describe(path: Path, facts: Facts) -> list[str]:
+    lines = [f"{path}: {facts['kind']}" + (f", {counted(facts['runs'], 'run')}" if "runs" in facts else "")]
+    if "sites" in facts:
+        lines.append("  " + ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("site", "link", "worker")))
+        if len(pieces := facts["pieces"]) > 1:
+            apart = "; ".join(", ".join(piece) for piece in pieces[1:])
+            lines.append(f"  in {len(pieces)} pieces; these are cut off from the largest: {apart}")
+        names = (name if name == label else f"{name} ({label})" for label, name in facts["host_names"].items())
+        lines.append(f"  host names: {', '.join(names)}")
+    if "broker" in facts:
+        lines.append(
+            f"  broker at {facts['broker']}; {counted(facts['files'], 'file')}, {format_size(facts['file_bytes'])}"
+        )
+    if "jobs" in facts:
+        lines.append(
+            f"  {counted(facts['jobs'], 'job')}, {facts['skipped']:,} skipped; {format_duration(facts['compute_s'])} "
+            f"of declared computing; dependencies: {facts['dependencies']:,}"
+        )
+    return lines + [f"  note: {note}" for note in facts["notes"]]

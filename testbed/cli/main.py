@@ -1,0 +1,114 @@
+"""The `testbed` command and its flags. Each command imports what it needs only when it runs."""
+
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed.cli.output import exit_statuses
+from testbed.formats import bundled
+from testbed.model.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A file, or the name of a bundled one, such as demo.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the file. May be repeated."),
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="A new or empty folder; by default one under ./results.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"Grid Testbed {metadata.version('grid-testbed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def testbed(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Measure how long jobs take on a network, by running them over an emulated WAN."""
+
+
+@app.command()
+def run(
+    file: File,
+    engine: Annotated[str, typer.Option(metavar="E", help="What runs the experiment.")] = "emulate",
+    out: Out = None,
+    settings: Settings = None,
+) -> None:
+    """Run every combination and repeat of an experiment, and write the report."""
+    from testbed.cli.run import run_study
+
+    with exit_statuses():
+        if engine != "emulate":
+            raise InputError('only the "emulate" engine is built yet', place=f"--engine {engine}")
+        sys.exit(run_study(bundled.find(file), settings or [], out))
+
+
+@app.command()
+def up(file: File, settings: Settings = None) -> None:
+    """Bring up a topology, or an experiment with its datasets, and give Mininet's prompt."""
+    from testbed.cli.script import bring_up
+    from testbed.formats.study import Study
+
+    with exit_statuses():
+        study = Study(bundled.find(file), settings or [])
+        experiment = study.experiment(study.runs[0])
+        with study.locating():
+            sys.exit(bring_up(experiment))
+
+
+@app.command()
+def probe(file: File, settings: Settings = None) -> None:
+    """Measure each link's rate and round trip, and set them beside what was asked."""
+    from testbed.cli.probe import probe_links
+
+    with exit_statuses():
+        sys.exit(probe_links(bundled.find(file), settings or []))
+
+
+@app.command()
+def check(
+    file: File,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    settings: Settings = None,
+) -> None:
+    """Read an experiment, a topology or a trace, and say what was found, assumed and skipped."""
+    from testbed.cli.check import check_file
+
+    with exit_statuses():
+        check_file(bundled.find(file), settings or [], as_json)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders that `testbed run` made.")],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="KEY=VALUE", help="The runs to set the others against.")
+    ] = None,
+    metric: Annotated[str, typer.Option(metavar="NAME", help="The column of summary.csv to compare.")] = "makespan_s",
+    out: Out = None,
+) -> None:
+    """Rebuild the report from saved results; with several folders, compare them in a new one."""
+    from testbed.cli.report import rebuild
+
+    with exit_statuses():
+        rebuild(folders, metric, baseline, out)
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this machine can do, and how to mend what it cannot."""
+    from testbed.cli.doctor import examine
+
+    with exit_statuses():
+        sys.exit(examine())
+
+
+def main() -> None:
+    app(prog_name="testbed")

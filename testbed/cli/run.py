@@ -1,0 +1,80 @@
+"""`testbed run`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from testbed import runner
+from testbed.cli.output import JOB_FAILED, console
+from testbed.formats.study import Study
+from testbed.model import events
+from testbed.model.errors import Error
+from testbed.results.recording import MANIFEST, RUNS, new_results_folder
+
+_LINE_EVERY_S = 10.0
+
+
+def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
+    study = Study(path, settings)
+    runner.check_study(study)
+    results = new_results_folder(out, study.name)
+    try:
+        for number, run in enumerate(study.runs, 1):
+            experiment = study.experiment(run)
+            with _progress(f"run {run.name} ({number} of {len(study.runs)})", len(experiment.tasks)) as on_event:
+                runner.execute(study, run, experiment, results, on_event)
+    except (Error, KeyboardInterrupt):
+        if any(results.glob(f"{RUNS}/*/{MANIFEST}")):
+            _report(results)
+        raise
+    return 0 if _report(results) else JOB_FAILED
+
+
+def _report(results: Path) -> bool:
+    # Imported late: NumPy's threads and matplotlib's start-up have no place beside a run.
+    from testbed.cli.report import announce
+    from testbed.results.publish import compare, publish
+
+    comparison = compare([results])
+    announce(comparison, publish(comparison, results))
+    return all(run.succeeded for run in comparison.runs)
+
+
+@contextmanager
+def _progress(title: str, total: int) -> Iterator[Callable[[events.Event], None]]:
+    """A bar at a terminal; otherwise a line now and then."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    status = TextColumn("{task.fields[status]}", markup=False)
+    at_terminal = sys.stderr.isatty()
+    bar = Progress(*columns, status, console=console(stderr=True), refresh_per_second=2, disable=not at_terminal)
+    task = bar.add_task(title, total=total, status="starting hosts")
+    running: set[str] = set()
+    ended = failed = 0
+    printed_at = time.monotonic()
+
+    def on_event(event: events.Event) -> None:
+        nonlocal ended, failed, printed_at
+        if isinstance(event, events.JobStarted):
+            running.add(event.job)
+        elif isinstance(event, events.JobFinished | events.JobAbandoned | events.JobRequeued):
+            running.discard(event.job)
+            if not isinstance(event, events.JobRequeued):
+                ended, failed = ended + 1, failed + bool(event.reason)
+        text = f"{len(running)} running, {failed} failed, at {event.t:,.1f} s"
+        if at_terminal:
+            bar.update(task, completed=ended, status=text)
+        elif isinstance(event, events.RunEnded) or time.monotonic() - printed_at > _LINE_EVERY_S:
+            printed_at = time.monotonic()
+            print(f"{title}: {ended}/{total} jobs ended, {text}", file=sys.stderr)
+
+    with bar if at_terminal else nullcontext():
+        yield on_event

@@ -1,0 +1,24 @@
+"""`testbed up`, from the command line or from a topology script."""
+
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from testbed.cli.output import JOB_FAILED, exit_statuses
+from testbed.engines.emulation import machine
+from testbed.engines.emulation.engine import prompt
+from testbed.model.experiment import Experiment, ExperimentEntry
+from testbed.model.schema import validate
+from testbed.model.topology import Topology
+
+
+def up(topology: Topology) -> NoReturn:
+    """Bring the topology up, give Mininet's prompt, and exit as `testbed up` does."""
+    with exit_statuses():
+        entry = validate(ExperimentEntry, {"topology": topology.to_dict()})
+        sys.exit(bring_up(Experiment.of(entry, Path.cwd(), {}, {}, [])))
+
+
+def bring_up(experiment: Experiment) -> int:
+    machine.require(experiment.entry.tcp.congestion)
+    return 0 if prompt(experiment) else JOB_FAILED

@@ -1,0 +1,154 @@
+"""The emulate engine: an experiment's hosts, made inside a seal."""
+
+import asyncio
+import os
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from agents.chirp import wire
+from agents.control import MOUNT_POINT
+from agents.pfs.agent import MountSettings
+from agents.worker.agent import WorkerSettings
+from testbed.broker.broker import Broker
+from testbed.engines.emulation import plan
+from testbed.engines.emulation.planning import plan_network
+from testbed.engines.emulation.seal import Seal
+from testbed.engines.emulation.storage import prepare_appliances
+from testbed.engines.live.driver import Journal, drive
+from testbed.model import events
+from testbed.model.errors import Error, MachineError
+from testbed.model.experiment import SEGMENT_BYTES, Experiment
+from testbed.model.host_names import broker_name
+
+_REMEMBER_ATTRIBUTES_S = 30.0
+
+
+def emulate(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
+    folder = run_folder.absolute()
+    with Seal(plan_network(experiment), folder / "scratch") as seal:
+        drive(experiment, broker, EmulatedHosts(experiment, seal, folder), journal)
+
+
+def prompt(experiment: Experiment) -> bool:
+    """Bring the grid up and give Mininet's prompt. Returns whether every command succeeded."""
+    network_plan = plan_network(experiment)
+    with Seal(network_plan, Path(tempfile.mkdtemp(prefix="testbed-")), interactive=True) as seal:
+        hosts = EmulatedHosts(experiment, seal, seal.scratch)
+        seal.ask(hosts.agents(lambda _host: None, fill=True))
+        before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the prompt's command.
+        try:
+            return bool(seal.ask(plan.Prompt(), patience_s=None))
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+
+class EmulatedHosts:
+    """The live driver's `Hosts`. Logs and outputs go straight to their places in `folder`."""
+
+    def __init__(self, experiment: Experiment, seal: Seal, folder: Path) -> None:
+        self._experiment, self._seal = experiment, seal
+        self._logs, self._outputs = folder / "logs", folder / "outputs"
+        self._logs.mkdir()
+        self._outputs.mkdir()
+        self._busy_cpu_s = self._sampled_s = 0.0
+
+    def agents(self, worker_on: Callable[[str], WorkerSettings | None], *, fill: bool) -> plan.StartAgents:
+        experiment, scratch = self._experiment, self._seal.scratch
+        servers = {site: (self._seal.address_of(site), wire.PORT) for site in experiment.appliances}
+        datasets = frozenset(dataset.name for dataset in experiment.datasets)
+        workers = []
+        for site in experiment.network.sites.values():
+            for host in site.worker_names:
+                mount = MountSettings(
+                    mount_point=MOUNT_POINT,
+                    servers=servers,
+                    unchanging=datasets,
+                    cache_folder=str(scratch / "caches" / host),
+                    cache_bytes=experiment.scale.real_bytes(site.worker_cache_bytes),
+                    remember_attributes_s=experiment.scale.real_s(_REMEMBER_ATTRIBUTES_S),
+                )
+                workers.append(plan.WorkerPlan(host, mount, worker_on(host)))
+        return plan.StartAgents(prepare_appliances(experiment, scratch, self._outputs, fill=fill), workers)
+
+    def broker_socket(self) -> socket.socket:
+        host = broker_name(self._experiment.broker)
+        listener = self._seal.socket_on(host)
+        listener.bind((self._seal.address_of(host), 0))
+        return listener
+
+    def start_agents(self, broker: tuple[str, int], secret: str) -> None:
+        def worker_on(host: str) -> WorkerSettings:
+            return WorkerSettings(host, broker, secret, str(self._logs))
+
+        self._seal.ask(self.agents(worker_on, fill=self._experiment.has_commands))
+
+    def facts(self) -> dict[str, Any]:
+        network = self._seal.plan
+        return {
+            "rate_by": "tbf",
+            **asdict(self._seal.built),
+            "root": os.geteuid() == 0,
+            "window_real_bytes": network.window_segments and network.window_segments * SEGMENT_BYTES,
+            "socket_buffer_real_bytes": network.socket_buffer_bytes,
+            "real_links": {
+                f"{site.name}>{port.peer}": asdict(port.impairment) | (asdict(port.limit) if port.limit else {})
+                for site in network.sites.values()
+                for port in site.ports
+            },
+        }
+
+    def make_output_folder(self, job: str) -> None:
+        (self._outputs / job).mkdir(exist_ok=True)
+
+    def watch(self, on_failure: Callable[[Error], None]) -> None:
+        def on_readable() -> None:
+            try:
+                self._record_sample(self._seal.receive())
+            except MachineError as error:
+                asyncio.get_running_loop().remove_reader(self._seal.channel)
+                on_failure(error)
+
+        asyncio.get_running_loop().add_reader(self._seal.channel, on_readable)
+
+    def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None:
+        self._time_of, self._record = time_of, record
+        self._seal.ask(plan.StartSampling())
+        self._cpu_at_start_s = time.process_time()
+
+    def stop_sampling(self) -> float:
+        asyncio.get_running_loop().remove_reader(self._seal.channel)
+        with suppress(MachineError):  # It has failed, and the run already says so.
+            self._seal.tell(plan.StopSampling())
+            while True:
+                self._record_sample(sample := self._seal.receive())
+                if sample.own_cpu_s is not None:
+                    own_cpu_s: float = sample.own_cpu_s + time.process_time() - self._cpu_at_start_s
+                    return max(0.0, self._busy_cpu_s - own_cpu_s) / self._sampled_s
+        return 0.0
+
+    def _record_sample(self, sample: plan.Sample) -> None:
+        scale = self._experiment.scale
+        self._busy_cpu_s += sample.busy_cpu_s
+        self._sampled_s += sample.interval_s
+        t, interval_s = self._time_of(sample.at), sample.interval_s * scale.time
+        if sample.sent_bytes:
+            sent_bytes = {link: round(count * scale.data) for link, count in sample.sent_bytes.items()}
+            self._record(events.LinksSampled(t, interval_s, sent_bytes))
+        self._record(
+            events.MachineSampled(
+                t,
+                interval_s,
+                busy_cores=sample.busy_cpu_s / sample.interval_s,
+                saturated_share=sample.saturated_s / sample.interval_s,
+                frames=sample.frames,
+                lateness_real_s=sample.lateness_s,
+                stray_drops=sample.stray_drops,
+            )
+        )

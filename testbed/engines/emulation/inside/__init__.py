@@ -1,0 +1,1 @@
+"""What runs inside the seal. Every agent is forked from here, so it imports as little as it can."""

@@ -1,0 +1,29 @@
+"""The seal's first process. When it ends, the kernel ends all the others and removes their links and mounts."""
+
+import os
+import select
+import shutil
+import signal
+import sys
+
+
+def main(channel_fd: int, lifeline_fd: int, scratch: str) -> None:
+    if os.getpid() != 1:
+        sys.exit("this is started by the emulator, in namespaces of its own")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not os.fork():
+        os.close(lifeline_fd)
+        from testbed.engines.emulation.inside.controller import serve
+
+        serve(channel_fd, scratch)
+        os._exit(0)
+    os.close(channel_fd)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Orphans come here, and the kernel then reaps them.
+    lifeline = select.poll()
+    lifeline.register(lifeline_fd, select.POLLIN)
+    lifeline.poll()
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

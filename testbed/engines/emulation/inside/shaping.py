@@ -1,0 +1,23 @@
+"""The `tc` lines that shape one interface."""
+
+from testbed.engines.emulation.plan import Impairment, RateLimit
+
+# The queue is TBF's. netem holds only what is in flight, and must never be the one to drop it.
+_NETEM_PACKETS = 1 << 30
+
+
+def shaping_lines(interface: str, limit: RateLimit | None, netem: Impairment | None = None) -> list[str]:
+    lines, parent = [], "root"
+    if netem:
+        settings = f"limit {_NETEM_PACKETS} delay {netem.delay_s * 1e6:.3f}us"
+        if netem.jitter_s:
+            # With a rate, however high, netem keeps packets in order, as the delay line and real paths do.
+            settings += f" {netem.jitter_s * 1e6:.3f}us rate 1000gbit"
+        if netem.loss:
+            settings += f" loss {netem.loss * 100:.9f}%"
+        lines.append(f"qdisc add dev {interface} root handle 1: netem {settings}")
+        parent = "parent 1:1"
+    if limit:
+        settings = f"rate {limit.rate_bps:.0f}bit burst {limit.burst_bytes} limit {limit.queue_bytes}"
+        lines.append(f"qdisc add dev {interface} {parent} handle 2: tbf {settings}")
+    return lines

@@ -1,0 +1,105 @@
+"""What the emulator needs of this machine, and the command that supplies each thing."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from testbed.model.errors import MachineError
+
+_PACKAGE_OF = {"unshare": "util-linux", "ip": "iproute2", "tc": "iproute2", "mnexec": "mininet"}
+
+
+@dataclass(frozen=True)
+class Requirement:
+    name: str
+    met: bool
+    remedy: str
+
+
+def search_path() -> str:
+    """An ordinary user's PATH often lacks the folders that hold ip and tc."""
+    return os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+
+
+def program(name: str) -> str:
+    return shutil.which(name, path=search_path()) or name
+
+
+def unshare_command() -> list[str]:
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    return [
+        program("unshare"),
+        *as_root,
+        "--net",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+    ]
+
+
+def works_when_sealed(*command: str) -> bool:
+    try:
+        return not subprocess.run([*unshare_command(), *command], capture_output=True, timeout=60).returncode
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def has_queueing_discipline(*words: str) -> bool:
+    return works_when_sealed(program("tc"), "qdisc", "add", "dev", "lo", "root", *words)
+
+
+def requirements() -> list[Requirement]:
+    if sys.platform != "linux":
+        return [Requirement("Linux", False, "vagrant up, in a clone of Grid Testbed")]
+    found = [
+        Requirement(f"the program {name}", os.path.isabs(program(name)), f"sudo apt-get install {package}")
+        for name, package in _PACKAGE_OF.items()
+    ]
+    found.append(Requirement("libfuse 2", _loads("libfuse.so.2"), "sudo apt-get install libfuse2"))
+    for device, module in (("/dev/fuse", "fuse"), ("/dev/net/tun", "tun")):
+        remedy = f"sudo chmod 666 {device}" if os.path.exists(device) else f"sudo modprobe {module}"
+        found.append(Requirement(f"access to {device}", os.access(device, os.R_OK | os.W_OK), remedy))
+    if os.path.exists("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"):
+        remedy = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+    else:
+        remedy = "sudo sysctl user.max_user_namespaces=10000 kernel.unprivileged_userns_clone=1"
+    found.append(
+        Requirement(
+            "private namespaces",
+            works_when_sealed("true"),
+            remedy if os.geteuid() else "start the container with --privileged",
+        )
+    )
+    if all(requirement.met for requirement in found):
+        tbf = has_queueing_discipline("tbf", "rate", "1mbit", "burst", "3000", "limit", "3000")
+        found.append(Requirement("rate limits (TBF)", tbf, "sudo modprobe sch_tbf"))
+    return found
+
+
+def congestion_controls() -> list[str]:
+    with open("/proc/sys/net/ipv4/tcp_available_congestion_control") as available:
+        return available.read().split()
+
+
+def require(*congestions: str) -> None:
+    """Raise MachineError unless the emulator can run here with these congestion controls."""
+    lacking = [requirement for requirement in requirements() if not requirement.met] or [
+        Requirement(f"TCP {name} (it has {', '.join(congestion_controls())})", False, f"sudo modprobe tcp_{name}")
+        for name in dict.fromkeys(congestions)
+        if name not in congestion_controls()
+    ]
+    if lacking:
+        raise MachineError("\n".join(f"this machine lacks {item.name}; to mend it: {item.remedy}" for item in lacking))
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True

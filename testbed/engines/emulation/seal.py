@@ -1,0 +1,98 @@
+"""The outside of the seal: starts the process that holds the emulated network, and talks to it."""
+
+import os
+import resource
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from multiprocessing import Pipe
+from multiprocessing.reduction import recv_handle
+from pathlib import Path
+from typing import Any, Self
+
+from testbed.engines.emulation import machine
+from testbed.engines.emulation.plan import Built, Failed, NetworkPlan, OpenSocket
+from testbed.model.errors import MachineError
+
+_ANSWER_LIMIT_S = 600.0
+_EXIT_LIMIT_S = 120.0
+
+
+class Seal(ExitStack):
+    """A network in namespaces of its own. It ends, and removes `scratch`, when this process does, however.
+
+    With `interactive` it shares the terminal; otherwise Ctrl-C reaches only this process.
+    """
+
+    def __init__(self, plan: NetworkPlan, scratch: Path, *, interactive: bool = False) -> None:
+        super().__init__()
+        self.plan, self.scratch, self._interactive = plan, scratch, interactive
+
+    def __enter__(self) -> Self:
+        try:
+            self._start()
+            self.built: Built = self.ask(self.plan)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _start(self) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))  # A socket for each worker.
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+        self.channel, theirs = Pipe()
+        # Nothing is ever written to the lifeline. Its end, even by SIGKILL, is the order to stop.
+        their_lifeline, lifeline = Pipe(duplex=False)
+        with theirs, their_lifeline:
+            inherited = [theirs.fileno(), their_lifeline.fileno()]
+            inside = [sys.executable, "-P", "-m", "testbed.engines.emulation.inside"]
+            process = subprocess.Popen(
+                [*machine.unshare_command(), *inside, *map(str, inherited), os.path.abspath(self.scratch)],
+                pass_fds=inherited,
+                stdin=None if self._interactive else subprocess.DEVNULL,
+                start_new_session=not self._interactive,
+            )
+        self.callback(self.channel.close)
+        self.callback(_reap, process)
+        self.callback(lifeline.close)
+
+    def ask(self, request: object, patience_s: float | None = _ANSWER_LIMIT_S) -> Any:
+        self.tell(request)
+        return self.receive(patience_s)
+
+    def tell(self, request: object) -> None:
+        try:
+            self.channel.send(request)
+        except OSError:
+            raise MachineError("the emulator has stopped unexpectedly; try `testbed doctor`") from None
+
+    def receive(self, patience_s: float | None = _ANSWER_LIMIT_S) -> Any:
+        try:
+            if not self.channel.poll(patience_s):
+                raise MachineError(f"the emulator did not answer in {patience_s:.0f} s")
+            answer = self.channel.recv()
+        except (EOFError, OSError):
+            raise MachineError("the emulator has stopped unexpectedly; try `testbed doctor`") from None
+        if isinstance(answer, Failed):
+            raise MachineError(f"the emulator failed: {answer.message}")
+        return answer
+
+    def socket_on(self, host: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        """A socket that belongs to an emulated host, for use in this process."""
+        self.ask(OpenSocket(host, kind))
+        return socket.socket(fileno=recv_handle(self.channel))
+
+    def address_of(self, name: str) -> str:
+        return next(host.address for site in self.plan.sites.values() for host in site.hosts if host.name == name)
+
+
+def _reap(process: "subprocess.Popen[bytes]") -> None:
+    try:
+        process.wait(_EXIT_LIMIT_S)
+    finally:
+        process.kill()
+        process.wait()

@@ -1,0 +1,158 @@
+"""Drives the broker against real agents, in real time, wherever their hosts come from."""
+
+import asyncio
+import math
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from testbed.broker.broker import Broker, Output, Report
+from testbed.broker.ledger import RunJob
+from testbed.engines.live.orders import Translator, order_for
+from testbed.engines.live.switchboard import Switchboard
+from testbed.model import events
+from testbed.model.errors import Error, MachineError, PolicyError
+from testbed.model.experiment import Experiment
+
+
+class Hosts(Protocol):
+    """How hosts come to exist and agents are started on them: all that differs between live engines."""
+
+    def broker_socket(self) -> socket.socket:
+        """A bound socket on the broker's host."""
+
+    def start_agents(self, broker: tuple[str, int], secret: str) -> None: ...
+
+    def facts(self) -> dict[str, Any]:
+        """How the grid was made, for the manifest."""
+
+    def make_output_folder(self, job: str) -> None: ...
+
+    def watch(self, on_failure: Callable[[Error], None]) -> None:
+        """Report, on the running event loop, any failure of the hosts themselves."""
+
+    def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None: ...
+
+    def stop_sampling(self) -> float:
+        """Record the last samples, and return the mean number of cores that other programs used."""
+
+
+class Journal(Protocol):
+    def begin(self, facts: dict[str, Any]) -> None:
+        """The grid is ready."""
+
+    def record(self, *happened: events.Event) -> None: ...
+
+
+def drive(experiment: Experiment, broker: Broker, hosts: Hosts, journal: Journal) -> None:
+    """Run to the end. Whatever stops a run early is logged, then raised: an Error, or KeyboardInterrupt."""
+    if stopped_by := asyncio.run(_Driver(experiment, broker, hosts, journal).run()):
+        raise stopped_by
+
+
+class _Driver:
+    def __init__(self, experiment: Experiment, broker: Broker, hosts: Hosts, journal: Journal) -> None:
+        self._experiment, self._broker, self._hosts, self._journal = experiment, broker, hosts, journal
+        self._secret = secrets.token_hex()
+        workers = [name for site in experiment.network.sites.values() for name in site.worker_names]
+        self._switchboard = Switchboard(workers, self._secret, self._on_message, self._on_lost)
+        self._translator: Translator | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._busy_s = 0.0
+
+    async def run(self) -> BaseException | None:
+        self._loop = asyncio.get_running_loop()
+        self._stopped: asyncio.Future[BaseException | None] = self._loop.create_future()
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._loop.add_signal_handler(number, self._stop, KeyboardInterrupt())
+        listener = self._hosts.broker_socket()
+        server = await self._switchboard.listen(listener)
+        try:
+            self._hosts.start_agents(listener.getsockname(), self._secret)
+            self._hosts.watch(self._stop)
+            gathering = asyncio.ensure_future(self._switchboard.all_present())
+            either: list[asyncio.Future[Any]] = [gathering, self._stopped]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if self._stopped.done():
+                return self._stopped.result()
+            gathering.result()
+            return await self._run_jobs()
+        finally:
+            self._switchboard.hang_up()
+            server.close()
+
+    async def _run_jobs(self) -> BaseException | None:
+        in_use, asked = self._switchboard.congestion_controls, self._experiment.entry.tcp.congestion
+        if in_use != {asked}:
+            raise MachineError(f"TCP was to use {asked}, but the workers' connections use {', '.join(in_use)}")
+        self._journal.begin(self._hosts.facts() | {"congestion": asked})
+        translator = self._translator = Translator(self._experiment)
+        self._hosts.start_sampling(translator.time_of, self._journal.record)
+        translator.began_at = time.monotonic()
+        self._step(None)
+        cause = await self._stopped
+        ended_s = translator.time_of(time.monotonic())
+        foreign_cores = self._hosts.stop_sampling()
+        self._journal.record(
+            events.RunEnded(
+                ended_s,
+                "complete" if cause is None else "interrupted" if isinstance(cause, KeyboardInterrupt) else "aborted",
+                str(cause or ""),
+                self._broker.metrics,
+                self._busy_s,
+                foreign_cores,
+            )
+        )
+        return cause
+
+    def _stop(self, cause: BaseException | None) -> None:
+        if not self._stopped.done():
+            self._stopped.set_result(cause)
+
+    def _on_message(self, worker: str, message: Any) -> None:
+        if self._translator:
+            for report in self._translator.reports(worker, message):
+                self._step(report)
+
+    def _on_lost(self, worker: str, reason: str) -> None:
+        if self._translator:
+            self._step(events.WorkerLost(self._translator.time_of(time.monotonic()), worker, reason))
+        else:
+            self._stop(MachineError(f"{worker} was lost before the run began: {reason}"))
+
+    def _step(self, report: Report | None) -> None:
+        if self._stopped.done() or self._translator is None:
+            return
+        began = time.monotonic()
+        try:
+            try:
+                self._carry_out(self._broker.handle(self._translator.time_of(began), report))
+            except PolicyError:
+                self._carry_out(item for item in self._broker.take_output() if not isinstance(item, RunJob))
+                raise
+        except Exception as error:  # The event loop would only log it, and the run would hang.
+            self._stop(error)
+            return
+        if self._alarm:
+            self._alarm.cancel()
+        if self._broker.finished:
+            self._stop(None)
+        elif (wake_at := self._broker.wake_at) < math.inf:
+            self._alarm = self._loop.call_at(self._translator.reading_at(wake_at), self._step, None)
+        self._busy_s += time.monotonic() - began
+
+    def _carry_out(self, output: Iterable[Output]) -> None:
+        happened = []
+        for item in output:
+            if isinstance(item, RunJob):
+                if item.task.command or item.task.writes:
+                    self._hosts.make_output_folder(item.task.job.name)
+                self._switchboard.send(item.worker, order_for(item, self._experiment))
+            else:
+                happened.append(item)
+        self._journal.record(*happened)

@@ -1,0 +1,220 @@
+"""An experiment file as a list of runs: every combination of `vary`, for every repeat."""
+
+import copy
+import functools
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from testbed.formats.folder import list_folder
+from testbed.formats.overrides import Override
+from testbed.formats.swf import read_swf
+from testbed.formats.text import kind_suffixes
+from testbed.formats.topology_file import expand_topology
+from testbed.formats.yaml_file import YamlFile
+from testbed.model.datasets import Listing
+from testbed.model.errors import InputError, Key, counted, suggestion, under
+from testbed.model.experiment import Experiment, ExperimentEntry
+from testbed.model.jobs import Trace
+from testbed.model.schema import PositiveCount, Section, Text, validate
+
+RUN_LIMIT = 100_000
+_TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml"}
+
+
+class _Repetition(Section):
+    vary: dict[Text, tuple[Any, ...]] = {}
+    repeats: PositiveCount = 1
+
+
+class _LabelledValue(Section):
+    """Gives the varied key a `value`, or changes several keys with `set`."""
+
+    label: Text
+    value: Any = None
+    set: dict[Text, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """`varied` holds the label of each varied key's value."""
+
+    name: str
+    varied: dict[str, str]
+    repeat: int
+    overrides: tuple[Override, ...]
+
+
+class Study:
+    """A topology file reads as an experiment with nothing else in it."""
+
+    def __init__(self, path: Path, assignments: Sequence[str] = ()) -> None:
+        self.path = path
+        self.name = path.name.split(".")[0] or path.name
+        self._file = None if _TOPOLOGY_SUFFIXES & set(kind_suffixes(path)) else YamlFile(path)
+        self.is_topology = self._file is None or (
+            "topology" not in self._file.content and bool({"sites", "from"} & set(self._file.content))
+        )
+        self._content = self._file.content if self._file and not self.is_topology else {"topology": path.name}
+        self._flags = [Override.from_flag(assignment) for assignment in assignments]
+        self._origins: dict[Key, str] = {}
+        self._list_folder = functools.cache(list_folder)
+        self._read_trace = functools.cache(_read_trace)
+        with self.locating():
+            self.runs = self._plan_runs()
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Blame the input errors raised inside on the line, flag or varied value that caused them."""
+        with self._file.locating() if self._file and not self.is_topology else nullcontext():
+            try:
+                yield
+            except InputError as error:
+                origins = [origin for key, origin in self._origins.items() if _related(key, error.key)]
+                if not error.place and (origins or self.is_topology):
+                    error.place = origins[-1] if origins else str(self.path)
+                raise
+
+    def experiment(self, run: Run, *, require_rates: bool = True) -> Experiment:
+        self._origins = {}
+        folder = self.path.parent
+        document = copy.deepcopy(self._content)
+        overrides = [
+            *run.overrides,
+            *(flag for flag in self._flags if flag.parts[:1] not in (("vary",), ("repeats",))),
+        ]
+        overrides.sort(key=lambda override: len(override.parts))  # A whole must not undo a change to its part.
+        # Sites and links may come from a file, so they can be changed only once it has been read.
+        late = [
+            override for override in overrides if override.parts[:2] in (("topology", "sites"), ("topology", "links"))
+        ]
+        with self.locating():
+            self._apply([override for override in overrides if override not in late], document)
+            notes: list[str] = []
+            if "topology" in document:
+                with under("topology"):
+                    expanded = expand_topology(document["topology"], folder)
+                    if require_rates:
+                        expanded.require_rates()
+                document["topology"], notes = expanded.topology, expanded.notes
+            self._apply(late, document)
+            entry = validate(ExperimentEntry, {k: v for k, v in document.items() if k not in _Repetition.model_fields})
+            entry = entry.model_copy(update={"seed": entry.seed + run.repeat})
+            listings, traces = self._listings(entry, notes), self._traces(entry, notes)
+            return Experiment.of(entry, folder.absolute(), listings, traces, list(dict.fromkeys(notes)))
+
+    def _apply(self, overrides: Sequence[Override], document: dict[str, Any]) -> None:
+        for override in overrides:
+            self._origins[override.apply(document)] = override.origin
+
+    def _listings(self, entry: ExperimentEntry, notes: list[str]) -> dict[str, Listing]:
+        listings = {}
+        for name, dataset in entry.datasets.items():
+            if dataset.folder is not None:
+                with under("datasets", name, "from"):
+                    listings[name] = self._list_folder(self.path.parent / Path(dataset.folder).expanduser())
+                if links := listings[name].outward_links:
+                    notes.append(
+                        f"{name}: {counted(len(links), 'symbolic link')}, such as {min(links)!r}, lead out of the "
+                        "dataset; what a command reads through them does not cross the network"
+                    )
+        return listings
+
+    def _traces(self, entry: ExperimentEntry, notes: list[str]) -> dict[int, Trace]:
+        traces = {}
+        for position, job in enumerate(entry.jobs):
+            with under("jobs", position):
+                if job.trace is not None:
+                    with under("from"):
+                        traces[position] = self._read_trace(self.path.parent / Path(job.trace).expanduser(), job.first)
+                    notes += traces[position].notes
+                if job.cwd is not None and not (self.path.parent / Path(job.cwd).expanduser()).is_dir():
+                    raise InputError(f'there is no folder "{job.cwd}" beside the experiment file', "cwd")
+                if job.command is not None and job.compute is not None:
+                    notes.append(f"jobs[{position}]: its command runs for as long as it takes; compute is not used")
+        return traces
+
+    def _plan_runs(self) -> list[Run]:
+        known = [*ExperimentEntry.model_fields, *_Repetition.model_fields]
+        for key in self._content:
+            if key not in known:
+                raise InputError(f"unknown key; {suggestion(str(key), known)}", str(key))
+        settings = {key: copy.deepcopy(self._content[key]) for key in _Repetition.model_fields if key in self._content}
+        for flag in self._flags:
+            vary = settings.get("vary")
+            if flag.key.startswith("vary."):  # The rest is one dotted key, not a path into `vary`.
+                settings["vary"] = (vary if isinstance(vary, dict) else {}) | {flag.key[5:]: flag.value}
+                self._origins["vary", flag.key[5:]] = flag.origin
+            elif flag.key in _Repetition.model_fields:
+                self._apply([flag], settings)
+            elif isinstance(vary, dict):  # Setting a varied key pins it.
+                settings["vary"] = {
+                    key: values for key, values in vary.items() if Override(str(key), None, "").parts != flag.parts
+                }
+        repetition = validate(_Repetition, settings)
+        axes = [self._axis(key, values) for key, values in repetition.vary.items()]
+        total = math.prod(map(len, axes)) * repetition.repeats
+        if total > RUN_LIMIT:
+            raise InputError(f"this makes {total:,} runs; the limit is {RUN_LIMIT:,}", "vary" if axes else "repeats")
+        runs: list[Run] = []
+        # Repeats are the outer loop, so that an interrupted study has the same seeds for every combination.
+        for repeat, choices in itertools.product(range(repetition.repeats), itertools.product(*axes)):
+            labels = [label for label, _ in choices]
+            words = [
+                f"{len(runs) + 1:0{len(str(total))}}",
+                *labels,
+                f"r{repeat + 1}" * (repetition.repeats > 1),
+            ]
+            name = re.sub(r"[^\w.]+", "-", "-".join(words), flags=re.ASCII)[:80].strip("-.")
+            overrides = tuple(override for _, changes in choices for override in changes)
+            runs.append(Run(name, dict(zip(repetition.vary, labels, strict=True)), repeat, overrides))
+        return runs
+
+    def _axis(self, key: str, values: Sequence[Any]) -> list[tuple[str, list[Override]]]:
+        with under("vary", key):
+            if not values:
+                raise InputError("give at least one value")
+            if key.split(".")[0] in _Repetition.model_fields:
+                raise InputError("this key cannot be varied")
+            axis: dict[str, list[Override]] = {}
+            for index, value in enumerate(values):
+                label, changes = _label_of(value), {key: value}
+                if isinstance(value, dict) and "label" in value:
+                    with under(index):
+                        labelled = validate(_LabelledValue, value)
+                        if ("value" in value) == ("set" in value):
+                            raise InputError("give either value: or set: beside the label")
+                    label, changes = (
+                        labelled.label,
+                        {key: labelled.value} if labelled.set is None else labelled.set,
+                    )
+                if label in axis:
+                    raise InputError(f'"{label}" is here twice; remove one, or use repeats:', index)
+                origin = f"{self.path}: vary.{key}[{index}]"
+                axis[label] = [Override(changed, new, origin) for changed, new in changes.items()]
+            return list(axis.items())
+
+
+def _related(one: Key, other: Key) -> bool:
+    """Whether an error at `other` is about the key `one`, or about an unknown key on the way to it."""
+    return other[: len(one)] == one or (len(other) > 0 and one[: len(other)] == other and other != ("topology",))
+
+
+def _label_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str).replace('"', "")
+
+
+def is_trace(path: Path) -> bool:
+    return ".swf" in kind_suffixes(path)
+
+
+def _read_trace(path: Path, first: int | None) -> Trace:
+    if not is_trace(path):
+        raise InputError(f"{path.name} is of no known kind; jobs can come from a .swf or .swf.gz trace")
+    return read_swf(path, first)

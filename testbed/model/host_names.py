@@ -1,0 +1,50 @@
+"""From the names that users and files give sites, to host names."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# Leaves room for a number and a worker's suffix within DNS's 63 characters.
+_LONGEST = 48
+_DERIVED = re.compile(r"(.*)-(?:w\d+|router|broker)")
+
+
+def host_names(labels: Iterable[str]) -> dict[str, str]:
+    """A distinct host name for each label. A label that is one already keeps it."""
+    stems = {label: _stem(label) for label in labels}
+    all_stems = set(stems.values())
+    taken = {"localhost"}
+    names = {}
+    for label in sorted(stems, key=lambda label: stems[label] != label):
+        name, number = stems[label], 1
+        while name in taken or _belongs_to_another(name, all_stems | taken) or (number > 1 and name in all_stems):
+            number += 1
+            name = f"{stems[label]}-{number}"
+        taken.add(name)
+        names[label] = name
+    return {label: names[label] for label in stems}
+
+
+def _belongs_to_another(name: str, sites: set[str]) -> bool:
+    derived = _DERIVED.fullmatch(name)
+    return derived is not None and derived[1] in sites
+
+
+def _stem(label: str) -> str:
+    plain = unicodedata.normalize("NFKD", label.casefold()).encode("ascii", "ignore").decode()
+    stem = re.sub(r"[^a-z0-9]+", "-", plain).strip("-")
+    if not stem[:1].isalpha():  # The resolver would read "10" as an address.
+        stem = f"site-{stem}"
+    return stem[:_LONGEST].rstrip("-")
+
+
+def worker_name(site: str, number: int) -> str:
+    return f"{site}-w{number}"
+
+
+def router_name(site: str) -> str:
+    return f"{site}-router"
+
+
+def broker_name(site: str) -> str:
+    return f"{site}-broker"

@@ -1,0 +1,163 @@
+"""Jobs: as a file declares them, as a policy sees them, and as a worker must run them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from testbed.model.schema import (
+    Duration,
+    FileName,
+    Misplaced,
+    PositiveCount,
+    Section,
+    Size,
+    Text,
+    Texts,
+    listed,
+)
+from testbed.model.units import parse_size
+
+JOB_LIMIT = 5_000_000
+# The file that `writes: SIZE` makes.
+DEFAULT_OUTPUT = "output"
+
+
+class ReadEntry(Section):
+    """Named files (`file`, perhaps a byte range of each), or a draw from a `dataset`."""
+
+    file: Text | None = None
+    offset: Size = 0
+    length: Size | None = None
+    dataset: Text | None = None
+    per_job: PositiveCount | None = None
+    zipf: Annotated[float, Field(ge=0, le=10)] | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (self.file is None) == (self.dataset is None):
+            raise Misplaced("give either file: or dataset:")
+        if self.file is not None and (self.per_job, self.zipf) != (None, None):
+            raise Misplaced("per_job and zipf go with dataset:, not with file:")
+        if self.dataset is not None and self.per_job is None:
+            raise Misplaced("say how many files each job draws, such as per_job: 2", "per_job")
+        return self
+
+
+def _read_of_file(given: Any) -> Any:
+    return given if isinstance(given, dict) else {"file": given}
+
+
+def _named_outputs(given: Any) -> Any:
+    if isinstance(given, dict):
+        return given
+    parse_size(given)  # So that a mistake is reported here, and not under a name the user never wrote.
+    return {DEFAULT_OUTPUT: given}
+
+
+class JobEntry(Section):
+    name: FileName | None = None
+    trace: Text | None = Field(None, alias="from")
+    first: PositiveCount | None = None
+    count: Annotated[PositiveCount, Field(le=JOB_LIMIT)] | None = None
+    each: Text | None = None
+    site: Text | None = None
+    cpus: PositiveCount | None = None
+    after: Texts = ()
+    submit: Duration = 0.0
+    every: Duration | None = None
+    command: Text | None = None
+    cwd: Text | None = None
+    env: dict[Text, Text] | None = None
+    reads: Annotated[tuple[Annotated[ReadEntry, BeforeValidator(_read_of_file)], ...], BeforeValidator(listed)] = ()
+    compute: Duration | None = None
+    burn: bool = False
+    writes: Annotated[dict[FileName, Size], BeforeValidator(_named_outputs)] = {}
+    estimate: Duration | None = None
+    timeout: Duration | None = None
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        given = {"from" if name == "trace" else name for name, value in self if value not in (None, (), {})}
+        given -= set() if self.burn else {"burn"}
+        for key, needed in {"first": "from", "cwd": "command", "env": "command"}.items():
+            if key in given and needed not in given:
+                raise Misplaced(f"this goes with {needed}:, which is missing", key)
+        excluded = {
+            "from": ("count", "each", "every", "compute", "command"),
+            "each": ("count",),
+            "command": ("burn",),
+        }
+        for key, others in excluded.items():
+            for other in others:
+                if {key, other} <= given:
+                    raise Misplaced(f"this cannot be combined with {key}:; remove one", other)
+        if self.timeout == 0:
+            raise Misplaced("a timeout of 0 would end the job at once; remove it for no limit", "timeout")
+        for variable in self.env or ():
+            if not variable or "=" in variable or variable.startswith("TESTBED_"):
+                raise Misplaced('a name may not be empty, hold "=" or begin with TESTBED_', "env", variable)
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class TraceJob:
+    """A job as a trace recorded it."""
+
+    submit_s: float
+    run_s: float
+    cpus: int
+    estimate_s: float | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    jobs: tuple[TraceJob, ...]
+    skipped: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """`size_bytes` of `file`, from `offset` on. `whole` says that this is the entire file."""
+
+    file: str
+    size_bytes: int
+    offset: int = 0
+    whole: bool = True
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    """What a policy may know of a job. Its true run time is not here."""
+
+    name: str
+    group: str
+    index: int
+    submit_s: float
+    cpus: int
+    site: str | None
+    inputs: tuple[Input, ...]
+    output_bytes: int
+    estimate_s: float | None
+    after: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    template: str
+    cwd: str
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A job and the work behind it. `compute_s` is at speed 1."""
+
+    job: Job
+    compute_s: float
+    burn: bool
+    writes: Mapping[str, int]
+    command: Command | None
+    timeout_s: float | None

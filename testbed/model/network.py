@@ -1,0 +1,157 @@
+"""A checked topology: sites under their host names, one-way links, and least-delay routes."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import networkx as nx
+
+from testbed.model.errors import InputError, suggestion, under
+from testbed.model.host_names import host_names, worker_name
+from testbed.model.topology import DirectionEntry, LinkEntry, TopologyEntry
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    label: str
+    workers: int
+    cpus: int
+    speed: float
+    lan_bps: float
+    storage_bytes: int
+    storage_bps: float
+    worker_cache_bytes: int
+
+    @property
+    def worker_names(self) -> list[str]:
+        return [worker_name(self.name, number) for number in range(self.workers)]
+
+
+@dataclass(frozen=True)
+class Link:
+    """One direction of a link."""
+
+    source: str
+    target: str
+    rate_bps: float
+    delay_s: float
+    jitter_s: float
+    loss: float
+    queue_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way from one site to another: its links, its slowest rate, its one-way delay and its loss."""
+
+    links: tuple[Link, ...]
+    rate_bps: float
+    delay_s: float
+    loss: float
+
+    def after(self, link: Link) -> "Route":
+        return Route(
+            (link, *self.links),
+            min(link.rate_bps, self.rate_bps),
+            link.delay_s + self.delay_s,
+            link.loss + self.loss - link.loss * self.loss,
+        )
+
+
+class Network:
+    def __init__(self, sites: Iterable[Site], links: Iterable[Link]) -> None:
+        self.sites = {site.name: site for site in sites}
+        self.links = {(link.source, link.target): link for link in links}
+        self._by_label = {site.label: site for site in self.sites.values()}
+        self._routes_to: dict[str, dict[str, Route]] = {}
+
+    @classmethod
+    def of(cls, topology: TopologyEntry) -> "Network":
+        if not topology.sites:
+            raise InputError("a topology needs at least one site", "sites")
+        names = host_names(topology.sites)
+        sites = [
+            Site(
+                name=names[label],
+                label=label,
+                workers=entry.workers,
+                cpus=entry.cpus,
+                speed=entry.speed,
+                lan_bps=entry.lan,
+                storage_bytes=entry.storage,
+                storage_bps=entry.storage_rate or entry.lan,
+                worker_cache_bytes=entry.worker_cache,
+            )
+            for label, entry in topology.sites.items()
+        ]
+        unlinked = cls(sites, ())
+        links: dict[tuple[str, str], Link] = {}
+        for index, entry in enumerate(topology.links):
+            with under("links", index):
+                with under("between"):
+                    one, other = (unlinked.site(name).name for name in entry.between)
+                    if one == other:
+                        raise InputError("a link joins two different sites; a site's own network is its lan")
+                    if (one, other) in links:
+                        raise InputError(f"{one} and {other} are linked already; use back: for the other way")
+                links[one, other] = _direction(one, other, entry, DirectionEntry())
+                links[other, one] = _direction(other, one, entry, entry.back)
+        return cls(sites, links.values())
+
+    def site(self, name: str) -> Site:
+        """The site that a user means, by its own name or its host name."""
+        site = self._by_label.get(name) or self.sites.get(name)
+        if site is None:
+            raise InputError(f'there is no site "{name}"; {suggestion(name, self.sites)}')
+        return site
+
+    @property
+    def pairs(self) -> list[tuple[Link, Link]]:
+        """Each link once, as its two directions."""
+        links = list(self.links.values())
+        return list(zip(links[::2], links[1::2], strict=True))
+
+    @property
+    def worker_count(self) -> int:
+        return sum(site.workers for site in self.sites.values())
+
+    @property
+    def pieces(self) -> list[list[str]]:
+        """The groups of sites that can reach each other, largest first."""
+        return sorted((sorted(piece) for piece in nx.weakly_connected_components(self._graph)), key=len, reverse=True)
+
+    def route(self, source: str, target: str) -> Route:
+        return self.routes_to(target)[source]
+
+    def round_trip_s(self, one: str, other: str) -> float:
+        return self.route(one, other).delay_s + self.route(other, one).delay_s
+
+    def routes_to(self, target: str) -> dict[str, Route]:
+        """Routes from each site that has one. They form a tree, as forwarding by destination needs."""
+        if target not in self._routes_to:
+            routes = {target: Route((), math.inf, 0.0, 0.0)}
+            paths = nx.single_source_dijkstra_path(self._graph.reverse(copy=False), target)
+            for path in sorted(paths.values(), key=len)[1:]:
+                routes[path[-1]] = routes[path[-2]].after(self.links[path[-1], path[-2]])
+            self._routes_to[target] = routes
+        return self._routes_to[target]
+
+    @cached_property
+    def _graph(self) -> "nx.DiGraph[str]":
+        graph: nx.DiGraph[str] = nx.DiGraph()
+        graph.add_nodes_from(self.sites)
+        for ends, link in self.links.items():
+            # Whole numbers, so that ties are exact: least delay, then fewest hops, then fastest links.
+            weight = round(link.delay_s * 1e9) * 10**24 + 10**20 + min(round(1e15 / link.rate_bps), 10**15)
+            graph.add_edge(*ends, weight=weight)
+        return graph
+
+
+def _direction(source: str, target: str, entry: LinkEntry, differences: DirectionEntry) -> Link:
+    entry = entry.model_copy(update={name: value for name, value in differences if value is not None})
+    delay_s = entry.rtt / 2 if entry.rtt is not None else entry.delay or 0.0
+    if (entry.jitter or 0) > delay_s:
+        raise InputError("jitter cannot exceed the one-way delay, or packets would arrive before they left", "jitter")
+    return Link(source, target, entry.rate, delay_s, entry.jitter or 0.0, entry.loss or 0.0, entry.queue)

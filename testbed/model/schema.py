@@ -1,0 +1,107 @@
+"""What every section of an experiment file shares: field types, and validation with plain messages."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from testbed.model import units
+from testbed.model.errors import InputError, suggestion
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str | int):
+        raise ValueError(f"expected text, but found {describe(value)}; if it is text, put it in quotes")
+    if "\0" in str(value):
+        raise ValueError("text may not hold a NUL character")
+    return str(value)
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, but found true or false")
+    return value
+
+
+def _file_name(value: object) -> str:
+    name = _text(value)
+    if name in ("", ".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
+        raise ValueError(f'{name!r} cannot name a file; use 1 to 200 bytes of printable text without "/"')
+    return name
+
+
+def describe(value: object) -> str:
+    kinds = {dict: "a mapping", list: "a list", type(None): "nothing"}
+    return kinds.get(type(value)) or f'"{value}"'
+
+
+def _exactly(unit: str, factor: int = 1) -> Callable[[float], str]:
+    return lambda value: "unlimited" if math.isinf(value) else f"{value * factor:.16g} {unit}"
+
+
+def listed(value: object) -> object:
+    """Lets one item stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
+FileName = Annotated[str, BeforeValidator(_file_name)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Factor = Annotated[float, Field(ge=1e-9, le=1e9), BeforeValidator(_not_boolean)]
+Size = Annotated[int, BeforeValidator(units.parse_size), PlainSerializer(_exactly("B"))]
+Rate = Annotated[float, BeforeValidator(units.parse_rate), PlainSerializer(_exactly("bit/s"))]
+Duration = Annotated[float, BeforeValidator(units.parse_duration), PlainSerializer(_exactly("s"))]
+Percentage = Annotated[float, BeforeValidator(units.parse_percentage), PlainSerializer(_exactly("%", 100))]
+
+
+class Section(pydantic.BaseModel):
+    """A mapping in a file. Unknown keys are refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known:
+                    raise Misplaced(f"unknown key; {suggestion(str(key), known)}", str(key))
+        return {} if given is None else given
+
+
+class Misplaced(ValueError):
+    """Raised by a section's validator to blame one of its keys."""
+
+    def __init__(self, problem: str, *key: str | int) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+S = TypeVar("S", bound=Section)
+
+_EXPECTED = {"model_type": "a mapping", "dict_type": "a mapping", "tuple_type": "a list"}
+
+
+def validate(section: type[S], given: object) -> S:
+    """The section, or an InputError for its first mistake."""
+    try:
+        return section.model_validate(given)
+    except pydantic.ValidationError as failure:
+        first = failure.errors()[0]
+        key = tuple(part for part in first["loc"] if part != "[key]")
+        cause = first.get("ctx", {}).get("error")
+        if isinstance(cause, ValueError):
+            raise InputError(str(cause), *key, *getattr(cause, "key", ())) from None
+        if first["type"] == "missing":
+            raise InputError("this is required; add it", *key) from None
+        wanted = first["msg"].replace("Input should be", "expected").split(", unable")[0]
+        if first["type"] in _EXPECTED:
+            wanted = f"expected {_EXPECTED[first['type']]}"
+        raise InputError(f"{wanted}, but found {describe(first['input'])}", *key) from None

@@ -1,0 +1,107 @@
+"""Quantities with units. Inside the program they are bytes, bits a second, seconds and fractions."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+_DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15}
+_BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50}
+_PREFIXES = _DECIMAL | _BINARY
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*)", re.DOTALL)
+_LARGEST = 10**18
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    noun: str
+    example: str
+    units: Mapping[str, Decimal | int]
+
+    def parse(self, value: object) -> Decimal:
+        text = str(value).strip()
+        if re.search(r"\d,\d", text):
+            raise ValueError(f'"{text}" has a comma, which could mean decimals or thousands; use a point, or none')
+        match = _QUANTITY.fullmatch(text)
+        if match is None:
+            raise ValueError(f'"{text}" is not a {self.noun}; write, for example, "10 {self.example}"')
+        number, unit = match.groups()
+        if not unit:
+            raise ValueError(f'"{text}" has no unit; write, for example, "{number} {self.example}"')
+        if unit not in self.units:
+            near = [known for known in self.units if known.lower() == unit.lower()] or [self.example]
+            choices = " or ".join(f'"{number} {known}"' for known in near[:2])
+            raise ValueError(f'"{unit}" is not a unit of {self.noun} (case counts); write, for example, {choices}')
+        amount = Decimal(number) * self.units[unit]
+        if not 0 <= amount <= _LARGEST:
+            raise ValueError(f'"{text}" is {"negative" if amount < 0 else "too large"}')
+        return amount
+
+
+_SIZE = _Dimension("size", "MB", {f"{prefix}B": factor for prefix, factor in _PREFIXES.items()} | {"bytes": 1})
+_RATE = _Dimension(
+    "rate",
+    "Mbit/s",
+    {
+        prefix + unit: factor * bits
+        for unit, bits in {"bit/s": 1, "bps": 1, "b/s": 1, "bit": 1, "B/s": 8, "Bps": 8}.items()
+        for prefix, factor in _PREFIXES.items()
+    },
+)
+_DURATION = _Dimension(
+    "duration",
+    "s",
+    {
+        **dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), Decimal("1e-6")),
+        "ms": Decimal("1e-3"),
+        **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
+        **dict.fromkeys(("min", "minute", "minutes"), 60),
+        **dict.fromkeys(("h", "hour", "hours"), 3600),
+        **dict.fromkeys(("d", "day", "days"), 86400),
+    },
+)
+_PERCENTAGE = _Dimension("percentage", "%", {"%": Decimal("0.01")})
+
+
+def parse_size(value: object) -> int:
+    return round(_SIZE.parse(value))
+
+
+def parse_rate(value: object) -> float:
+    if str(value).strip().lower() == "unlimited":
+        return math.inf
+    rate = float(_RATE.parse(value))
+    if rate == 0:
+        raise ValueError('a rate of 0 would carry nothing; for no limit write "unlimited"')
+    return rate
+
+
+def parse_duration(value: object) -> float:
+    return float(_DURATION.parse(value))
+
+
+def parse_percentage(value: object) -> float:
+    return float(_PERCENTAGE.parse(value))
+
+
+def format_number(value: float) -> str:
+    """Three significant figures, or all of the whole part."""
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+
+
+def _with_prefix(value: float, unit: str) -> str:
+    prefix = next((prefix for prefix in "PTGMk" if value >= 0.9995 * _DECIMAL[prefix]), "")
+    return f"{format_number(value / _DECIMAL[prefix])} {prefix}{unit}"
+
+
+def format_size(size_bytes: float) -> str:
+    return _with_prefix(size_bytes, "B")
+
+
+def format_rate(rate_bps: float) -> str:
+    return "unlimited" if math.isinf(rate_bps) else _with_prefix(rate_bps, "bit/s")
+
+
+def format_duration(duration_s: float) -> str:
+    return f"{format_number(duration_s * 1000)} ms" if 0 < duration_s < 0.9995 else f"{format_number(duration_s)} s"

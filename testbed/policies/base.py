@@ -1,0 +1,71 @@
+"""The two plug-ins that place jobs. They propose; the broker checks and acts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from testbed.model.events import Event
+from testbed.model.jobs import Job
+from testbed.policies.grid import Grid, Worker
+
+
+class Desk(Protocol):
+    """Where the broker takes a policy's requests."""
+
+    def set_timer(self, delay_s: float, tag: str) -> None: ...
+
+    def add_metric(self, name: str, amount: float) -> None: ...
+
+    def book(self, bookings: Mapping[Job, tuple[Worker, float]]) -> None: ...
+
+    def reject(self, job: Job, reason: str) -> None: ...
+
+
+class Policy:
+    """What allocators and planners share. Each run gets a new instance."""
+
+    # Set by the broker before `start`, so that a subclass's constructor need not call ours.
+    _desk: Desk
+
+    def start(self, grid: Grid) -> None:
+        """Called once, at time 0, with a view of the whole grid that stays valid."""
+
+    def observe(self, event: Event) -> None:
+        """Called for each event, once the grid shows its effect."""
+
+    def set_timer(self, delay_s: float, tag: str = "") -> None:
+        """Ask for a `timer_fired` event, after which waiting jobs are offered again."""
+        self._desk.set_timer(delay_s, tag)
+
+    def add_metric(self, name: str, amount: float) -> None:
+        """Add to a total that becomes a column of summary.csv."""
+        self._desk.add_metric(name, amount)
+
+    def charge_message(self, size_bytes: int) -> None:
+        """Count a message to or from a directory, in `directory_messages` and `directory_bytes`."""
+        self.add_metric("directory_messages", 1)
+        self.add_metric("directory_bytes", size_bytes)
+
+
+class Allocator(Policy, ABC):
+    """Places one job at a time."""
+
+    @abstractmethod
+    def place(self, job: Job, grid: Grid) -> Worker | None:
+        """One of `grid.workers`, where the job queues if it is busy; or None to be asked again later."""
+
+
+class Planner(Policy, ABC):
+    """Places all the jobs of one entry together, with start times, or none of them."""
+
+    @abstractmethod
+    def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
+        """Called when the first of the jobs is due. Answer with `book` or `reject`, now or from `observe`."""
+
+    def book(self, bookings: Mapping[Job, tuple[Worker, float]]) -> None:
+        """Give every job of a group its worker and the time at which it joins that worker's queue."""
+        self._desk.book(bookings)
+
+    def reject(self, jobs: Sequence[Job], reason: str) -> None:
+        """End a whole group as unplaced."""
+        self._desk.reject(jobs[0], reason)

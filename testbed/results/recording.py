@@ -1,0 +1,66 @@
+"""Writes a run down as it happens."""
+
+import itertools
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from testbed.model.errors import InputError, MachineError
+from testbed.model.events import Event
+from testbed.results.manifest import Manifest
+
+RUNS, MANIFEST, EVENTS = "runs", "manifest.json", "events.jsonl"
+
+
+def new_results_folder(chosen: Path | None, name: str) -> Path:
+    """Claim a folder that holds nothing: `chosen`, or a new one under ./results."""
+    try:
+        if chosen is not None:
+            if chosen.exists() and (not chosen.is_dir() or any(chosen.iterdir())):
+                raise InputError(
+                    "it is not empty, and results are never overwritten; choose another",
+                    place=f"--out {chosen}",
+                )
+            (chosen / RUNS).mkdir(parents=True)
+            return chosen
+        stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+        for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+            folder = Path("results", stem + suffix)
+            folder.parent.mkdir(exist_ok=True)
+            try:
+                (folder / RUNS).mkdir(parents=True)
+                break
+            except FileExistsError:  # Another run began in the same second.
+                continue
+        return folder
+    except OSError as error:
+        raise InputError(f"cannot make {error.filename}: {error.strerror}; choose another folder with --out") from None
+
+
+class Recorder:
+    """An engine's journal. Each batch of events is one write, so a killed run loses at most a part of the last."""
+
+    def __init__(self, folder: Path, manifest: Manifest, on_event: Callable[[Event], None]) -> None:
+        self._folder, self._manifest, self._on_event = folder, manifest, on_event
+        self._encoder = msgspec.json.Encoder()
+        folder.mkdir()
+        manifest.write(folder / MANIFEST)
+        self._log = (folder / EVENTS).open("xb")
+
+    def begin(self, facts: dict[str, Any]) -> None:
+        msgspec.structs.replace(self._manifest, network=facts).write(self._folder / MANIFEST)
+
+    def record(self, *happened: Event) -> None:
+        try:
+            self._log.write(self._encoder.encode_lines(happened))
+            self._log.flush()
+        except OSError as error:
+            raise MachineError(f"cannot write {self._log.name}: {error.strerror}") from None
+        for event in happened:
+            self._on_event(event)
+
+    def close(self) -> None:
+        self._log.close()

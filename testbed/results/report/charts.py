@@ -1,0 +1,142 @@
+"""The charts of a run's figures, and of runs side by side."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from testbed.results import traffic
+from testbed.results.comparison import Comparison, format_metric, title_of
+from testbed.results.judged import JudgedRun
+from testbed.results.report.style import COLOURS, line_style, new_figure, shortened, time_unit
+from testbed.results.saved_run import SavedRun
+
+_MOST_POINTS = 1500
+_MOST_LINKS = 5
+_LINK_BINS = 120
+
+
+def comparison_chart(comparison: Comparison) -> Figure:
+    combinations = comparison.combinations
+    metrics = list(dict.fromkeys([comparison.metric, "makespan_s", "mean_response_s", "wan_bytes"]))[:3]
+    figure = new_figure(0.5 + 0.3 * len(combinations))
+    for axes, metric in zip(figure.subplots(1, len(metrics), sharey=True), metrics, strict=True):
+        for row, each in enumerate(combinations):
+            values, mean = each.values(metric), each.mean(metric)
+            colour = COLOURS[row] if len(combinations) <= len(COLOURS) else COLOURS[0]
+            doubt = {} if each.trusted else {"hatch": "////", "edgecolor": "white"}
+            axes.barh(row, mean or 0, height=0.62, color=colour, **doubt)
+            if len(values) > 1:
+                axes.plot(values, [row] * len(values), "o", color="white", markeredgecolor="black", markersize=3.5)
+            text = format_metric(metric, mean)
+            axes.annotate(text, (max(values, default=0), row), xytext=(5, 0), textcoords="offset points", va="center")
+        axes.set(title=title_of(metric).capitalize().replace("Wan", "WAN"), xticks=[], xmargin=0.3)
+        axes.grid(False)
+        axes.spines["bottom"].set_visible(False)
+        axes.tick_params(left=False)
+    figure.axes[0].set_yticks(range(len(combinations)), [shortened(each.label) for each in combinations])
+    figure.axes[0].invert_yaxis()
+    return figure
+
+
+def progress_chart(runs: Sequence[JudgedRun]) -> Figure:
+    figure = new_figure(2.7)
+    completed, busy = figure.subplots(1, 2, sharex=True)
+    unit, unit_s = time_unit(max(run.saved.last_s for run in runs))
+    for number, run in enumerate(runs):
+        times = np.sort([0.0, *(span.end.t for span in run.saved.done)])
+        _steps(completed, times / unit_s, np.arange(len(times)), number)
+        times, counts = _workers_busy(run.saved)
+        _steps(busy, times / unit_s, counts, number)
+    for axes, title in ((completed, "Jobs completed"), (busy, "Workers busy")):
+        axes.set(title=title, xlabel=f"Time ({unit})", xlim=(0, None), ylim=(0, None))
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    _legend_of_runs(figure, completed, runs)
+    return figure
+
+
+def _workers_busy(run: SavedRun) -> tuple[np.ndarray, np.ndarray]:
+    changes = sorted(
+        change
+        for span in run.spans
+        for change in ((span.started_s, 1, span.end.worker), (span.end.t, -1, span.end.worker))
+    )
+    running: Counter[str] = Counter()
+    times, counts = [0.0], [0]
+    for t, step, worker in changes:
+        was_busy = running[worker] > 0
+        running[worker] += step
+        times.append(t)
+        counts.append(counts[-1] + (running[worker] > 0) - was_busy)
+    return np.array(times), np.array(counts)
+
+
+def distribution_chart(runs: Sequence[JudgedRun]) -> Figure:
+    figure = new_figure(2.7)
+    panels = {
+        ("Response time", "jobs"): [[span.response_s for span in run.saved.done] for run in runs],
+        ("Transfer time", "transfers"): [
+            [each.finished_s - each.started_s for each in run.saved.transfers] for run in runs
+        ],
+    }
+    for axes, ((title, noun), samples) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        for number, values in enumerate(samples):
+            ordered = np.sort([*values, min(values)] if values else [])
+            _steps(axes, ordered, np.linspace(0, 1, len(ordered)), number)
+        axes.set(title=title, xlabel="Duration (s)", ylabel=f"Share of {noun}", ylim=(0, 1.02))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        every = list(itertools.chain(*samples))
+        if every and 0 < 100 * np.quantile(every, 0.1) < max(every):
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        else:
+            axes.set_xlim(left=0)
+        if not every:
+            axes.text(0.5, 0.5, f"No {noun}", ha="center", transform=axes.transAxes)
+    _legend_of_runs(figure, figure.axes[0], runs)
+    return figure
+
+
+def link_chart(run: SavedRun, until_s: float) -> Figure | None:
+    """The busiest links' share of their rate over time, from the kernel's counters."""
+    totals: Counter[str] = Counter()
+    for sample in run.link_samples:
+        totals.update(sample.sent_bytes)
+    channels = [traffic.channel_named(run, key) for key in totals]
+    loads = {channel: totals[channel.key] / channel.rate_bps for channel in channels if channel.rate_bps < math.inf}
+    if not loads:
+        return None
+    busiest = sorted(loads, key=loads.__getitem__, reverse=True)[:_MOST_LINKS]
+    figure = new_figure(2.2)
+    axes = figure.subplots()
+    unit, unit_s = time_unit(until_s)
+    longest_sample_s = max(sample.interval_s for sample in run.link_samples)
+    edges = np.linspace(0, run.last_s, int(min(max(run.last_s / longest_sample_s, 1), _LINK_BINS)) + 1)
+    ends = [t for sample in run.link_samples for t in (sample.t - sample.interval_s, sample.t)]
+    for number, channel in enumerate(busiest):
+        if loads[channel] > loads[busiest[0]] / 100:
+            sent = np.cumsum(
+                [count for sample in run.link_samples for count in (0, sample.sent_bytes.get(channel.key, 0))]
+            )
+            shares = np.diff(np.interp(edges, ends, sent)) * 8 / np.diff(edges) / channel.rate_bps
+            axes.stairs(shares, edges / unit_s, linewidth=1.4, label=shortened(str(channel), 60), **line_style(number))
+    axes.set(xlabel=f"Time ({unit})", ylabel="Share of rate", xlim=(0, until_s / unit_s), ylim=(0, 1.08))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(handles=list(axes.patches), loc="outside upper center", ncols=2)
+    return figure
+
+
+def _steps(axes: Axes, xs: np.ndarray, ys: np.ndarray, number: int) -> None:
+    kept = np.unique(np.linspace(0, len(xs) - 1, min(len(xs), _MOST_POINTS)).astype(int))
+    axes.step(xs[kept], ys[kept], where="post", **line_style(number))
+
+
+def _legend_of_runs(figure: Figure, axes: Axes, runs: Sequence[JudgedRun]) -> None:
+    if len(runs) > 1:
+        labels = [shortened(run.name, 36) for run in runs]
+        figure.legend(axes.lines, labels, loc="outside upper center", ncols=4 if max(map(len, labels)) < 24 else 3)

@@ -1,0 +1,82 @@
+"""The timeline: a row for each worker, and on it each job's waiting, I/O and computing."""
+
+from collections import defaultdict
+
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from testbed.results.report.style import COMPUTING, FAILED, IO, WAITING, new_figure, shortened, time_unit
+from testbed.results.saved_run import SavedRun, Span
+
+# Beyond these, names would overlap, and single shapes would only make the page heavy.
+_MOST_NAMED_WORKERS = 36
+_MOST_SHAPES = 600
+
+Box = list[tuple[float, float]]
+
+
+def timeline_chart(run: SavedRun, until_s: float) -> Figure:
+    sites = [site for site in run.network.sites.values() if site.workers]
+    rows = {worker: row for row, worker in enumerate(name for site in sites for name in site.worker_names)}
+    unit, unit_s = time_unit(until_s)
+    boxes: dict[str, list[Box]] = {WAITING: [], IO: [], COMPUTING: []}
+    starts: list[Box] = []
+    failures = []
+
+    def add(colour: str, left_s: float, right_s: float, top: float, bottom: float) -> None:
+        left, right = left_s / unit_s, right_s / unit_s
+        if right > left:
+            boxes[colour].append([(left, top), (right, top), (right, bottom), (left, bottom)])
+
+    for worker, lanes in _lanes(run).items():
+        height = 0.68 / len(lanes)
+        for number, lane in enumerate(lanes):
+            top = rows[worker] - 0.44 + number * height
+            for span in lane:
+                computing_from_s, computing_to_s = (
+                    span.started_s + span.end.read_s,
+                    span.end.t - span.end.write_s,
+                )
+                add(WAITING, span.submitted_s, span.started_s, rows[worker] + 0.28, rows[worker] + 0.42)
+                add(IO, span.started_s, computing_from_s, top, top + height)
+                add(COMPUTING, computing_from_s, computing_to_s, top, top + height)
+                add(IO, computing_to_s, span.end.t, top, top + height)
+                starts.append([(span.started_s / unit_s, top), (span.started_s / unit_s, top + height)])
+                if span.end.reason:
+                    failures.append((span.end.t / unit_s, top + height / 2))
+
+    figure = new_figure(min(0.95 + 0.2 * len(rows), 6.0))
+    axes = figure.subplots()
+    many = len(run.spans) > _MOST_SHAPES
+    for colour, shapes in boxes.items():
+        axes.add_collection(PolyCollection(shapes, facecolors=colour, linewidths=0, rasterized=many))
+    if not many:
+        axes.add_collection(LineCollection(starts, colors="white", linewidths=0.6))
+    key: list[Patch | Line2D] = [
+        Patch(color=colour, label=name) for colour, name in zip(boxes, ("Waiting", "I/O", "Computing"), strict=True)
+    ]
+    if failures:
+        key += axes.plot(*zip(*failures, strict=True), "x", color=FAILED, markersize=5, label="Failed", rasterized=many)
+    if len(rows) <= _MOST_NAMED_WORKERS:
+        axes.set_yticks(range(len(rows)), [shortened(worker) for worker in rows])
+    else:
+        named = sites[:: -(-len(sites) // _MOST_NAMED_WORKERS)]
+        axes.set_yticks([rows[site.worker_names[0]] for site in named], [shortened(site.label) for site in named])
+    axes.set(xlabel=f"Time ({unit})", xlim=(0, until_s / unit_s), ylim=(len(rows) - 0.4, -0.6))
+    axes.grid(False, axis="y")
+    figure.legend(handles=key, loc="outside upper center", ncols=len(key))
+    return figure
+
+
+def _lanes(run: SavedRun) -> dict[str, list[list[Span]]]:
+    """Each worker's jobs, in as many lanes as it ran at once."""
+    lanes: dict[str, list[list[Span]]] = defaultdict(list)
+    for span in sorted(run.spans, key=lambda span: span.started_s):
+        own = lanes[span.end.worker]
+        if free := next((lane for lane in own if lane[-1].end.t <= span.started_s), None):
+            free.append(span)
+        else:
+            own.append([span])
+    return lanes

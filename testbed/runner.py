@@ -1,0 +1,41 @@
+"""Runs a study: checks all of it first, then gives each run its broker, its engine and its record."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from testbed.broker.broker import Broker
+from testbed.engines.emulation import machine
+from testbed.engines.emulation.engine import emulate
+from testbed.engines.emulation.planning import plan_network
+from testbed.engines.plugins import load_policy
+from testbed.formats.study import Run, Study
+from testbed.model.events import Event
+from testbed.model.experiment import Experiment
+from testbed.results.manifest import Manifest
+from testbed.results.recording import RUNS, Recorder
+
+ENGINE = "emulate"
+
+
+def check_study(study: Study) -> None:
+    """Raise for any mistake in any combination, or anything that this machine lacks, before a run starts."""
+    congestions = []
+    for run in study.runs:
+        if run.repeat == 0:
+            experiment = study.experiment(run)
+            with study.locating():
+                experiment.check_runnable()
+                load_policy(experiment)
+                plan_network(experiment)
+            congestions.append(experiment.entry.tcp.congestion)
+    machine.require(*congestions)
+
+
+def execute(study: Study, run: Run, experiment: Experiment, results: Path, on_event: Callable[[Event], None]) -> None:
+    folder = results / RUNS / run.name
+    broker = Broker(experiment, load_policy(experiment))
+    with closing(
+        Recorder(folder, Manifest.of(experiment, study.name, run.name, ENGINE, run.varied), on_event)
+    ) as recorder:
+        emulate(experiment, broker, recorder, folder)
