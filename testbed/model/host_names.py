@@ -15,9 +15,11 @@ def host_names(labels: Iterable[str]) -> dict[str, str]:
     all_stems = set(stems.values())
     taken = {"localhost"}
     names = {}
+    # A numbered name must not be the site of a label such as "a-2-w0" either.
+    reserved = all_stems | {derived[1] for stem in all_stems if (derived := _DERIVED.fullmatch(stem))}
     for label in sorted(stems, key=lambda label: stems[label] != label):
         name, number = stems[label], 1
-        while name in taken or _belongs_to_another(name, all_stems | taken) or (number > 1 and name in all_stems):
+        while name in taken or _belongs_to_another(name, all_stems) or (number > 1 and name in reserved):
             number += 1
             name = f"{stems[label]}-{number}"
         taken.add(name)

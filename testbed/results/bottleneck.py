@@ -31,10 +31,13 @@ def bottleneck(run: SavedRun) -> str | None:
     cpus = sum(site.workers * site.cpus for site in run.network.sites.values())
     utilization = sum(span.cpus * span.busy_s for span in run.spans) / (cpus * makespan_s)
     waiting_share = 1 - busy_s / sum(span.response_s for span in run.spans)
+    computing_share = sum(span.end.compute_s for span in run.spans) / busy_s
+    if computing_share + io_share < 0.5:
+        return "starting the jobs, which took longer than their work"
     if waiting_share < 0.25:
-        return f"the jobs' own computing, {1 - io_share:.0%} of their time on a worker; they seldom waited for one"
+        return f"the jobs' own computing, {computing_share:.0%} of their time on a worker; they seldom waited for one"
     if utilization >= _BUSY:
-        return f"the workers, which were {utilization:.0%} busy and computing for {1 - io_share:.0%} of that"
+        return f"the workers, which were {utilization:.0%} busy and computing for {computing_share:.0%} of that"
     return (
         f"where and when jobs could start: they spent {waiting_share:.0%} of their response time waiting, "
         f"while the workers were only {utilization:.0%} busy"

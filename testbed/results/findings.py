@@ -58,11 +58,7 @@ def _compared(comparison: Comparison) -> Iterator[str]:
         f"{format_metric(metric, most)} with {high.label}."
     )
     yield caution
-    changes = [
-        f"{each.label} {change:+.0%}"
-        for each in comparison.combinations
-        if (change := comparison.change(each)) is not None
-    ]
+    changes = [f"{each.label} {change:+.0%}" for _, each in ranked if (change := comparison.change(each)) is not None]
     if changes:
         yield f"Against {comparison.baseline}, {title_of(metric)}: {'; '.join(changes)}."
 

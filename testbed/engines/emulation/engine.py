@@ -18,13 +18,14 @@ from agents.pfs.agent import MountSettings
 from agents.worker.agent import WorkerSettings
 from testbed.broker.broker import Broker
 from testbed.engines.emulation import plan
+from testbed.engines.emulation.machine import foreign_cpu_s
 from testbed.engines.emulation.planning import plan_network
 from testbed.engines.emulation.seal import Seal
 from testbed.engines.emulation.storage import prepare_appliances
 from testbed.engines.live.driver import Journal, drive
 from testbed.model import events
 from testbed.model.errors import Error, MachineError
-from testbed.model.experiment import SEGMENT_BYTES, Experiment
+from testbed.model.experiment import Experiment
 from testbed.model.host_names import broker_name
 
 _REMEMBER_ATTRIBUTES_S = 30.0
@@ -57,7 +58,6 @@ class EmulatedHosts:
         self._logs, self._outputs = folder / "logs", folder / "outputs"
         self._logs.mkdir()
         self._outputs.mkdir()
-        self._busy_cpu_s = self._sampled_s = 0.0
 
     def agents(self, worker_on: Callable[[str], WorkerSettings | None], *, fill: bool) -> plan.StartAgents:
         experiment, scratch = self._experiment, self._seal.scratch
@@ -95,7 +95,7 @@ class EmulatedHosts:
             "rate_by": "tbf",
             **asdict(self._seal.built),
             "root": os.geteuid() == 0,
-            "window_real_bytes": network.window_segments and network.window_segments * SEGMENT_BYTES,
+            "window_real_bytes": network.window_bytes,
             "socket_buffer_real_bytes": network.socket_buffer_bytes,
             "real_links": {
                 f"{site.name}>{port.peer}": asdict(port.impairment) | (asdict(port.limit) if port.limit else {})
@@ -119,24 +119,20 @@ class EmulatedHosts:
 
     def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None:
         self._time_of, self._record = time_of, record
+        self._foreign_at_start_s, self._sampling_since = foreign_cpu_s(), time.monotonic()
         self._seal.ask(plan.StartSampling())
-        self._cpu_at_start_s = time.process_time()
 
     def stop_sampling(self) -> float:
         asyncio.get_running_loop().remove_reader(self._seal.channel)
         with suppress(MachineError):  # It has failed, and the run already says so.
             self._seal.tell(plan.StopSampling())
-            while True:
-                self._record_sample(sample := self._seal.receive())
-                if sample.own_cpu_s is not None:
-                    own_cpu_s: float = sample.own_cpu_s + time.process_time() - self._cpu_at_start_s
-                    return max(0.0, self._busy_cpu_s - own_cpu_s) / self._sampled_s
-        return 0.0
+            while not (sample := self._seal.receive()).last:
+                self._record_sample(sample)
+            self._record_sample(sample)
+        return max(0.0, foreign_cpu_s() - self._foreign_at_start_s) / (time.monotonic() - self._sampling_since)
 
     def _record_sample(self, sample: plan.Sample) -> None:
         scale = self._experiment.scale
-        self._busy_cpu_s += sample.busy_cpu_s
-        self._sampled_s += sample.interval_s
         t, interval_s = self._time_of(sample.at), sample.interval_s * scale.time
         if sample.sent_bytes:
             sent_bytes = {link: round(count * scale.data) for link, count in sample.sent_bytes.items()}

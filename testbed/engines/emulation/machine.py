@@ -5,11 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+
+import psutil
 
 from testbed.model.errors import MachineError
 
-_PACKAGE_OF = {"unshare": "util-linux", "ip": "iproute2", "tc": "iproute2", "mnexec": "mininet"}
+_PACKAGE_OF = {"unshare": "util-linux", "ip": "iproute2", "tc": "iproute2", "nft": "nftables", "mnexec": "mininet"}
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,16 @@ def require(*congestions: str) -> None:
     ]
     if lacking:
         raise MachineError("\n".join(f"this machine lacks {item.name}; to mend it: {item.remedy}" for item in lacking))
+
+
+def foreign_cpu_s() -> float:
+    """The CPU time so far of every process that this one can see, except itself and its descendants."""
+    own = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+    total_s = 0.0
+    for pid in set(psutil.pids()) - own:
+        with suppress(psutil.Error):
+            total_s += sum(psutil.Process(pid).cpu_times()[:4])
+    return total_s
 
 
 def _loads(library: str) -> bool:

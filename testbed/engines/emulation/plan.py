@@ -65,7 +65,7 @@ class SitePlan:
 class NetworkPlan:
     sites: dict[str, SitePlan]
     congestion: str
-    window_segments: int | None
+    window_bytes: int | None
     socket_buffer_bytes: int
     seed: int
     allow_netem: bool
@@ -129,7 +129,7 @@ class Built:
 
 @dataclass(frozen=True)
 class Sample:
-    """What happened in the `interval_s` up to `at`. Only the last has `own_cpu_s`, the seal's total."""
+    """What happened in the `interval_s` up to `at`."""
 
     at: float
     interval_s: float
@@ -139,7 +139,7 @@ class Sample:
     lateness_s: float
     stray_drops: int
     sent_bytes: dict[str, int]
-    own_cpu_s: float | None = None
+    last: bool
 
 
 @dataclass(frozen=True)

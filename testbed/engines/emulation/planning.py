@@ -64,12 +64,13 @@ class _Planner:
     def plan(self) -> NetworkPlan:
         prefixes = ipaddress.IPv4Network(GRID_PREFIX).subnets(new_prefix=32 - HOST_BITS)
         tcp = self._experiment.entry.tcp
+        window_bytes = tcp.window and min(max(self._scale.real_bytes(tcp.window), 2 * SEGMENT_BYTES), 1 << 29)
         return NetworkPlan(
             sites={name: self._site(site, next(prefixes)) for name, site in self._network.sites.items()},
             congestion=tcp.congestion,
-            window_segments=tcp.window and max(2, round(self._scale.real_bytes(tcp.window) / SEGMENT_BYTES)),
+            window_bytes=window_bytes,
             # A full queue doubles what is in flight, recovery doubles it again, and half a buffer is overhead.
-            socket_buffer_bytes=int(min(max(8 * self._largest_bdp_bytes, 8 << 20), 1 << 30)),
+            socket_buffer_bytes=int(min(max(8 * self._largest_bdp_bytes, 2 * (window_bytes or 0), 8 << 20), 1 << 30)),
             seed=self._experiment.entry.seed,
             allow_netem=os.environ.get("TESTBED_DELAY") != "line",
         )

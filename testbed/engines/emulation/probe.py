@@ -64,8 +64,8 @@ def _probe_pairs(
             for link in pair:
                 asked_bps = scale.real_bps(link.rate_bps)
                 rate_bps = _rate_bps(seal, link, asked_bps, asked_s)
-                window = seal.plan.window_segments
-                window_limited = window and window * FRAME_BYTES * 8 < 1.1 * asked_bps * asked_s
+                window = seal.plan.window_bytes
+                window_limited = window and window * 8 < 1.1 * asked_bps * asked_s
                 impaired = any(each.loss or each.jitter_s or each.queue_bytes for each in pair)
                 excuse = "the TCP window limits it" if window_limited else ""
                 excuse = "loss, jitter or the queue may slow TCP" if impaired else excuse

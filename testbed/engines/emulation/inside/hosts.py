@@ -1,6 +1,7 @@
 """Mininet's hosts and links, made without a shell on each host or a command for each link."""
 
 import os
+import re
 import subprocess
 from collections import deque
 from collections.abc import Iterable
@@ -74,8 +75,8 @@ def new_mininet() -> Mininet:
 
 
 def run_batches(tool: str, batches: Iterable[tuple[GridHost, list[str]]]) -> None:
-    """Give each host's lines to `ip` or `tc` on that host. Any refusal is an error."""
-    command = [program(tool), "-batch", "-"]
+    """Give each host's lines to `ip`, `tc` or `nft` on that host. Any refusal is an error."""
+    command = [program(tool), "--file" if tool == "nft" else "-batch", "-"]
     running: deque[tuple[GridHost, list[str], subprocess.Popen[str]]] = deque()
 
     def collect() -> None:
@@ -83,11 +84,10 @@ def run_batches(tool: str, batches: Iterable[tuple[GridHost, list[str]]]) -> Non
         process.wait(_BATCH_LIMIT_S)
         assert process.stderr
         with process.stderr as errors:
-            complaint = errors.read().split()
+            complaint = " ".join(errors.read().split())
         if process.returncode:
-            number = complaint[-1].removeprefix("-:") if complaint else ""
-            line = lines[int(number) - 1] if number.isdigit() else ""
-            raise MachineError(f"on {host.name}, `{tool} {line}` was refused: {' '.join(complaint[:-3])}")
+            explained = re.sub(r"Command failed -:(\d+)", lambda line: f"({lines[int(line[1]) - 1]})", complaint)
+            raise MachineError(f"on {host.name}, {tool} refused: {explained}")
 
     for host, lines in batches:
         if lines:

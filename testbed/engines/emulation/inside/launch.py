@@ -1,5 +1,6 @@
 """Starts appliances, mounts and workers on their hosts."""
 
+import codecs
 import gc
 import socket
 from collections.abc import Callable
@@ -22,6 +23,7 @@ _START_LIMIT_S = 120.0
 
 def start_agents(network: EmulatedNetwork, agents: StartAgents) -> dict[int, str]:
     """Returns, once they all serve, the processes that no run can do without, and what each is."""
+    codecs.lookup("idna")  # Or each agent would import it for itself, at its first connection.
     gc.freeze()  # A collection in a child would otherwise touch, and so copy, every shared page.
     vital = {}
     starting = {}

@@ -3,7 +3,6 @@
 import os
 import time
 from collections import Counter
-from contextlib import suppress
 
 import psutil
 
@@ -25,7 +24,6 @@ class Monitor:
     def __init__(self, network: EmulatedNetwork) -> None:
         self._network = network
         self._cpus = os.sched_getaffinity(0)
-        self._own_cpu_at_start_s = _own_cpu_s()
         self._links = self._read_links()
         self._line = network.counters.read()
         self._idle_s = self._read_idle_s()
@@ -59,7 +57,7 @@ class Monitor:
             lateness_s=line[1] - self._line[1],
             stray_drops=sent.pop(_DROPS, 0),
             sent_bytes=dict(sent),
-            own_cpu_s=_own_cpu_s() - self._own_cpu_at_start_s if last else None,
+            last=last,
         )
         self._links, self._line, self._sampled = links, line, now
         self._busy_cpu_s = self._saturated_s = 0.0
@@ -87,11 +85,3 @@ class Monitor:
                     totals[f"{host.label}>"] = int(rows[network.port_of(host)][_RECEIVED_BYTES])
                     totals[f">{host.label}"] = int(rows[network.port_of(host)][_SENT_BYTES])
         return totals
-
-
-def _own_cpu_s() -> float:
-    total_s = 0.0
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            total_s += sum(psutil.Process(pid).cpu_times()[:4])
-    return total_s

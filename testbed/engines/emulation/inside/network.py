@@ -10,7 +10,7 @@ from agents.processes import fork
 from testbed.engines.emulation.inside import delay_line
 from testbed.engines.emulation.inside.hosts import GridHost, new_mininet, run_batches
 from testbed.engines.emulation.inside.namespaces import network_of
-from testbed.engines.emulation.inside.shaping import shaping_lines
+from testbed.engines.emulation.inside.shaping import route_settings, shaping_lines, window_rules
 from testbed.engines.emulation.machine import program
 from testbed.engines.emulation.plan import GRID_PREFIX, HOST_BITS, Built, HostPlan, NetworkPlan, SitePlan
 
@@ -42,9 +42,7 @@ class EmulatedNetwork:
             (site.name, port.peer): port.impairment for site in plan.sites.values() for port in site.ports
         }
         self._netem = plan.allow_netem and any(self._impairments.values()) and _kernel_has_netem()
-        self._tcp = f"congctl lock {plan.congestion}" + (
-            f" cwnd lock {plan.window_segments}" if plan.window_segments else ""
-        )
+        self._tcp = route_settings(plan.congestion, plan.window_bytes)
 
     def host(self, name: str) -> GridHost:
         host: GridHost = self.mininet[name]
@@ -75,6 +73,8 @@ class EmulatedNetwork:
         run_batches("ip", ((self.host(host.name), self._host_lines(site, host)) for site, host in hosts))
         run_batches("tc", ((self.host(site.router), self._router_shaping(site)) for site in sites))
         run_batches("tc", ((self.host(host.name), shaping_lines("eth0", host.limit)) for _, host in hosts))
+        if self.plan.window_bytes:
+            run_batches("nft", ((self.host(site.router), window_rules(self.plan.window_bytes)) for site in sites))
         return Built("netem" if self._netem else "delay line" if self.delay_line_pid else "none", real_time)
 
     def _set_sysctls(self, node: GridHost) -> None:
@@ -152,13 +152,13 @@ class EmulatedNetwork:
                 yield f"route add {prefix} dev {delay_line.DEVICE} table {_DELAYED_TABLE} {self._tcp}"
             yield f"rule add priority 1 iif {delay_line.DEVICE} lookup main"
             yield f"rule add priority 2 from {site.prefix} lookup {_DELAYED_TABLE}"
+            yield f"rule add priority 3 iif lo lookup {_DELAYED_TABLE}"
 
     def _host_lines(self, site: SitePlan, host: HostPlan) -> list[str]:
         return [
             "link set lo up",
             f"address add {host.address}/32 dev eth0",
             *_neighbour_lines("eth0", site.address),
-            # TCP settings go on the route: the sysctl would refuse a congestion control that needs privileges.
             f"route add {GRID_PREFIX} via {site.address} dev eth0 onlink {self._tcp}",
             # Loss takes whole frames, and large ones would make it look milder than asked.
             *(["link set eth0 gso_max_segs 1"] if site.lossy else []),

@@ -1,4 +1,4 @@
-"""The `tc` lines that shape one interface."""
+"""The lines for `tc`, `ip` and `nft` that shape links and TCP."""
 
 from testbed.engines.emulation.plan import Impairment, RateLimit
 
@@ -21,3 +21,22 @@ def shaping_lines(interface: str, limit: RateLimit | None, netem: Impairment | N
         settings = f"rate {limit.rate_bps:.0f}bit burst {limit.burst_bytes} limit {limit.queue_bytes}"
         lines.append(f"qdisc add dev {interface} {parent} handle 2: tbf {settings}")
     return lines
+
+
+def route_settings(congestion: str, window_bytes: int | None) -> str:
+    """On the route, because a namespace's sysctl refuses most congestion controls."""
+    return f"congctl lock {congestion}" + (f" window {window_bytes}" if window_bytes else "")
+
+
+def window_rules(window_bytes: int) -> list[str]:
+    """Has a router lower the window that its hosts advertise.
+
+    No setting of a host does this exactly: the kernel outgrows a route's window, and what a receive buffer
+    allows depends on its version. The route's window does fix the unit in which the field counts.
+    """
+    field = window_bytes >> max(0, window_bytes.bit_length() - 16)
+    return [
+        "add table ip testbed",
+        "add chain ip testbed windows { type filter hook forward priority 0; }",
+        f'add rule ip testbed windows iifname "lan*" tcp window > {field} tcp window set {field}',
+    ]

@@ -1,0 +1,38 @@
+import asyncio
+import socket
+
+import pytest
+
+from agents import control
+from testbed.engines.live.switchboard import Switchboard
+
+HELLO = {"kind": "hello", "version": control.VERSION, "secret": "sesame", "worker": "a-w0", "congestion": "cubic"}
+
+
+def answer_to(hello):
+    """What the broker says to a worker that greets it so and then sends a heartbeat."""
+
+    async def converse():
+        switchboard = Switchboard(["a-w0"], "sesame", print, print)
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = await switchboard.listen(listener)
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.write(control.encode(hello) + control.encode({"kind": "heartbeat"}))
+        answer = await reader.readline()
+        writer.close()
+        switchboard.hang_up()
+        server.close()
+        return answer
+
+    return asyncio.run(converse())
+
+
+def test_a_worker_of_this_run_is_admitted():
+    assert answer_to(HELLO) == control.encode({"kind": "heartbeat"})
+
+
+@pytest.mark.parametrize(
+    "hello", [HELLO | {"secret": "guess"}, HELLO | {"version": 0}, HELLO | {"worker": "x"}, [1], {}]
+)
+def test_any_other_caller_is_hung_up_on(hello):
+    assert answer_to(hello) == b""

@@ -1,0 +1,71 @@
+import os
+import random
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from agents.chirp.wire import Stat
+from agents.pfs.accounts import Account
+from agents.pfs.cache import WorkerCache
+from agents.pfs.open_file import OpenFile
+from agents.pfs.servers import Server
+
+CONTENT = random.Random(1).randbytes(4_000_000)
+
+
+@pytest.fixture
+def open_big(server, tmp_path):
+    (tmp_path / "data/big").write_bytes(CONTENT)
+    remote = Server("home", server.server_address, 0)
+    return lambda planned=None, cache=None: OpenFile(remote, "/data/big", os.O_RDONLY, 0, Account([]), planned, cache)
+
+
+def fetched_bytes(file):
+    return sum(transfer["size_bytes"] for transfer in file.account.transfers)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.tuples(st.none() | st.integers(0, 4_100_000), st.integers(1, 131_072)), max_size=30), st.booleans())
+def test_any_reads_give_the_files_bytes(open_big, tmp_path_factory, reads, cached):
+    file = open_big(cache=WorkerCache(str(tmp_path_factory.mktemp("cache")), len(CONTENT)) if cached else None)
+    position = 0
+    for seek, size in reads * 2:
+        position = position if seek is None else seek
+        assert file.read(position, size) == CONTENT[position : position + size]
+        position += size
+    file.close()
+
+
+def test_reading_through_fetches_each_byte_once(open_big):
+    file = open_big()
+    assert b"".join(file.read(offset, 65536) for offset in range(0, len(CONTENT), 65536)) == CONTENT
+    assert fetched_bytes(file) == len(CONTENT)
+
+
+def test_scattered_reads_and_declared_ranges_fetch_only_what_they_use(open_big):
+    scattered = open_big()
+    for offset in (3_000_000, 1_000_000, 2_000_000):
+        scattered.read(offset, 4096)
+    assert fetched_bytes(scattered) == 3 * 4096
+    ranged = open_big({"offset": 10**6, "length": 300_000})
+    for offset in range(10**6, 1_300_000, 100_000):
+        ranged.read(offset, 100_000)
+    assert fetched_bytes(ranged) == 300_000
+
+
+def test_the_least_recently_used_file_is_evicted(tmp_path):
+    cache, stat = WorkerCache(str(tmp_path), 250), Stat(*[100] * 13)
+    for name in "ab":
+        cache.add(name, stat, 0, bytes(100))
+    assert cache.read("a", 0, 100) == bytes(100)
+    cache.add("c", stat, 0, bytes(100))
+    assert cache.take_changes() == {"a": 100, "b": 0, "c": 100}
+    assert cache.read("b", 0, 100) is None
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_file_larger_than_the_cache_evicts_nothing(open_big, tmp_path_factory):
+    cache = WorkerCache(str(tmp_path_factory.mktemp("cache")), 10**6)
+    open_big(cache=cache).read(0, 65536)
+    assert cache.take_changes() == {}

@@ -1,0 +1,59 @@
+import gzip
+
+import pytest
+
+from testbed.formats.swf import read_swf
+from testbed.model.errors import InputError
+from testbed.model.jobs import TraceJob
+
+TRACE = """\
+; Computer: a test
+1 100 0 50  1 -1 -1 -1 60 -1 1 1 1 -1 1 1 -1 -1
+2 110 0 -1  1 -1 -1 -1 60 -1 0 1 1 -1 1 1 -1 -1
+
+3 130 0  0 -1 -1 -1  8 -1 -1 1 1 1 -1 1 1 -1 -1
+"""
+
+
+def test_unknown_run_times_are_skipped_and_counted(write):
+    trace = read_swf(write(TRACE, "t.swf"))
+    assert trace.jobs == (TraceJob(0, 50, 1, 60), TraceJob(30, 0, 8, None))
+    assert trace.skipped == 1
+    assert "1 job of several CPUs (up to 8)" in " ".join(trace.notes)
+
+
+def test_compression_and_line_ends_change_nothing(write, tmp_path):
+    packed = tmp_path / "t.SWF.gz"
+    packed.write_bytes(gzip.compress(b"; J\xf6rg\r\n" + TRACE.replace("\n", "\r\n").encode()))
+    assert read_swf(packed).jobs == read_swf(write(TRACE, "t.swf")).jobs
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"), [(" 50 ", " 5,0 ", 't.swf:2: field 4 is "5,0"'), ("3 130 0", "", "t.swf:5")]
+)
+def test_a_damaged_line_is_named(write, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read_swf(write(TRACE.replace(old, new), "t.swf"))
+
+
+def test_an_entry_takes_the_first_jobs_and_may_narrow_them(load, write):
+    write(TRACE, "t.swf")
+    grid = "topology: {sites: {a: {workers: 1}}}\n"
+    assert [task.compute_s for task in load(grid + "jobs: [{from: t.swf, first: 1}]").tasks] == [50]
+    assert [task.job.cpus for task in load(grid + "jobs: [{from: t.swf, cpus: 1}]").tasks] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "jobs", "skipped", "compute_s"),
+    [
+        ("NASA-iPSC-1993-3.1-cln.swf.gz", 18239, 0, 13950781),
+        ("LCG-2005.swf", 8000, 0, 30204334),
+        ("KTH-SP2-1996-cln.swf", 5000, 0, 35229333),
+        ("l_sdsc_blue.swf.txt", 8, 2, 177766),
+        ("wagap-2013.swf", 2000, 0, 82374903),
+        ("UniLu-Gaia-2014-excerpt.swf", 8, 0, 2336553),
+    ],
+)
+def test_public_traces_give_their_reference_counts(corpus, name, jobs, skipped, compute_s):
+    trace = read_swf(corpus / "swf" / name)
+    assert (len(trace.jobs), trace.skipped, sum(job.run_s for job in trace.jobs)) == (jobs, skipped, compute_s)

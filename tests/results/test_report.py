@@ -1,0 +1,61 @@
+import re
+
+from testbed.model import events
+from testbed.results.publish import compare, publish
+from tests.results.saved import GRID, ending, job, save, two_jobs
+from tests.support import cli, rows
+
+
+def test_the_page_holds_every_figure_and_fetches_nothing(load, tmp_path):
+    save(tmp_path, load(GRID), two_jobs() + ending())
+    page = publish(compare([tmp_path]), tmp_path).read_text()
+    figures = ["Sites and links", "Progress", "Cumulative distributions", "Timeline by worker", "Link use"]
+    assert re.findall(r'aria-label="([^"]+)"', page) == figures
+    assert page.index("2 jobs finished in 20 s") < page.index("<svg")
+    assert not re.search(r'(src|href)="(?!#|data:)|url\((?!#)|<script', page)
+
+
+def test_users_text_stays_text(load, tmp_path):
+    experiment = load(GRID.replace("b:", "'<i>$b^$':").replace("[a, b]", "[a, i-b]"))
+    happened = job("=cmd()", "i-b-w0", 0, 0, 1, 1, 10**5, reason="<script>alert(1)</script>")
+    save(tmp_path, experiment, happened + ending()[1:], varied={"case": "@<b>"})
+    page = publish(compare([tmp_path]), tmp_path).read_text()
+    assert not re.search("<script|<i>|@<b>", page)
+    assert page.count("&lt;i&gt;$b^$") >= 3
+    assert rows(tmp_path / "runs/1/jobs.csv")[0]["job"] == "'=cmd()"
+    assert rows(tmp_path / "summary.csv")[0]["case"] == "'@<b>"
+
+
+def test_a_run_with_nothing_in_it_still_gets_a_report(load, tmp_path):
+    save(tmp_path, load(GRID), [])
+    assert "it was killed, 0 of 2 jobs done" in publish(compare([tmp_path]), tmp_path).read_text()
+
+
+def test_summary_has_the_documented_columns_then_the_policys(load, tmp_path):
+    end = events.RunEnded(20, "complete", policy_metrics={"lookups": 3, "makespan_s": 1})
+    save(tmp_path, load(GRID), [*two_jobs(), end], varied={"allocator": "mine"})
+    publish(compare([tmp_path]), tmp_path)
+    assert (tmp_path / "summary.csv").read_text().splitlines()[0] == (
+        "run,engine,seed,allocator,jobs_done,jobs_failed,makespan_s,p95_completion_s,mean_response_s,mean_overhead_s,"
+        "utilization,wan_bytes,worker_hit_ratio,site_hit_ratio,fidelity,outcome,lookups,policy_makespan_s"
+    )
+
+
+def test_a_run_that_left_jobs_undone_never_wins(load, tmp_path):
+    experiment = load(GRID)
+    for name, compute_s, reason in (("honest", 9, ""), ("slow", 19, ""), ("quitter", 1, "exit status 1")):
+        happened = job("j", "a-w0", 0, 0, 1, compute_s, reason=reason) + job("k", "b-w0", 0, 0, 0, 1) + ending()
+        save(tmp_path, experiment, happened, name, {"allocator": name})
+    printed = " ".join(cli("report", tmp_path, "--baseline", "allocator=slow").stdout.split())
+    assert "The lowest makespan was 10 s, with honest, 50% less than the highest, 20 s with slow" in printed
+    assert "Against allocator=slow, makespan: honest -50%." in printed
+
+
+def test_several_folders_are_compared_in_a_new_one(load, tmp_path):
+    for name, compute_s in (("before", 9), ("after", 4)):
+        save(tmp_path / name, load(GRID), job("j", "a-w0", 0, 0, 1, compute_s) + ending())
+    cli("report", "before", "after", "--metric", "mean_response_s", cwd=tmp_path)
+    (summary,) = tmp_path.glob("results/comparison-*/summary.csv")
+    assert [(row["results"], row["makespan_s"]) for row in rows(summary)] == [("before", "10.0"), ("after", "5.0")]
+    assert "Runs side by side" in summary.with_name("report.html").read_text()
+    assert "no such metric" in cli("report", "before", "--metric", "speed", cwd=tmp_path, status=2).stderr

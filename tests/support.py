@@ -1,0 +1,56 @@
+"""Running the command as a user does, and reading what it leaves."""
+
+import csv
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "testbed"]
+
+
+def cli(*arguments, status=0, **options):
+    finished = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert status in (None, finished.returncode), finished.stdout + finished.stderr
+    assert "Traceback" not in finished.stderr
+    return finished
+
+
+def rows(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+class Results:
+    def __init__(self, folder, run=0):
+        self.folder = folder
+        self.summary = rows(folder / "summary.csv")[run]
+        self.run = folder / "runs" / self.summary["run"]
+        self.jobs = {row["job"]: row for row in rows(self.run / "jobs.csv")}
+        self.transfers = rows(self.run / "transfers.csv")
+        self.manifest = json.loads((self.run / "manifest.json").read_text())
+        self.report = (folder / "report.html").read_text()
+
+    def output_of(self, job):
+        return (self.run / "logs" / f"{job}.out").read_text()
+
+    def duration_s(self, job):
+        return float(self.jobs[job]["finished_s"]) - float(self.jobs[job]["started_s"])
+
+    def bytes_moved_by(self, job):
+        return sum(int(row["bytes"]) for row in self.transfers if row["job"] == job)
+
+
+def run(path, *arguments, status=0, **options):
+    out = path.with_name(f"{path.stem}-results")
+    cli("run", path, "--out", out, *arguments, status=status, **options)
+    return Results(out)
+
+
+def wait_until(condition, limit_s=60):
+    deadline = time.monotonic() + limit_s
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
