@@ -26,7 +26,8 @@ SMALLEST_SCALED_TRANSFER_BYTES = 100 * SEGMENT_BYTES
 # Fewer frames than this cannot overload the line, and one late wake-up would decide their mean.
 _FEW_FRAMES = 200
 _BULK_BYTES = 4 << 20
-_EASY_RATE_BPS = 100e6
+# What the delay line carries when many flows leave it only single packets.
+_EASY_RATE_BPS = 200e6
 
 
 @dataclass(frozen=True)
@@ -137,14 +138,17 @@ def _share_of_busy_time(run: SavedRun, duration_s: float) -> float:
 
 
 def _overload(run: SavedRun) -> float:
-    """By how much to slow an overloaded run: to a third of what the machine carried, or to an easy rate."""
+    """By how much to slow an overloaded run: to an easy rate or, for a few flows, to a third of what was carried."""
     heaviest = next(iter(traffic.loads(run)), None)
     if heaviest is None:
         return 4.0
     if not heaviest.least_s:
         return math.inf
     asked_bps = run.entry.scale.real_bps(sum(transfer.size_bytes for transfer in run.transfers) * 8 / heaviest.least_s)
-    return max(4.0, min(3 * traffic.transferring_s(run) / heaviest.least_s, asked_bps / _EASY_RATE_BPS))
+    transferring_s = traffic.transferring_s(run)
+    flows = sum(transfer.finished_s - transfer.started_s for transfer in run.transfers) / transferring_s
+    by_what_was_carried = 3 * transferring_s / heaviest.least_s if flows < 4 else math.inf
+    return max(4.0, min(by_what_was_carried, asked_bps / _EASY_RATE_BPS))
 
 
 def _own_cost(run: SavedRun) -> Iterator[Evidence]:
