@@ -2,8 +2,9 @@
 
 import errno
 import os
+import re
 from typing import NamedTuple
-from urllib.parse import quote_from_bytes, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 
 PORT = 9094
 # cctools stops at 1024; this holds two escaped paths of the longest length that Linux allows.
@@ -31,9 +32,10 @@ _ERRNO_OF_CODE = {
     -23: errno.ENOTSUP,
     -24: errno.ENAMETOOLONG,
 }
-_CODE_OF_ERRNO: dict[int | None, int] = {number: code for code, number in _ERRNO_OF_CODE.items()}
-_CODE_OF_ERRNO |= {errno.EPERM: -2, errno.EROFS: -2, errno.EDQUOT: -6}
+_CODE_OF_ERRNO: dict[int | None, int] = {system: code for code, system in _ERRNO_OF_CODE.items()}
+_CODE_OF_ERRNO |= {errno.EPERM: -2, errno.EROFS: -2, errno.EDQUOT: -6, errno.ENODATA: -3, errno.ENFILE: -9}
 
+_UNSAFE = re.compile(rb"[\x00-\x20%\\\x7f]")
 _OPEN_FLAGS = {"c": os.O_CREAT, "t": os.O_TRUNC, "a": os.O_APPEND, "x": os.O_EXCL, "s": os.O_SYNC}
 
 
@@ -54,7 +56,10 @@ class Stat(NamedTuple):
 
     @classmethod
     def of(cls, result: os.stat_result) -> "Stat":
-        return cls(*(int(getattr(result, f"st_{field}")) for field in cls._fields))
+        mode, ino, dev, nlink, uid, gid, size, *times = result
+        return cls(
+            dev, ino, mode, nlink, uid, gid, result.st_rdev, size, result.st_blksize, result.st_blocks, *map(int, times)
+        )
 
 
 class StatFs(NamedTuple):
@@ -67,8 +72,28 @@ class StatFs(NamedTuple):
     ffree: int
 
 
-def os_error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))
+class ConnectionLost(OSError):
+    """No answer came, so what became of the request is unknown. Programs see it as an I/O error."""
+
+    def __init__(self, why: str, *, timed_out: bool = False) -> None:
+        super().__init__(errno.EIO, why)
+        self.timed_out = timed_out
+
+    @classmethod
+    def of(cls, cause: Exception) -> "ConnectionLost":
+        if isinstance(cause, TimeoutError | BlockingIOError):
+            return cls("the server does not answer", timed_out=True)
+        return cls(getattr(cause, "strerror", None) or str(cause) or "the server closed the connection")
+
+
+def number(word: str, most: int = (1 << 63) - 1, *, least: int = 0) -> int:
+    if not least <= int(word) <= most:
+        raise ValueError(f"{word} is out of range")
+    return int(word)
+
+
+def os_error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
 
 
 def error_of(code: int) -> OSError:
@@ -82,8 +107,12 @@ def code_of(error: OSError) -> int:
 
 def line(*words: str | int) -> bytes:
     """A request, or a reply of numbers. Each word is escaped, so a name stays one word."""
-    escaped = (str(word) if isinstance(word, int) else quote_from_bytes(os.fsencode(word)) for word in words)
-    return " ".join(escaped).encode() + b"\n"
+    return b" ".join([b"%d" % word if isinstance(word, int) else escape(word) for word in words]) + b"\n"
+
+
+def escape(word: str) -> bytes:
+    """Only what must be: cctools does not decode a link's target, and its lines are short."""
+    return _UNSAFE.sub(lambda byte: b"%%%02X" % byte[0][0], os.fsencode(word))
 
 
 def words_of(request: bytes) -> list[str]:

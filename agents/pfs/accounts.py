@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -28,6 +29,13 @@ class Account:
     def take_planned(self, file: str) -> Read | None:
         """The job's next declared read, if it is of this file."""
         return self._planned.popleft() if self._planned and self._planned[0]["file"] == file else None
+
+    def new_transfer(self, server: str, path: str, began: float, *, upload: bool) -> Transfer:
+        transfer = Transfer(
+            file=path[1:], server=server, upload=upload, size_bytes=0, started_at=began, finished_at=began
+        )
+        self.transfers.append(transfer)
+        return transfer
 
     def call_began(self, writing: bool) -> None:
         with self._lock:
@@ -77,13 +85,14 @@ class Accounts:
     def is_open(self, account: Account) -> bool:
         return account in self._by_leader.values()
 
-    def of(self, thread_id: int) -> Account:
-        """The caller's account; one that nobody will read if the caller belongs to no job."""
+    def of(self, caller: Callable[[], int]) -> Account:
+        """The account of the thread that `caller` names; one that nobody will read if it belongs to no job."""
         running = self._by_leader
         if len(running) == 1:
             return next(iter(running.values()))
+        thread_id = caller() if running else 0
         with suppress(OSError, psutil.Error):
-            while running and thread_id > 1:
+            while thread_id > 1:
                 if account := running.get(os.getsid(thread_id)):
                     return account
                 thread_id = psutil.Process(thread_id).ppid()  # It began a session of its own.

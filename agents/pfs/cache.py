@@ -7,6 +7,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from agents.chirp.wire import Stat
+from agents.ranges import merged
 
 
 @dataclass
@@ -21,15 +22,6 @@ class _Entry:
 
     def covers(self, start: int, end: int) -> bool:
         return start >= end or any(low <= start and end <= high for low, high in self.extents)
-
-    def extents_with(self, start: int, end: int) -> list[tuple[int, int]]:
-        apart = []
-        for low, high in self.extents:
-            if high < start or end < low:
-                apart.append((low, high))
-            else:
-                start, end = min(start, low), max(end, high)
-        return [*apart, (start, end)]
 
 
 class WorkerCache:
@@ -61,7 +53,7 @@ class WorkerCache:
     def add(self, file: str, stat: Stat, offset: int, data: bytes) -> None:
         with self._lock:
             entry = self._entries.get(file) or _Entry(stat, f"{self._folder}/{next(self._serial)}")
-            grown = _Entry(stat, entry.backing, entry.extents_with(offset, offset + len(data)))
+            grown = _Entry(stat, entry.backing, merged(entry.extents, offset, offset + len(data)))
             if not data or grown.held_bytes > self.capacity_bytes:
                 return
             with open(os.open(entry.backing, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as backing:

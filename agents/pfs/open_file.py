@@ -1,24 +1,14 @@
-"""One open file under /chirp: its reads, its writes and what they cost its job."""
+"""One open file under /chirp: where its bytes come from, and what they cost its job."""
 
 import os
 import threading
 import time
-from dataclasses import dataclass
 
 from agents.chirp.wire import Stat
-from agents.control import Read, Transfer
+from agents.control import Read
 from agents.pfs.accounts import Account
 from agents.pfs.cache import WorkerCache
-from agents.pfs.servers import Server
-from agents.pfs.streams import ReadAhead, Session, WriteBehind
-
-
-@dataclass
-class _Remote:
-    session: Session
-    fd: int
-    reader: ReadAhead
-    writer: WriteBehind
+from agents.pfs.remote import Remote, RemoteFile
 
 
 class OpenFile:
@@ -26,7 +16,7 @@ class OpenFile:
 
     def __init__(
         self,
-        server: Server,
+        remote: Remote,
         path: str,
         flags: int,
         mode: int,
@@ -34,60 +24,33 @@ class OpenFile:
         planned: Read | None,
         cache: WorkerCache | None,
     ) -> None:
-        self.server, self.path, self.account = server, path, account
-        self.writable = bool(flags & os.O_ACCMODE)
+        self.remote, self.path, self.account = remote, path, account
+        self.appending = bool(flags & os.O_APPEND)
+        self.unlinked = False
         self._flags, self._mode, self._planned, self._cache = flags, mode, planned, cache
-        self._file = path[1:]
         self._lock = threading.Lock()
         self._stale = False
-        self._remote: _Remote | None = None
-        known = cache.stat(self._file) if cache else None
-        self.stat: Stat
-        if known:
-            self.stat = known
-        else:
-            self._connect()
+        self._opened: RemoteFile | None = None
+        self.stat: Stat = (cache and cache.stat(path[1:])) or self._file.stat
 
-    def _connect(self) -> _Remote:
-        if self._remote is None:
-            began = time.monotonic()
-            session = self.server.session
-            fd, self.stat = session.connection.open(self.path, self._flags, self._mode)
-            self.server.remember(self.path, self.stat)
-            download, upload = (self._transfer(began, upload) for upload in (False, True))
-            reader = ReadAhead(session, fd, download, self._planned_end())
-            self._remote = _Remote(session, fd, reader, WriteBehind(session, fd, upload))
-        return self._remote
+    @property
+    def _file(self) -> RemoteFile:
+        if self._opened is None:
+            self._opened = self.remote.open(self.path, self._flags, self._mode, self.account, self._planned)
+            self.remote.remember(self.path, self._opened.stat)
+        return self._opened
 
-    def _transfer(self, began: float, upload: bool) -> Transfer:
-        transfer = Transfer(
-            file=self._file,
-            server=self.server.name,
-            upload=upload,
-            size_bytes=0,
-            started_at=began,
-            finished_at=time.monotonic(),
-        )
-        self.account.transfers.append(transfer)
-        return transfer
-
-    def _planned_end(self) -> int | None:
-        if self._planned is None:
-            return None
-        length = self._planned["length"]
-        return self.stat.size if length is None else self._planned["offset"] + length
+    def moved(self, path: str) -> None:
+        self.path = self._file.path = path
 
     def read(self, offset: int, size: int) -> bytes:
         with self._lock:
-            data = self._cache.read(self._file, offset, size) if self._cache else None
+            data = self._cache.read(self.path[1:], offset, size) if self._cache else None
             if data is not None:
                 self.account.bytes_from_cache += len(data)
             else:
-                reader = self._connect().reader
-                if self._stale:
-                    self._stale = False
-                    reader.forget()
-                data = reader.read(offset, size, self.stat.size)
+                afresh, self._stale = self._stale, False
+                data = self._file.read(offset, size, self.stat.size, afresh=afresh)
                 self._keep(offset, data)
             self.account.bytes_read += len(data)
             return data
@@ -96,29 +59,30 @@ class OpenFile:
         wanted_bytes = (self._planned and self._planned["length"]) or self.stat.size
         # What cannot fit would push everything else out and still miss next time.
         if self._cache and wanted_bytes <= self._cache.capacity_bytes:
-            self._cache.add(self._file, self.stat, offset, data)
+            self._cache.add(self.path[1:], self.stat, offset, data)
 
     def write(self, offset: int, data: bytes) -> None:
         with self._lock:
-            self._connect().writer.write(offset, data)
+            self._file.write(offset, data)
 
     def truncate(self, length: int) -> None:
-        remote = self._connect()
-        remote.session.connection.call("ftruncate", remote.fd, length)
+        with self._lock:
+            self._file.truncate(length)
 
     def changed(self, size: int) -> None:
-        """The file was written through this mount, so what was read ahead is out of date."""
+        """The file was written, so what was read ahead is out of date."""
         self.stat = self.stat._replace(size=size, blocks=-(-size // 512), mtime=int(time.time()))
         self._stale = True
 
+    def renew(self, found: Stat) -> None:
+        self._stale |= (found.size, found.mtime) != (self.stat.size, self.stat.mtime)
+        self.stat = found
+
     def flush(self, *, to_disk: bool = False) -> None:
-        if self.writable:
+        if self._flags & os.O_ACCMODE:
             with self._lock:
-                remote = self._connect()
-                remote.writer.drain()
-                if to_disk:
-                    remote.session.connection.call("fsync", remote.fd)
+                self._file.flush(to_disk=to_disk)
 
     def close(self) -> None:
-        if self._remote and not self._remote.session.connection.broken:
-            self._remote.session.connection.close(self._remote.fd)
+        if self._opened:
+            self._opened.close()

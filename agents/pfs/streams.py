@@ -7,12 +7,13 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from agents.chirp.client import Connection
-from agents.chirp.wire import os_error
+from agents.chirp.wire import ConnectionLost, os_error
 from agents.control import Transfer
 
 _MIN_WINDOW_BYTES = 256 << 10
 _MAX_WINDOW_BYTES = 128 << 20
 _MAX_BLOCK_BYTES = 1 << 20
+_MOST_UNCONFIRMED = 8192
 # A full queue doubles the round trip, and recovery from a loss stalls delivery for as long again.
 _ROUND_TRIPS_AHEAD = 4
 _SCHEDULING_SLACK_S = 0.005
@@ -38,6 +39,9 @@ class Session:
         transfer["size_bytes"] += size_bytes
 
         def arrived(_reply: Future[Any]) -> None:
+            if isinstance(reply.exception(), ConnectionLost):
+                transfer["size_bytes"] -= size_bytes
+                return
             transfer["finished_at"] = time.monotonic()
             elapsed_s = max(transfer["finished_at"] - sent_at, self._round_trip_s)
             self._delivered_bytes += size_bytes
@@ -64,6 +68,12 @@ class ReadAhead:
         self._requested_to = 0
         self._streak_bytes = 0
 
+    def adopt(self, start: int, end: int, reply: Future[bytes]) -> None:
+        """Take a block that was asked for together with the open."""
+        self._session.track(reply, end - start, self._transfer)
+        self._blocks.append(_Block(start, end, reply))
+        self._requested_to = end
+
     def forget(self) -> None:
         self._blocks.clear()
         self._requested_to = self._streak_bytes = 0
@@ -86,8 +96,11 @@ class ReadAhead:
                 break
             data = block.reply.result()
             parts.append(data[max(offset - block.start, 0) : end - block.start])
-            if len(data) < block.end - block.start:  # Someone has cut the file short.
-                break
+            if (got_to := block.start + len(data)) < min(block.end, end):
+                # Either the file has been cut short, and nothing more will come, or the server gave less than asked.
+                self.forget()
+                resume = max(got_to, offset)
+                return b"".join(parts) + (self.read(resume, end - resume, file_size) if data else b"")
         return b"".join(parts)
 
     def _request(self, needed_to: int, file_size: int) -> None:
@@ -107,30 +120,60 @@ class ReadAhead:
             self._requested_to += length
 
 
+class _Write(NamedTuple):
+    offset: int
+    data: bytes
+    reply: Future[int]
+
+
 class WriteBehind:
-    """Writes of one open file. A failure is raised by a later write, and by every `drain` after it."""
+    """Writes of one open file. A refusal is raised by a later write, and by every `drain` after it.
+
+    ConnectionLost leaves the unconfirmed writes in hand, for `resume` to send again.
+    """
 
     def __init__(self, session: Session, fd: int, transfer: Transfer) -> None:
         self._session, self._fd, self._transfer = session, fd, transfer
-        self._unconfirmed: deque[tuple[int, Future[int]]] = deque()
+        self._unconfirmed: deque[_Write] = deque()
         self._unconfirmed_bytes = 0
         self._failure: BaseException | None = None
 
+    def resume(self, session: Session, fd: int, *, appending: bool) -> None:
+        self._session, self._fd = session, fd
+        in_doubt = [write for write in self._unconfirmed if write.reply.exception()]
+        self._unconfirmed.clear()
+        self._unconfirmed_bytes = 0
+        if appending and in_doubt:  # Sending an append again might add it twice.
+            self._failure = os_error(errno.EIO)
+            return
+        for write in in_doubt:
+            self._send(write.offset, write.data)
+
     def write(self, offset: int, data: bytes) -> None:
         self._confirm(leaving_bytes=self._session.window_bytes)
-        reply = self._session.connection.pwrite(self._fd, data, offset)
-        self._session.track(reply, len(data), self._transfer)
-        self._unconfirmed.append((len(data), reply))
-        self._unconfirmed_bytes += len(data)
+        self._send(offset, data)
 
     def drain(self) -> None:
         self._confirm(leaving_bytes=0)
 
+    def _send(self, offset: int, data: bytes) -> None:
+        reply = self._session.connection.pwrite(self._fd, data, offset)
+        self._session.track(reply, len(data), self._transfer)
+        self._unconfirmed.append(_Write(offset, data, reply))
+        self._unconfirmed_bytes += len(data)
+
     def _confirm(self, leaving_bytes: int) -> None:
-        while self._unconfirmed and (self._unconfirmed_bytes > leaving_bytes or self._unconfirmed[0][1].done()):
-            size, reply = self._unconfirmed.popleft()
-            self._unconfirmed_bytes -= size
-            if reply.exception() or reply.result() != size:
-                self._failure = self._failure or reply.exception() or os_error(errno.ENOSPC)
+        while self._unconfirmed and (
+            self._unconfirmed_bytes > leaving_bytes
+            or len(self._unconfirmed) > _MOST_UNCONFIRMED
+            or self._unconfirmed[0].reply.done()
+        ):
+            _, data, reply = self._unconfirmed[0]
+            if isinstance(refusal := reply.exception(), ConnectionLost):
+                raise refusal
+            self._unconfirmed.popleft()
+            self._unconfirmed_bytes -= len(data)
+            if refusal or reply.result() != len(data):
+                self._failure = self._failure or refusal or os_error(errno.ENOSPC)
         if self._failure:
             raise self._failure

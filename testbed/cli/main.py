@@ -102,6 +102,56 @@ def report(
 
 
 @app.command()
+def serve(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to serve.")],
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where Chirp listens.")] = "127.0.0.1:9094",
+    gridftp: Annotated[int | None, typer.Option(metavar="PORT", min=0, max=65535, help="Serve GridFTP too.")] = None,
+    quota: Annotated[str | None, typer.Option(metavar="SIZE", help="The most that its files may hold.")] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SUBJECT=RIGHTS", help="Admit others, such as address:10.0.0.*=rl. May be repeated."),
+    ] = None,
+    cookie_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a .chirp.config whose holder logs in as you.")
+    ] = None,
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="Drop a request that stalls this long.")] = "60s",
+) -> None:
+    """Serve a folder over Chirp and GridFTP, unencrypted. By default only to you, on this machine."""
+    from testbed.cli.serve import serve_folder
+
+    with exit_statuses():
+        serve_folder(folder, listen, gridftp, quota, allow or [], cookie_file, timeout)
+
+
+@app.command()
+def mount(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An empty folder.")],
+    auth: Annotated[
+        list[str] | None, typer.Option(metavar="METHOD", help="A login to try; by default unix, then address.")
+    ] = None,
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="Give up on a server after this long.")] = "20s",
+) -> None:
+    """Show Chirp servers as DIR/HOST[:PORT]/path, until Ctrl-C."""
+    from testbed.cli.mount import mount_folder
+
+    with exit_statuses():
+        mount_folder(folder, auth or [], timeout)
+
+
+@app.command()
+def stage(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="ftp://HOST[:PORT]/path of a file or a folder.")],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="What its copy is to be, in the same form.")],
+    streams: Annotated[int, typer.Option(metavar="N", min=1, max=64, help="Parallel TCP streams.")] = 4,
+) -> None:
+    """Copy from one appliance straight to another over GridFTP, keeping links and verifying each file."""
+    from testbed.cli.stage import stage_copy
+
+    with exit_statuses():
+        sys.exit(stage_copy(source, target, streams))
+
+
+@app.command()
 def doctor() -> None:
     """Say what this machine can do, and how to mend what it cannot."""
     from testbed.cli.doctor import examine

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from testbed.model.errors import Error
+from testbed.model.errors import Error, InputError
 
 JOB_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -26,6 +26,15 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, text_c
     for row in rows:
         table.add_row(*row)
     console().print(table)
+
+
+@contextmanager
+def flag(name: str, value: object) -> Iterator[None]:
+    """Blame a ValueError raised inside on this flag."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error), place=f"{name} {value}") from None
 
 
 @contextmanager

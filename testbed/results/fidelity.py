@@ -27,7 +27,7 @@ SMALLEST_SCALED_TRANSFER_BYTES = 100 * SEGMENT_BYTES
 _FEW_FRAMES = 200
 _BULK_BYTES = 4 << 20
 # What the delay line carries when many flows leave it only single packets.
-_EASY_RATE_BPS = 200e6
+_EASY_RATE_BPS = 150e6
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from agents.chirp.wire import Stat
 from agents.pfs.accounts import Account
 from agents.pfs.cache import WorkerCache
+from agents.pfs.chirp_remote import ChirpRemote
 from agents.pfs.open_file import OpenFile
-from agents.pfs.servers import Server
 
 CONTENT = random.Random(1).randbytes(4_000_000)
 
@@ -17,7 +17,7 @@ CONTENT = random.Random(1).randbytes(4_000_000)
 @pytest.fixture
 def open_big(server, tmp_path):
     (tmp_path / "data/big").write_bytes(CONTENT)
-    remote = Server("home", server.server_address, 0)
+    remote = ChirpRemote("home", server.server_address, 10, 0, ["address"])
     return lambda planned=None, cache=None: OpenFile(remote, "/data/big", os.O_RDONLY, 0, Account([]), planned, cache)
 
 

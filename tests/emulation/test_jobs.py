@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import os
 import random
+import sys
 import tarfile
 
 import pytest
@@ -50,6 +51,26 @@ jobs:
     assert {path.stem: gzip.decompress(path.read_bytes()) for path in results.run.glob("outputs/pack-*/*")} == small
     assert snapshot(data) == before
     assert not (tmp_path / "hacked").exists()
+
+
+def test_a_job_reads_over_gridftp_and_another_stages_a_copy(write, tmp_path):
+    content = random.Random(2).randbytes(3_000_000)
+    write("", "data/sub dir/empty")
+    (tmp_path / "data/big").write_bytes(content)
+    (tmp_path / "data/sub dir/link").symlink_to("../big")
+    jobs = f"""
+datasets: {{d: {{at: home, from: data}}}}
+jobs:
+  - {{name: ftp, site: away, command: "sha256sum < '/gridftp/home/d/sub dir/link'; ls /gridftp/home/d/sub*"}}
+  - {{name: seek, site: away, command: "tail -c 5 /gridftp/home/d/big | od -An -tx1; ! touch /gridftp/home/x"}}
+  - {{name: stage, site: home, command: "{sys.executable} -m testbed stage ftp://home/d ftp://away/copy"}}
+  - {{name: compare, after: stage, site: home, command: "diff -r --no-dereference data /chirp/away/copy"}}
+"""
+    results = run(write(GRID + jobs), "--set", "topology.sites.away.storage=4 MB")
+    assert results.output_of("ftp").split() == [hashlib.sha256(content).hexdigest(), "-", "empty", "link"]
+    assert results.bytes_moved_by("ftp") == len(content)
+    assert results.duration_s("ftp") > 0.6
+    assert bytes.fromhex(results.output_of("seek")) == content[-5:]
 
 
 def test_only_a_declared_cache_saves_a_second_crossing(write):

@@ -12,9 +12,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agents.chirp import wire
 from agents.control import MOUNT_POINT
-from agents.pfs.agent import MountSettings
+from agents.pfs.settings import MountSettings
 from agents.worker.agent import WorkerSettings
 from testbed.broker.broker import Broker
 from testbed.engines.emulation import plan
@@ -61,14 +60,16 @@ class EmulatedHosts:
 
     def agents(self, worker_on: Callable[[str], WorkerSettings | None], *, fill: bool) -> plan.StartAgents:
         experiment, scratch = self._experiment, self._seal.scratch
-        servers = {site: (self._seal.address_of(site), wire.PORT) for site in experiment.appliances}
+        appliances = {site: self._seal.address_of(site) for site in experiment.appliances}
         datasets = frozenset(dataset.name for dataset in experiment.datasets)
         workers = []
         for site in experiment.network.sites.values():
             for host in site.worker_names:
                 mount = MountSettings(
                     mount_point=MOUNT_POINT,
-                    servers=servers,
+                    hosts=appliances,
+                    logins=("address",),
+                    patience_s=plan.PATIENCE_S,
                     unchanging=datasets,
                     cache_folder=str(scratch / "caches" / host),
                     cache_bytes=experiment.scale.real_bytes(site.worker_cache_bytes),

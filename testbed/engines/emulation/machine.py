@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -56,6 +57,16 @@ def has_queueing_discipline(*words: str) -> bool:
     return works_when_sealed(program("tc"), "qdisc", "add", "dev", "lo", "root", *words)
 
 
+def _device(path: str, module: str) -> Requirement:
+    remedy = f"sudo chmod 666 {path}" if os.path.exists(path) else f"sudo modprobe {module}"
+    return Requirement(f"access to {path}", os.access(path, os.R_OK | os.W_OK), remedy)
+
+
+def fuse_requirements() -> list[Requirement]:
+    library = Requirement("libfuse 2", _loads("libfuse.so.2"), "sudo apt-get install libfuse2")
+    return [library, _device("/dev/fuse", "fuse")]
+
+
 def requirements() -> list[Requirement]:
     if sys.platform != "linux":
         return [Requirement("Linux", False, "vagrant up, in a clone of Grid Testbed")]
@@ -63,10 +74,7 @@ def requirements() -> list[Requirement]:
         Requirement(f"the program {name}", os.path.isabs(program(name)), f"sudo apt-get install {package}")
         for name, package in _PACKAGE_OF.items()
     ]
-    found.append(Requirement("libfuse 2", _loads("libfuse.so.2"), "sudo apt-get install libfuse2"))
-    for device, module in (("/dev/fuse", "fuse"), ("/dev/net/tun", "tun")):
-        remedy = f"sudo chmod 666 {device}" if os.path.exists(device) else f"sudo modprobe {module}"
-        found.append(Requirement(f"access to {device}", os.access(device, os.R_OK | os.W_OK), remedy))
+    found += [*fuse_requirements(), _device("/dev/net/tun", "tun")]
     if os.path.exists("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"):
         remedy = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
     else:
@@ -91,13 +99,17 @@ def congestion_controls() -> list[str]:
 
 def require(*congestions: str) -> None:
     """Raise MachineError unless the emulator can run here with these congestion controls."""
-    lacking = [requirement for requirement in requirements() if not requirement.met] or [
-        Requirement(f"TCP {name} (it has {', '.join(congestion_controls())})", False, f"sudo modprobe tcp_{name}")
+    insist_on(requirements())
+    have = congestion_controls()
+    insist_on(
+        Requirement(f"TCP {name} (it has {', '.join(have)})", name in have, f"sudo modprobe tcp_{name}")
         for name in dict.fromkeys(congestions)
-        if name not in congestion_controls()
-    ]
-    if lacking:
-        raise MachineError("\n".join(f"this machine lacks {item.name}; to mend it: {item.remedy}" for item in lacking))
+    )
+
+
+def insist_on(needs: Iterable[Requirement]) -> None:
+    if lacking := [f"this machine lacks {need.name}; to mend it: {need.remedy}" for need in needs if not need.met]:
+        raise MachineError("\n".join(lacking))
 
 
 def foreign_cpu_s() -> float:

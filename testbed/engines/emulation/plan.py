@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
-from agents.appliance.store import Folder
-from agents.pfs.agent import MountSettings
+from agents.appliance.tree import Folder
+from agents.pfs.settings import MountSettings
 from agents.worker.agent import WorkerSettings
 
 GRID_PREFIX = "10.0.0.0/8"
 # The low bits of an address number the hosts of a site; the rest name the site.
 HOST_BITS = 12
+# How long agents wait on each other. Long, because a congested link may go through several TCP timeouts.
+PATIENCE_S = 300.0
 
 
 @dataclass(frozen=True)

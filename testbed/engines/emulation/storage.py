@@ -5,7 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
-from agents.appliance.store import Folder
+from agents.appliance.tree import Folder
 from testbed.engines.emulation.plan import AppliancePlan
 from testbed.model.datasets import OUTPUTS, Dataset
 from testbed.model.errors import MachineError

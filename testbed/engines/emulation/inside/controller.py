@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 
 from agents.control import MOUNT_POINT
+from agents.pfs.hosts import GRIDFTP
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.inside.launch import start_agents
 from testbed.engines.emulation.inside.monitor import Monitor
@@ -30,7 +31,7 @@ def serve(channel_fd: int, scratch: str) -> None:
 
 def _serve(channel: Connection, scratch: str) -> None:
     network_plan: plan.NetworkPlan = channel.recv()
-    make_private_root(scratch, MOUNT_POINT, name_files(network_plan))
+    make_private_root(scratch, MOUNT_POINT, {"/gridftp": f"{MOUNT_POINT}/{GRIDFTP}"}, name_files(network_plan))
     network = EmulatedNetwork(network_plan)
     channel.send(network.build())
     vital = {network.delay_line_pid: "the delay line"} if network.delay_line_pid else {}

@@ -6,16 +6,18 @@ import socket
 from collections.abc import Callable
 from functools import partial
 
-from agents.appliance.chirp_front import ChirpServer
+from agents.appliance import acl
+from agents.appliance.appliance import Appliance
 from agents.appliance.store import Store
 from agents.chirp import wire
 from agents.control import Channel
+from agents.gridftp import client as gridftp
 from agents.pfs.agent import serve_mount
 from agents.processes import fork
 from agents.worker.agent import work
 from testbed.engines.emulation.inside.hosts import GridHost
 from testbed.engines.emulation.inside.network import EmulatedNetwork
-from testbed.engines.emulation.plan import GRID_PREFIX, AppliancePlan, StartAgents
+from testbed.engines.emulation.plan import PATIENCE_S, AppliancePlan, StartAgents
 from testbed.model.errors import MachineError
 
 _START_LIMIT_S = 120.0
@@ -65,6 +67,8 @@ def _fork_on(host: GridHost, agent: Callable[[Channel], None], line: socket.sock
 
 
 def _serve(plan: AppliancePlan, starter: Channel) -> None:
-    server = ChirpServer(("", wire.PORT), Store(plan.root, plan.free_bytes, plan.attached), GRID_PREFIX)
+    # Only the run's own hosts can reach it.
+    store = Store(plan.root, {"*": acl.ALL}, quota_bytes=plan.free_bytes, attached=plan.attached)
+    appliance = Appliance(store, "", wire.PORT, gridftp.PORT, PATIENCE_S)
     starter.send({"kind": "listening"})
-    server.serve_forever(poll_interval=3600)
+    appliance.serve_forever()

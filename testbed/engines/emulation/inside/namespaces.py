@@ -27,21 +27,25 @@ def _bind(source: Path, target: Path) -> None:
     _call("mount", str(source), str(target), None, _MS_BIND | _MS_REC, None)
 
 
-def make_private_root(scratch: str, mount_point: str, files: dict[str, str]) -> None:
-    """Become a tree that shows the machine's own, plus `mount_point`, and with `files` replaced."""
+def make_private_root(scratch: str, mount_point: str, links: dict[str, str], files: dict[str, str]) -> None:
+    """Become a tree that shows the machine's own, plus `mount_point` and `links`, and with `files` replaced."""
     working_folder = os.getcwd()
     root = Path(scratch, "root")
     root.mkdir()
     _call("mount", "tmpfs", str(root), "tmpfs", 0, "mode=755")
     _call("mount", None, str(root), None, _MS_UNBINDABLE, None)  # Or the new root would contain itself.
     for entry in Path("/").iterdir():
+        if str(entry) in (mount_point, *links):
+            continue
         if entry.is_symlink():
             (root / entry.name).symlink_to(os.readlink(entry))
-        elif str(entry) != mount_point:
+        else:
             (root / entry.name).mkdir() if entry.is_dir() else (root / entry.name).touch()
             _bind(entry, root / entry.name)
     _call("mount", None, str(root), None, _MS_PRIVATE, None)
     (root / mount_point[1:]).mkdir()
+    for path, target in links.items():
+        (root / path[1:]).symlink_to(target)
     os.chdir(root)
     subprocess.run([program("pivot_root"), ".", mount_point[1:]], check=True)
     _call("umount2", mount_point, _MNT_DETACH)

@@ -1,0 +1,71 @@
+"""Directory access control lists, as Chirp has them: lines of `subject rights`. No I/O."""
+
+import re
+from dataclasses import dataclass
+
+READ, WRITE, LIST, DELETE, PUT, ADMIN, EXECUTE = _ORDER = "rwldpax"
+_RESERVE = re.compile(r"v(?:\(([a-z]*)\))?")
+
+
+@dataclass(frozen=True)
+class Rights:
+    """`reserve` lets a subject make a directory that is its alone, with those rights."""
+
+    letters: frozenset[str] = frozenset()
+    reserve: frozenset[str] = frozenset()
+
+    @classmethod
+    def parse(cls, text: str) -> "Rights":
+        """Unknown letters are skipped, as in cctools, so that `-` and `.` mean none."""
+        reserving = _RESERVE.search(text)
+        reserve = (reserving[1] or "rwlda") if reserving else ""
+        return cls(frozenset(_RESERVE.sub("", text)) & set(_ORDER), frozenset(reserve) & set(_ORDER))
+
+    def __str__(self) -> str:
+        letters, reserve = (
+            "".join(letter for letter in _ORDER if letter in held) for held in (self.letters, self.reserve)
+        )
+        return letters + (f"v({reserve})" if reserve else "") or "n"
+
+    def __bool__(self) -> bool:
+        return bool(self.letters or self.reserve)
+
+    def __or__(self, other: "Rights") -> "Rights":
+        return Rights(self.letters | other.letters, self.reserve | other.reserve)
+
+    def __contains__(self, letter: str) -> bool:
+        return letter in self.letters or (letter == PUT and WRITE in self.letters)
+
+
+ALL = Rights.parse("rwldax")
+Acl = dict[str, Rights]
+
+
+def parse(text: str) -> Acl:
+    lines = (line.split() for line in text.splitlines())
+    return {words[0]: Rights.parse(words[1]) for words in lines if len(words) == 2}
+
+
+def lines(acl: Acl) -> list[str]:
+    return [f"{subject} {rights}" for subject, rights in acl.items() if rights]
+
+
+def rights_of(subject: str, acl: Acl) -> Rights:
+    held = Rights()
+    for pattern, rights in acl.items():
+        if _matches(subject, pattern):
+            held |= rights
+    return held
+
+
+def _matches(subject: str, pattern: str) -> bool:
+    """`*` stands for any text. Nothing else is special, since addresses may hold brackets."""
+    first, *rest = pattern.split("*")
+    if not rest or not subject.startswith(first):
+        return subject == pattern
+    position = len(first)
+    for part in rest[:-1]:
+        if (found := subject.find(part, position)) < 0:
+            return False
+        position = found + len(part)
+    return subject[position:].endswith(rest[-1])

@@ -1,0 +1,41 @@
+"""An appliance: one store behind its Chirp and GridFTP fronts."""
+
+import logging
+import resource
+import socket
+import threading
+
+from agents.appliance.chirp_front import ChirpServer
+from agents.appliance.gridftp_front import GridFtpServer
+from agents.appliance.store import Store
+from agents.sockets import family_of
+
+
+class Appliance:
+    """Listens from the moment that it is made. A port of 0 is any free one."""
+
+    def __init__(
+        self,
+        store: Store,
+        host: str,
+        chirp_port: int,
+        gridftp_port: int | None,
+        stall_s: float,
+        cookie: str | None = None,
+    ) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+        self._chirp = ChirpServer((host, chirp_port), store, stall_s, cookie)
+        self.host, self.chirp_port = self._chirp.socket.getsockname()[:2]
+        self._gridftp = self.gridftp_port = None
+        if gridftp_port is not None:
+            # With a handler of its own, pyftpdlib leaves logging alone, and only its errors are shown.
+            logging.getLogger("pyftpdlib").addHandler(logging.StreamHandler())
+            logging.getLogger("pyftpdlib").setLevel(logging.ERROR)
+            listener = socket.create_server((host, gridftp_port), family=family_of(host))
+            self._gridftp, self.gridftp_port = GridFtpServer(listener, store, stall_s), listener.getsockname()[1]
+
+    def serve_forever(self) -> None:
+        if self._gridftp:
+            threading.Thread(target=self._gridftp.serve_forever, kwargs={"handle_exit": False}, daemon=True).start()
+        self._chirp.serve_forever(poll_interval=3600)

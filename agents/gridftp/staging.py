@@ -1,0 +1,114 @@
+"""Copies a file or a tree from one appliance to another. The data passes directly between them."""
+
+import errno
+import posixpath
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+
+from agents.gridftp.client import Control, Entry
+
+_ALGORITHM = "SHA256"
+
+
+@dataclass(frozen=True)
+class Location:
+    address: tuple[str, int]
+    path: str
+
+
+@dataclass
+class Staged:
+    files: int = 0
+    links: int = 0
+    size_bytes: int = 0
+
+
+def stage(source: Location, target: Location, streams: int, patience_s: float) -> Staged:
+    """Make `target` a copy of `source`, with its links and its files' modes and times. An OSError names the file.
+
+    The target is told each file's checksum first, and gives the file its name only if that matches.
+    """
+    with _naming(source):
+        origin, browser = Control(source.address, patience_s), Control(source.address, patience_s)
+    with closing(origin), closing(browser):
+        with _naming(target):
+            destination = Control(target.address, patience_s)
+        with closing(destination):
+            stager = _Stager(browser, origin, destination)
+            with _naming(target):
+                destination.ask("MODE E")
+                host, port = destination.listen()
+            with _naming(source):
+                origin.ask(
+                    "MODE E",
+                    f"OPTS RETR Parallelism={streams},{streams},{streams};",
+                    f"EPRT |{2 if ':' in host else 1}|{host}|{port}|",
+                )
+                top = browser.entry(source.path)
+            stager.copy(source, top, target)
+            return stager.staged
+
+
+@contextmanager
+def _naming(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or f"{location.address[0]}:{location.address[1]}{location.path}"
+        raise
+
+
+def _inside(location: Location, name: str) -> Location:
+    if "/" in name or not name:
+        raise OSError(errno.EINVAL, f"the source lists the impossible name {name!r}")
+    return Location(location.address, posixpath.join(location.path, name))
+
+
+class _Stager:
+    """Listings use a connection of their own, so that the data streams stay open from file to file."""
+
+    def __init__(self, browser: Control, origin: Control, destination: Control) -> None:
+        self._browser, self._origin, self._destination = browser, origin, destination
+        self.staged = Staged()
+
+    def copy(self, source: Location, entry: Entry, target: Location) -> None:
+        with _naming(target):
+            if entry.link is not None:
+                with suppress(OSError):  # If something is in the way and stays, making the link will say so.
+                    self._destination.ask(f"DELE {target.path}")
+                self._destination.ask(f"SITE SYMLINKFROM {entry.link}", f"SITE SYMLINKTO {target.path}")
+                self.staged.links += 1
+            elif stat.S_ISDIR(entry.mode):
+                self._copy_directory(source, target)
+            else:
+                self._copy_file(source, entry, target)
+
+    def _copy_directory(self, source: Location, target: Location) -> None:
+        if source.address == target.address and f"{target.path}/".startswith(source.path.rstrip("/") + "/"):
+            raise OSError(errno.EINVAL, "a folder cannot be copied into itself")
+        with _naming(source):
+            listing = self._browser.listing(source.path)
+        with suppress(FileExistsError):
+            self._destination.ask(f"MKD {target.path}")
+        for name, inner in listing.items():
+            self.copy(_inside(source, name), inner, _inside(target, name))
+
+    def _copy_file(self, source: Location, entry: Entry, target: Location) -> None:
+        with _naming(source):
+            self._origin.send(f"CKSM {_ALGORITHM} 0 -1 {source.path}")
+            digest = self._origin.reply(patient=True).split()[1]
+        self._destination.ask(f"ALLO {entry.size_bytes}", f"SCKS {_ALGORITHM} {digest}", f"STOR {target.path}")
+        with _naming(source):
+            self._origin.ask(f"RETR {source.path}")
+        # A transfer may take any time, but the target gives up on one that stalls.
+        self._destination.reply(patient=True)
+        with _naming(source):
+            self._origin.reply()
+        with suppress(PermissionError):  # The right to put new files does not include changing them.
+            self._destination.ask(
+                f"SITE CHMOD {entry.mode & 0o777:03o} {target.path}", f"MFMT {entry.modified} {target.path}"
+            )
+        self.staged.files += 1
+        self.staged.size_bytes += entry.size_bytes

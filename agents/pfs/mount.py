@@ -1,0 +1,53 @@
+"""Mounts the file system.
+
+That takes a process of its own: one that both serves a mount and has a file open on it cannot be killed.
+"""
+
+import os
+from collections.abc import Callable
+
+import fuse
+
+from agents.pfs.accounts import Accounts
+from agents.pfs.cache import WorkerCache
+from agents.pfs.filesystem import FUSE_ENCODING, ChirpFileSystem
+from agents.pfs.hosts import Hosts
+from agents.pfs.settings import MountSettings
+
+
+class Mount:
+    def __init__(self, settings: MountSettings) -> None:
+        self._settings = settings
+        if settings.cache_bytes:
+            os.makedirs(settings.cache_folder)
+        self.hosts = Hosts(settings.hosts, settings.logins, settings.patience_s, settings.remember_attributes_s)
+        self.cache = WorkerCache(settings.cache_folder, settings.cache_bytes)
+        self.accounts = Accounts()
+
+    def serve(self, on_mounted: Callable[[], None], **options: object) -> None:
+        """Serve until unmounted. Raises RuntimeError if the mount fails. `options` are libfuse's."""
+        filesystem = ChirpFileSystem(
+            self.hosts,
+            self.cache,
+            self._settings.unchanging,
+            self.accounts,
+            lambda: fuse.fuse_get_context()[2],
+            on_mounted,
+        )
+        fuse.FUSE(
+            filesystem,
+            self._settings.mount_point,
+            raw_fi=True,
+            encoding=FUSE_ENCODING,
+            foreground=True,
+            fsname="chirp",
+            use_ino=True,
+            big_writes=True,
+            atomic_o_trunc=True,
+            # The agent reads ahead itself. With the kernel's reads in order, a pending read is a waiting job.
+            sync_read=True,
+            # The agent remembers attributes itself, and renews them at each open.
+            attr_timeout=0,
+            entry_timeout=self._settings.remember_names_s,
+            **options,
+        )

@@ -1,0 +1,146 @@
+"""What the file system needs of a server, whatever its protocol: attributes, files, and patience with it."""
+
+import errno
+import stat
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from agents.chirp.wire import ConnectionLost, Stat, StatFs, os_error
+from agents.control import Read
+from agents.pfs.accounts import Account
+
+T = TypeVar("T")
+
+_REMEMBERED_LIMIT = 100_000
+# The kernel and programs try a failed call again at once, and each try must not wait out the deadline anew.
+_HOLD_OFF_S = 1.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 1.0
+
+
+class RemoteFile(ABC):
+    """Used by one thread at a time. `path` follows renames, so that the file can be opened again."""
+
+    path: str
+    stat: Stat
+
+    @abstractmethod
+    def read(self, offset: int, size: int, file_size: int, *, afresh: bool) -> bytes:
+        """With `afresh`, what was read ahead is out of date."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def write(self, offset: int, data: bytes) -> None:
+        raise os_error(errno.EROFS)
+
+    def truncate(self, length: int) -> None:
+        raise os_error(errno.EROFS)
+
+    def flush(self, *, to_disk: bool) -> None:
+        raise os_error(errno.EROFS)
+
+
+class _Remembered(NamedTuple):
+    stat: Stat
+    until: float
+
+
+class Remote(ABC):
+    def __init__(self, name: str, address: tuple[str, int], patience_s: float, remember_s: float) -> None:
+        self.name, self.address, self.patience_s = name, address, patience_s
+        self._remember_s = remember_s
+        self._attributes: dict[str, _Remembered] = {}
+        self._was_up = False
+        self._held_off_until = 0.0
+
+    @abstractmethod
+    def _lstat(self, path: str) -> Stat: ...
+
+    @abstractmethod
+    def _listing(self, path: str) -> dict[str, Stat]: ...
+
+    @abstractmethod
+    def readlink(self, path: str) -> str: ...
+
+    @abstractmethod
+    def open(self, path: str, flags: int, mode: int, account: Account, planned: Read | None) -> RemoteFile: ...
+
+    def statfs(self, path: str) -> StatFs:
+        return StatFs(0, 4096, 0, 0, 0, 0, 0)
+
+    def change(self, verb: str, path: str, *arguments: str | int) -> None:
+        """Do what the Chirp verb does."""
+        raise os_error(errno.EROFS)
+
+    def persist(self, attempt: Callable[[], T]) -> T:
+        """Repeat an attempt while a server that was up is away, for at most `patience_s`."""
+        deadline, pause_s = None, _FIRST_RETRY_S
+        while True:
+            self._require_hope()
+            try:
+                result = attempt()
+            except ConnectionLost as lost:
+                now = time.monotonic()
+                deadline = deadline or now + self.patience_s
+                if lost.timed_out or (self._was_up and now >= deadline):
+                    self._give_up()
+                if not self._was_up:
+                    raise
+                time.sleep(min(pause_s, deadline - now))
+                pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+            else:
+                return result
+
+    def _give_up(self) -> None:
+        self._was_up, self._held_off_until = False, time.monotonic() + _HOLD_OFF_S
+
+    def _require_hope(self) -> None:
+        if time.monotonic() < self._held_off_until:
+            raise os_error(errno.EIO)
+
+    # Attributes
+
+    def remembered(self, path: str) -> Stat | None:
+        known = self._attributes.get(path)
+        return known.stat if known and time.monotonic() < known.until else None
+
+    def stat(self, path: str) -> Stat:
+        if (found := self.remembered(path)) is None:
+            self.remember(path, found := self._lstat(path))
+        return found
+
+    def listing(self, path: str) -> dict[str, Stat]:
+        entries = {name: found for name, found in self._listing(path).items() if name not in (".", "..")}
+        for name, found in entries.items():
+            self.remember(f"{path.rstrip('/')}/{name}", found)
+        return entries
+
+    def remember(self, path: str, found: Stat) -> None:
+        if len(self._attributes) >= _REMEMBERED_LIMIT:
+            self.forget_all()
+        self._attributes[path] = _Remembered(found, time.monotonic() + self._remember_s)
+
+    def forget(self, path: str) -> None:
+        """Forget what a change to `path` may have changed: its other names too, if it has any."""
+        known = self._attributes.pop(path, None)
+        if known is None or (known.stat.nlink > 1 and not stat.S_ISDIR(known.stat.mode)):
+            self.forget_all()
+
+    def forget_tree(self, path: str) -> None:
+        known = self._attributes.get(path)
+        if known and stat.S_ISDIR(known.stat.mode):
+            self.forget_all()
+        else:
+            self.forget(path)
+
+    def forget_all(self) -> None:
+        self._attributes = {}
+
+    def entry_changed(self, path: str, subdirectories: int = 0) -> None:
+        """Keep a directory's attributes true when a name in it comes or goes, without asking again."""
+        directory, now = path.rpartition("/")[0], int(time.time())
+        if known := self._attributes.get(directory):
+            changed = known.stat._replace(mtime=now, ctime=now, nlink=max(1, known.stat.nlink + subdirectories))
+            self._attributes[directory] = known._replace(stat=changed)

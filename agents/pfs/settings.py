@@ -1,0 +1,19 @@
+"""How a mount is set up. Apart from the mount itself, whose import needs libfuse."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class MountSettings:
+    """`hosts` gives the only hosts' addresses; None admits any. A server silent for `patience_s` is dead."""
+
+    mount_point: str
+    hosts: Mapping[str, str] | None
+    logins: Sequence[str]
+    patience_s: float
+    remember_attributes_s: float
+    remember_names_s: float = 0.0
+    unchanging: frozenset[str] = frozenset()
+    cache_folder: str = ""
+    cache_bytes: int = 0

@@ -1,0 +1,41 @@
+"""Socket chores that the servers and clients share."""
+
+import os
+import socket
+import struct
+
+# Small enough that no connection keeps a CPU or the disk from the others for long.
+_SLICE_BYTES = 1 << 20
+
+
+def set_stall_limit(connection: socket.socket, limit_s: float) -> None:
+    """Make a blocking call that moves nothing for so long fail. Python's own timeout would limit a whole `sendall`."""
+    connection.setblocking(True)
+    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+        connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(limit_s), int(limit_s % 1 * 1e6)))
+
+
+def send_file(connection: socket.socket, fd: int, offset: int, length: int) -> None:
+    while length:
+        sent = os.sendfile(connection.fileno(), fd, offset, min(length, _SLICE_BYTES))
+        if not sent:
+            raise ConnectionAbortedError("the file shrank while it was being sent")
+        offset, length = offset + sent, length - sent
+
+
+def family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def plain_address(host: str) -> str:
+    return host.removeprefix("::ffff:")
+
+
+def split_address(text: str, default_port: int) -> tuple[str, int]:
+    """HOST, HOST:PORT or [IPV6]:PORT. Raises ValueError."""
+    host, colon, port = text.rpartition(":")
+    if not colon or text.endswith("]"):
+        host, port = text, str(default_port)
+    if not host or not (port.isascii() and port.isdigit() and int(port) < 65536) or (":" in host and host[0] != "["):
+        raise ValueError(f'"{text}" is not HOST or HOST:PORT')
+    return host.strip("[]"), int(port)

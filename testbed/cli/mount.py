@@ -1,0 +1,67 @@
+"""`testbed mount`."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agents.chirp.login import METHODS
+from agents.pfs.settings import MountSettings
+from testbed.cli.output import flag
+from testbed.engines.emulation import machine
+from testbed.model.errors import InputError, MachineError
+from testbed.model.units import parse_duration
+
+_REMEMBER_ATTRIBUTES_S, _REMEMBER_NAMES_S = 2.0, 1.0
+
+
+def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
+    with flag("--timeout", timeout):
+        patience_s = max(parse_duration(timeout), 0.001)
+    for login in logins:
+        if login not in METHODS:
+            raise InputError(f"choose from {', '.join(METHODS)}", place=f"--auth {login}")
+    if not os.path.isdir(folder) or any(folder.iterdir()):
+        raise InputError("this is not an empty folder; make one, or unmount what is there", place=str(folder))
+    fusermount = machine.Requirement("fusermount", bool(shutil.which("fusermount")), "sudo apt-get install fuse3")
+    machine.insist_on([*machine.fuse_requirements(), fusermount])
+    from agents.pfs.mount import Mount
+
+    mount_point = os.path.realpath(folder)
+    settings = MountSettings(
+        mount_point, None, logins or ("unix", "address"), patience_s, _REMEMBER_ATTRIBUTES_S, _REMEMBER_NAMES_S
+    )
+    mounted = threading.Event()
+
+    # libfuse leaves a helper to unmount after SIGKILL, which complains after any other end. It inherits this.
+    terminal, complaints = os.dup(2), os.memfd_create("libfuse")
+    os.dup2(complaints, 2)
+
+    def on_mounted() -> None:
+        os.dup2(terminal, 2)
+        mounted.set()
+        print(f"Mounted: {mount_point}/HOST[:PORT]/path. Ctrl-C unmounts.", flush=True)
+
+    def serve() -> None:
+        with suppress(RuntimeError):
+            Mount(settings).serve(on_mounted, auto_unmount=True)
+
+    def leave(*_signal: object) -> None:
+        # libfuse's own way out waits for every call in progress, even one to a dead server. Exiting fails them.
+        subprocess.run(["fusermount", "-u", "-q", "-z", mount_point], check=False)
+        os._exit(0)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, leave)
+    os.chdir("/")
+    serving = threading.Thread(target=serve, daemon=True)
+    serving.start()
+    while serving.is_alive():
+        serving.join(0.5)  # A signal that another thread took is handled only once this one wakes.
+    if not mounted.is_set():
+        os.dup2(terminal, 2)
+        raise MachineError(f"{folder} could not be mounted: {os.fsdecode(os.pread(complaints, 4096, 0)).strip()}")
