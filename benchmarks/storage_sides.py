@@ -77,17 +77,19 @@ def mounted(who: str, cctools: Path, folder: Path, host: str) -> Iterator[tuple[
     """A fresh mount with its connection open, and its process id."""
     point, server = folder / "mnt", f"{host}:{PORTS[who]}"
     point.mkdir()
-    peer = [cctools / "chirp_fuse", "-f", "-D", "-a", "address", "-s", server, point]
+    peer = [cctools / "chirp_fuse", "-f", "-D", "-t", "30", "-a", "address", "-s", server, point]
     command = peer if who == "peer" else [*TESTBED, "mount", point, "--auth", "address"]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as agent:
         try:
-            while agent.poll() is None and not os.path.ismount(point):
+            # Not os.path.ismount: a look at its top makes chirp_fuse wait for a catalogue.
+            while agent.poll() is None and str(point) not in Path("/proc/self/mounts").read_text():
                 time.sleep(0.1)
             root = point if who == "peer" else point / server
             (root / "absent").exists()
             yield root, agent.pid
         finally:
             agent.terminate()
+    subprocess.run(["umount", "--lazy", "--quiet", point], check=False)
     point.rmdir()
 
 

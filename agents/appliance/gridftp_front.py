@@ -87,6 +87,12 @@ class _Session(FTPHandler):  # type: ignore[misc]
         self._announced_digest: tuple[str, bytes] | None = None
         self._link_target: str | None = None
 
+    def on_login(self, _user: str) -> None:
+        # The idle timer would ring during a long transfer. Keep-alives find a client that has vanished.
+        if not self._idler.cancelled:
+            self._idler.cancel()
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
     def collect_incoming_data(self, data: bytes) -> None:
         # pyftpdlib would drop the start of an overlong command, and obey the rest.
         if self._in_buffer_len + len(data) > 2048:
@@ -147,7 +153,6 @@ class _Session(FTPHandler):  # type: ignore[misc]
             self.respond(f"426 {getattr(error, 'strerror', None) or error}; transfer aborted.")
         else:
             self.respond("226 Transfer complete.")
-        self._idler.reset()
 
     def _send(self, chunks: Iterable[bytes]) -> None:
         with self._transfer() as channels:
@@ -252,7 +257,6 @@ class _Session(FTPHandler):  # type: ignore[misc]
         algorithm, offset, length, path = line.split(" ", 3)
         with self.visit.open(self.fs.ftp2fs(path)) as file:
             digest = file.digest(algorithm, number(offset), None if length == "-1" else number(length))
-        self._idler.reset()
         self.respond(f"213 {digest.hex()}")
 
     def ftp_SITE_SYMLINKFROM(self, target: str) -> None:

@@ -16,7 +16,7 @@ _MAX_BLOCK_BYTES = 1 << 20
 _MOST_UNCONFIRMED = 8192
 # A full queue doubles the round trip, and recovery from a loss stalls delivery for as long again.
 _ROUND_TRIPS_AHEAD = 4
-_SCHEDULING_SLACK_S = 0.005
+_SCHEDULING_SLACK_S = 0.002
 
 
 class Session:
@@ -24,13 +24,13 @@ class Session:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._round_trip_s = connection.handshake_s
+        self._round_trip_s = connection.handshake_s + _SCHEDULING_SLACK_S
         self._delivered_bytes = 0
         self._bytes_per_s = 0.0
 
     @property
     def window_bytes(self) -> int:
-        wanted = _ROUND_TRIPS_AHEAD * self._bytes_per_s * (self._round_trip_s + _SCHEDULING_SLACK_S)
+        wanted = _ROUND_TRIPS_AHEAD * self._bytes_per_s * self._round_trip_s
         return int(min(max(wanted, _MIN_WINDOW_BYTES), _MAX_WINDOW_BYTES))
 
     def track(self, reply: Future[Any], size_bytes: int, transfer: Transfer) -> None:
@@ -38,8 +38,9 @@ class Session:
         sent_at, delivered_before = time.monotonic(), self._delivered_bytes
         transfer["size_bytes"] += size_bytes
 
-        def arrived(_reply: Future[Any]) -> None:
-            if isinstance(reply.exception(), ConnectionLost):
+        # It must not refer to `reply`: that cycle would keep each block until the collector ran.
+        def arrived(done: Future[Any]) -> None:
+            if isinstance(done.exception(), ConnectionLost):
                 transfer["size_bytes"] -= size_bytes
                 return
             transfer["finished_at"] = time.monotonic()

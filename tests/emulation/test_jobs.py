@@ -171,6 +171,13 @@ jobs:
     assert (results.summary["jobs_done"], results.summary["jobs_failed"]) == ("1", "6")
 
 
+def test_a_lost_workers_job_runs_again_elsewhere_and_the_run_is_degraded(write):
+    jobs = "allocator: round-robin\njobs: [{name: j, command: 'test $TESTBED_WORKER = away-w0 || kill -9 $PPID'}]"
+    results = run(write(GRID + jobs))
+    assert [results.jobs["j"][key] for key in ("state", "worker", "attempts")] == ["done", "away-w0", "2"]
+    assert results.summary["fidelity"] == "degraded"
+
+
 def test_a_scaled_run_reports_unscaled_figures_and_records_its_settings(write):
     jobs = """
 datasets: {d: {at: home, size: 50 MB}}
