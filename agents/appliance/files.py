@@ -58,7 +58,7 @@ class StoredFile:
         with self._space.lock:
             before = self.stat().st_size
             end = (before if self.flags & os.O_APPEND else offset) + len(data)
-            self._allocation.require(end - before - self._credit_bytes)
+            self._allocation.require(end - before, self._credit_bytes)
             try:
                 self._write_all(data, offset)
             finally:
@@ -72,7 +72,7 @@ class StoredFile:
     def resize(self, length: int) -> None:
         with self._space.lock:
             growth_bytes = length - self.stat().st_size
-            self._allocation.require(growth_bytes - self._credit_bytes)
+            self._allocation.require(growth_bytes, self._credit_bytes)
             os.ftruncate(self.fd, length)
             self._allocation.used_bytes += growth_bytes
 

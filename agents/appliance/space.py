@@ -20,8 +20,8 @@ class Allocation:
     size_bytes: int | None
     used_bytes: int = 0
 
-    def require(self, extra_bytes: int) -> None:
-        if self.size_bytes is not None and extra_bytes > max(0, self.size_bytes - self.used_bytes):
+    def require(self, extra_bytes: int, credit_bytes: int = 0) -> None:
+        if self.size_bytes is not None and extra_bytes > max(0, self.size_bytes + credit_bytes - self.used_bytes):
             raise os_error(errno.ENOSPC)
 
 

@@ -96,6 +96,15 @@ def test_an_allocation_is_charged_whole_limits_its_files_and_is_given_back(visit
     assert restarted.allocation("/") == ("/", 1000, 0)
 
 
+def test_an_upload_may_use_the_room_of_the_file_it_replaces_but_only_once(visit):
+    owner = visit("unix:owner", quota_bytes=1000)
+    put(owner, "/f", 600)
+    with owner.upload("/f", 0o644) as upload:
+        for offset in (0, 500):
+            upload.write(bytes(500), offset)
+        assert refusal(upload.write, b"x", 1000) == errno.ENOSPC
+
+
 def test_use_is_counted_from_the_disk_and_abandoned_uploads_are_swept(visit, tmp_path):
     (tmp_path / "f").write_bytes(bytes(300))
     os.link(tmp_path / "f", tmp_path / "same")
