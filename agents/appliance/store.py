@@ -184,8 +184,10 @@ class Visit:
             elif existing and not (stat.S_ISREG(existing.st_mode) or _is_directory(existing) or flags & os.O_EXCL):
                 raise os_error(errno.EACCES)  # A device or a pipe.
             allocation = self._allocation(place)
+            # Truncating is done apart, so that it is accounted, and that takes a descriptor for writing.
+            real_flags = flags & ~(os.O_TRUNC | os.O_ACCMODE) | os.O_RDWR if flags & os.O_TRUNC else flags
             # The server must be able to open what it made again; the ACL, not the mode, keeps others out.
-            fd = os.open(place.name, flags & ~os.O_TRUNC | os.O_NOFOLLOW, mode & 0o777 | 0o600, dir_fd=place.parent)
+            fd = os.open(place.name, real_flags | os.O_NOFOLLOW, mode & 0o777 | 0o600, dir_fd=place.parent)
             file = StoredFile(fd, flags, self._space, allocation, changeable=creating or WRITE in rights)
         return _sized(file, 0) if flags & os.O_TRUNC and not creating else file
 

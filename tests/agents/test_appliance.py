@@ -39,6 +39,11 @@ def test_odd_names_come_through_whole(connection):
     assert refusal(lambda: connection.open("/line\nbreak", CREATE, 0o644)) == errno.EINVAL
 
 
+def test_a_file_opened_only_for_reading_can_still_be_truncated(connection, tmp_path):
+    (tmp_path / "root/f").write_text("old")
+    assert connection.open("/f", os.O_RDONLY | os.O_TRUNC, 0).stat.size == 0
+
+
 def test_a_users_folder_cannot_be_changed(connection, tmp_path):
     connection.call("symlink", str(tmp_path / "data/hello"), "/door")
     attempts = [

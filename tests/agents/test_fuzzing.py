@@ -1,7 +1,9 @@
 """Whatever a client sends, the server answers or hangs up, and its books stay right."""
 
 import contextlib
+import inspect
 import io
+import re
 import os
 import socket
 import stat
@@ -20,25 +22,16 @@ from agents.appliance.store import Store, Visit
 # These two would call whatever host a request names.
 CALLING = ("thirdput", "whoareyou")
 VERBS = [name[3:] for name in dir(CondorVerbs) if name.startswith("do_") and name[3:] not in CALLING]
-WORDS = [
-    *(
-        "/",
-        "/a",
-        "/a/b",
-        "/d",
-        "/d/e",
-        "/d/../..",
-        "../outside",
-        "..",
-        "/l",
-        "/l/outside",
-        "/.__acl",
-        "%00",
-        "%0a",
-        "%ff",
-    ),
-    *("0", "1", "2", "7", "493", "-1", "4096", "99999999999999999999", "x", "r", "rwc", "wcta", "md5", "user.a", "*"),
-]
+PATHS = ["/", "/a", "/b", "/a/b", "/d", "/d/e", "/d/f", "/d/../..", "../outside", "..", "/l", "/l/outside", "/.__acl", "%00"]
+NUMBERS = ["0", "0", "1", "1", "2", "7", "493", "1999", "4096", "-1", "99999999999999999999"]
+WORDS_FOR = dict.fromkeys(["path", "old", "new", "target"], PATHS) | {
+    "letters": ["r", "rt", "rwc", "wcta", "wcx", "%0a"],
+    "algorithm": ["md5", "%ff"],
+    "name": ["user.a", "trusted.a"],
+    "subject": ["*", "%ff", "a%0ab"],
+    "rights": ["rwlda", "v(", "-"],
+}
+WORDS = [*NUMBERS, *dict.fromkeys(word for words in WORDS_FOR.values() for word in words)]
 PRELUDE = b"mkalloc /d 2000 493\nopen /a rwc 420\nopen /d/e rwc 420\npwrite 0 3 0\nabcsymlink .. /l\n"
 
 
@@ -69,16 +62,21 @@ def converse(data, dialect=Verbs):
         return replies
 
 
-requests = st.builds(
-    lambda verb, words, body: " ".join([verb, *words]).encode() + b"\n" + body,
-    st.sampled_from(VERBS),
-    st.lists(st.sampled_from(WORDS), max_size=5),
-    st.sampled_from([b"", b"", b"x", b"1234567"]),
-)
+@st.composite
+def requests(draw):
+    """Mostly words of the right kinds, since nonsense is refused before it reaches the store."""
+    verb = draw(st.sampled_from(VERBS))
+    parameters = inspect.signature(getattr(Verbs, f"do_{verb}", None) or getattr(CondorVerbs, f"do_{verb}")).parameters
+    names = [name for name in parameters if name not in ("self", "follow")]
+    fitting = st.tuples(*(st.sampled_from(WORDS_FOR.get(name, NUMBERS)) for name in names))
+    words = draw(fitting if draw(st.integers(0, 9)) else st.lists(st.sampled_from(WORDS), max_size=5))
+    length = dict(zip(names, words, strict=False)).get("length", "")
+    body = bytes(int(length)) if re.search("write|put|setxattr", verb) and length in NUMBERS[:-2] else b""
+    return " ".join([verb, *words]).encode() + b"\n" + body + b"\n"
 
 
 @pytest.mark.parametrize("dialect", [Verbs, CondorVerbs])
-@settings(max_examples=300)
-@given(st.lists(requests | st.binary(max_size=30), max_size=25))
-def test_no_request_breaks_the_server(dialect, lines):
-    assert converse(b"".join(lines), dialect).startswith(b"0\n")
+@settings(max_examples=int(os.environ.get("TESTBED_EXAMPLES", 150)))
+@given(st.lists(requests(), min_size=10, max_size=40), st.binary(max_size=30))
+def test_no_request_breaks_the_server(dialect, lines, noise):
+    assert converse(b"".join(lines) + noise, dialect).startswith(b"0\n")
