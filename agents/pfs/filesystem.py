@@ -170,14 +170,15 @@ class ChirpFileSystem:
             # Another client has removed it. This makes the kernel look again, and create it if asked to.
             remote.forget_all()
             raise os_error(errno.ESTALE) from None
-        others = self._open_at(remote, path)
-        # The kernel drops a file's pages at each open, but would share them between two jobs that have
-        # it open together: a hit that no declared cache gave. It would also read past a declared range.
-        info.direct_io = planned is not None or any(
-            other.account is not account and self._accounts.is_open(other.account) for other in others
-        )
         info.fh = next(self._handles)
         self._open[info.fh] = file
+        # The kernel drops a file's pages at each open, but would share them between two jobs that have it open
+        # together: a hit that no declared cache gave. It would also read past a declared range. Such an open
+        # neither uses the pages nor takes them from the other job.
+        info.direct_io = info.keep_cache = planned is not None or any(
+            other.account is not account and self._accounts.is_open(other.account)
+            for other in self._open_at(remote, path)
+        )
         if info.flags & os.O_TRUNC:
             self._resized(remote, file.stat, 0)
         self._renew_open_files(remote, file.stat)

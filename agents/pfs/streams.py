@@ -13,6 +13,8 @@ from agents.control import Transfer
 _MIN_WINDOW_BYTES = 256 << 10
 _MAX_WINDOW_BYTES = 128 << 20
 _MAX_BLOCK_BYTES = 1 << 20
+# Another open drops the pages that the kernel had read ahead, and it then asks for them again.
+_KEPT_BEHIND_BYTES = 256 << 10
 _MOST_UNCONFIRMED = 8192
 # A full queue doubles the round trip, and recovery from a loss stalls delivery for as long again.
 _ROUND_TRIPS_AHEAD = 4
@@ -88,13 +90,15 @@ class ReadAhead:
         else:
             self.forget()
             self._requested_to = offset
-        while self._blocks and self._blocks[0].end <= offset:
+        while self._blocks and self._blocks[0].end <= offset - _KEPT_BEHIND_BYTES:
             self._blocks.popleft()
         self._request(end, file_size)
         parts = []
         for block in self._blocks:
             if block.start >= end:
                 break
+            if block.end <= offset:
+                continue
             data = block.reply.result()
             parts.append(data[max(offset - block.start, 0) : end - block.start])
             if (got_to := block.start + len(data)) < min(block.end, end):

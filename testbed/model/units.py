@@ -104,4 +104,7 @@ def format_rate(rate_bps: float) -> str:
 
 
 def format_duration(duration_s: float) -> str:
-    return f"{format_number(duration_s * 1000)} ms" if 0 < duration_s < 0.9995 else f"{format_number(duration_s)} s"
+    for unit, per_second in (("ns", 1e9), ("\N{MICRO SIGN}s", 1e6), ("ms", 1e3)):
+        if 0 < duration_s * per_second < 999.5:
+            return f"{format_number(duration_s * per_second)} {unit}"
+    return f"{format_number(duration_s)} s"

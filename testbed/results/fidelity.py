@@ -232,10 +232,12 @@ def _commands(run: SavedRun) -> Iterator[Evidence]:
 def _advice(run: SavedRun, evidence: list[Evidence]) -> str:
     scale, jobs = run.entry.scale, run.entry.jobs
     overload, too_fast, too_small = (
-        max(getattr(item, name) for item in evidence) for name in ("overload", "too_fast", "too_small")
+        max((getattr(item, name) for item in evidence), default=1) for name in ("overload", "too_fast", "too_small")
     )
     if overload > 1 and run.ending and run.ending.foreign_cores > max(0.5, 0.25 * run.manifest.cores):
-        return f"Other programs used {run.ending.foreign_cores:.1f} cores, and no scale fits beside them: stop them."
+        rest = _advice(run, [item for item in evidence if item.overload == 1])
+        blame = f"Other programs used {run.ending.foreign_cores:.1f} cores; no scale fits until they stop."
+        return f"{blame} {rest}".strip()
     if any(entry.command is not None for entry in jobs):
         if (scale.time, scale.data) != (1, 1):
             return "Only scale: {time: 1, data: 1} fits real commands."

@@ -13,7 +13,10 @@ _MOST_LISTED = 4
 def findings(comparison: Comparison) -> list[str]:
     runs = comparison.runs
     headline = _single(runs[0]) if len(runs) == 1 else _compared(comparison)
-    return [*headline, *_bottlenecks(comparison), *_listed(_shortfalls(runs)), *_trust(runs)]
+    figures = [*headline, *_bottlenecks(comparison), *_listed(_shortfalls(runs))]
+    if all(run.verdict.status == "ok" for run in runs):
+        return [*figures, "Fidelity is ok: the machine kept up with what was asked of it."]
+    return [*_listed(_warnings(runs)), *figures]  # Nobody should read a doubtful figure before its warning.
 
 
 def _single(run: JudgedRun) -> Iterator[str]:
@@ -81,10 +84,8 @@ def _shortfalls(runs: Sequence[JudgedRun]) -> Iterator[str]:
             yield f"In {name}, {len(failures):,} of {total} did not succeed, such as {example}: {reason}."
 
 
-def _trust(runs: Sequence[JudgedRun]) -> Iterator[str]:
-    if all(run.verdict.status == "ok" for run in runs):
-        yield "Fidelity is ok: the machine kept up with what was asked of it."
-    yield from _listed(
+def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:
+    return (
         f"Fidelity is degraded{f' in run {run.name}' if len(runs) > 1 else ''}, so its times may be wrong: "
         f"{'; '.join(item.finding for item in run.verdict.concerns)}. {run.verdict.advice}".rstrip()
         for run in runs

@@ -29,7 +29,10 @@ class JudgedRun:
         taken = {"run", "engine", "seed", "fidelity", "outcome", *varied, *metrics}
         added = saved.ending.policy_metrics if saved.ending and saved.outcome == "complete" else {}
         policy_metrics = {f"policy_{key}" if key in taken else key: value for key, value in added.items()}
-        return cls(saved, name, varied, metrics, policy_metrics, judge(saved), bottleneck(saved))
+        verdict = judge(saved)
+        overloaded = any(item.overload > 1 for item in verdict.concerns)
+        limit = "probably the emulating machine itself" if overloaded else bottleneck(saved)
+        return cls(saved, name, varied, metrics, policy_metrics, verdict, limit)
 
     @property
     def succeeded(self) -> bool:

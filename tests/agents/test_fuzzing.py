@@ -3,8 +3,8 @@
 import contextlib
 import inspect
 import io
-import re
 import os
+import re
 import socket
 import stat
 import tempfile
@@ -22,7 +22,22 @@ from agents.appliance.store import Store, Visit
 # These two would call whatever host a request names.
 CALLING = ("thirdput", "whoareyou")
 VERBS = [name[3:] for name in dir(CondorVerbs) if name.startswith("do_") and name[3:] not in CALLING]
-PATHS = ["/", "/a", "/b", "/a/b", "/d", "/d/e", "/d/f", "/d/../..", "../outside", "..", "/l", "/l/outside", "/.__acl", "%00"]
+PATHS = [
+    "/",
+    "/a",
+    "/b",
+    "/a/b",
+    "/d",
+    "/d/e",
+    "/d/f",
+    "/d/../..",
+    "../outside",
+    "..",
+    "/l",
+    "/l/outside",
+    "/.__acl",
+    "%00",
+]
 NUMBERS = ["0", "0", "1", "1", "2", "7", "493", "1999", "4096", "-1", "99999999999999999999"]
 WORDS_FOR = dict.fromkeys(["path", "old", "new", "target"], PATHS) | {
     "letters": ["r", "rt", "rwc", "wcta", "wcx", "%0a"],

@@ -125,7 +125,7 @@ def link_chart(run: SavedRun, until_s: float) -> Figure | None:
             )
             shares = np.diff(np.interp(edges, ends, sent)) * 8 / np.diff(edges) / channel.rate_bps
             axes.stairs(shares, edges / unit_s, linewidth=1.4, label=shortened(str(channel), 60), **line_style(number))
-    axes.set(xlabel=f"Time ({unit})", ylabel="Share of rate", xlim=(0, until_s / unit_s), ylim=(0, 1.08))
+    axes.set(xlabel=f"Time ({unit})", ylabel="Share of rate", xlim=(0, until_s / unit_s), ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(handles=list(axes.patches), loc="outside upper center", ncols=2)
     return figure
