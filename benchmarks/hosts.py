@@ -1,5 +1,6 @@
 """What hosts cost: a whole run beside stock Mininet's bare start and stop, memory, and a thousand workers."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -66,6 +67,8 @@ def megabytes_a_worker(workers: int) -> tuple[float, float]:
 
 def main() -> None:
     score = Scorecard()
+    for package in ("testbed", "agents"):  # As an installation would, and as Mininet's was.
+        compileall.compile_dir(package, quiet=1)
     pairs = [(whole_run_s(130), stock_mininet_s(130)) for _ in range(3)]
     ours_s, peer_s = (statistics.median(times) for times in zip(*pairs, strict=True))
     measured = f"{ours_s:.1f} s, {ours_s / peer_s:.2f} of stock Mininet's {peer_s:.1f} s"

@@ -46,7 +46,8 @@ def main(cctools: Path) -> None:
     for what, most in (("ls -l of 100 files", 4), ("a small file three deep", 6)):
         ours, peer = figures[what]["ours"] / RTT_S, figures[what]["peer"] / RTT_S
         score.add(what, f"{ours:.1f} round trips; chirp_fuse {peer:.1f}", str(most), ours <= most)
-    for what, least in (("read", 1), ("write", 1), ("small file read", 3), ("small file write", 3)):
+    for what in (name.removeprefix("near ") for name in figures if name.startswith("near ")):
+        least = 3 if "small" in what else 1
         ours, peer = figures[f"near {what}"]["ours"], figures[f"near {what}"]["peer"]
         shown = [f"{s * 1e3:.2f} ms" if "small" in what else f"{1 / s / 1e6:.0f} MB/s" for s in (ours, peer)]
         score.add(

@@ -17,7 +17,8 @@ from benchmarks.harness import TESTBED
 
 PORTS = {"ours": 9095, "peer": 9094}
 ROUNDS = 3
-BLOCK_BYTES = 128 << 10
+# What `cat` and `cp` use, and what suits chirp_fuse best.
+BLOCKS = {"128 KiB": 128 << 10, "1 MiB": 1 << 20}
 SMALL_FILES = 200
 
 
@@ -31,14 +32,14 @@ def timed(action: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - began
 
 
-def read(path: Path) -> None:
+def read(path: Path, block_bytes: int = BLOCKS["128 KiB"]) -> None:
     with open(path, "rb", buffering=0) as file:
-        while file.read(BLOCK_BYTES):
+        while file.read(block_bytes):
             pass
 
 
-def write(path: Path, size_bytes: int) -> None:
-    block = b"x" * min(BLOCK_BYTES, size_bytes)
+def write(path: Path, size_bytes: int, block_bytes: int = BLOCKS["128 KiB"]) -> None:
+    block = b"x" * min(block_bytes, size_bytes)
     with open(path, "wb", buffering=0) as file:
         for _ in range(size_bytes // len(block)):
             file.write(block)
@@ -109,9 +110,11 @@ def near(cctools: Path, folder: Path) -> None:
     for number in range(ROUNDS):
         for who in PORTS:
             with mounted(who, cctools, folder, "127.0.0.1") as (root, _):
-                report("near read", who, timed(read, root / "256") / (256 << 20))
-                report("near write", who, timed(write, root / "written", 256 << 20) / (256 << 20))
-                (folder / who / "written").unlink()
+                for label, block_bytes in BLOCKS.items():
+                    size_bytes, written = 256 << 20, root / f"written{block_bytes}"
+                    report(f"near read by {label}", who, timed(read, root / "256", block_bytes) / size_bytes)
+                    report(f"near write by {label}", who, timed(write, written, size_bytes, block_bytes) / size_bytes)
+                    written.unlink()
                 small = [root / f"small{number}" / str(index) for index in range(SMALL_FILES)]
                 report("near small file read", who, sum(timed(read, path) for path in small) / len(small))
                 new = [path.with_suffix(".new") for path in small]

@@ -1,5 +1,7 @@
 """The `testbed` command and its flags. Each command imports what it needs only when it runs."""
 
+import atexit
+import gc
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -161,4 +163,5 @@ def doctor() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Spares a last collection over all that matplotlib and networkx have made.
     app(prog_name="testbed")
