@@ -32,10 +32,17 @@ def check_study(study: Study) -> None:
     machine.require(*congestions)
 
 
-def execute(study: Study, run: Run, experiment: Experiment, results: Path, on_event: Callable[[Event], None]) -> None:
+def execute(
+    study: Study,
+    run: Run,
+    experiment: Experiment,
+    results: Path,
+    on_ready: Callable[[], None],
+    on_event: Callable[[Event], None],
+) -> None:
+    """`on_ready` is called once the grid is up, and time 0 waits for it."""
     folder = results / RUNS / run.name
     broker = Broker(experiment, load_policy(experiment))
-    with closing(
-        Recorder(folder, Manifest.of(experiment, study.name, run.name, ENGINE, run.varied), on_event)
-    ) as recorder:
+    manifest = Manifest.of(experiment, study.name, run.name, ENGINE, run.varied)
+    with closing(Recorder(folder, manifest, on_event, on_ready)) as recorder:
         emulate(experiment, broker, recorder, folder)

@@ -1,6 +1,9 @@
 """`testbed run`."""
 
+import gc
+import importlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -22,12 +25,22 @@ def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
     study = Study(path, settings)
     runner.check_study(study)
     results = new_results_folder(out, study.name)
+    # The report's libraries load while the first hosts start, and are out of the way before any time is taken.
+    loading = threading.Thread(target=importlib.import_module, args=("testbed.cli.report",))
+    loading.start()
+
+    def on_ready() -> None:
+        loading.join()
+        gc.freeze()  # Or a full collection would hold the broker up in mid-run.
+
     try:
         for number, run in enumerate(study.runs, 1):
+            gc.unfreeze()
             experiment = study.experiment(run)
             with _progress(f"run {run.name} ({number} of {len(study.runs)})", len(experiment.tasks)) as on_event:
-                runner.execute(study, run, experiment, results, on_event)
+                runner.execute(study, run, experiment, results, on_ready, on_event)
     except (Error, KeyboardInterrupt):
+        loading.join()
         if any(results.glob(f"{RUNS}/*/{MANIFEST}")):
             _report(results)
         raise
@@ -35,7 +48,6 @@ def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
 
 
 def _report(results: Path) -> bool:
-    # Imported late: NumPy's threads and matplotlib's start-up have no place beside a run.
     from testbed.cli.report import announce
     from testbed.results.publish import compare, publish
 

@@ -43,8 +43,10 @@ def new_results_folder(chosen: Path | None, name: str) -> Path:
 class Recorder:
     """An engine's journal. Each batch of events is one write, so a killed run loses at most a part of the last."""
 
-    def __init__(self, folder: Path, manifest: Manifest, on_event: Callable[[Event], None]) -> None:
-        self._folder, self._manifest, self._on_event = folder, manifest, on_event
+    def __init__(
+        self, folder: Path, manifest: Manifest, on_event: Callable[[Event], None], on_ready: Callable[[], None]
+    ) -> None:
+        self._folder, self._manifest, self._on_event, self._on_ready = folder, manifest, on_event, on_ready
         self._encoder = msgspec.json.Encoder()
         folder.mkdir()
         manifest.write(folder / MANIFEST)
@@ -52,6 +54,7 @@ class Recorder:
 
     def begin(self, facts: dict[str, Any]) -> None:
         msgspec.structs.replace(self._manifest, network=facts).write(self._folder / MANIFEST)
+        self._on_ready()
 
     def record(self, *happened: Event) -> None:
         try:

@@ -44,6 +44,6 @@ def ending(foreign_cores=0.0, **changes):
 def save(results, experiment, happened, name="1", varied=None):
     (results / "runs").mkdir(parents=True, exist_ok=True)
     manifest = Manifest.of(experiment, "study", name, "emulate", varied or {})
-    with closing(Recorder(results / "runs" / name, manifest, lambda event: None)) as recorder:
+    with closing(Recorder(results / "runs" / name, manifest, lambda event: None, lambda: None)) as recorder:
         recorder.record(*happened)
     return JudgedRun.of(SavedRun(results / "runs" / name))
