@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import threading
 from contextlib import ExitStack
@@ -56,6 +57,10 @@ class Served:
         self.process = self._spawn()
         self.port, self.gridftp_port = map(int, re.findall(r"port (\d+)", self.process.stdout.readline()))
         self.host, self.url = f"127.0.0.1:{self.port}", f"ftp://127.0.0.1:{self.gridftp_port}"
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)  # Its threads run on for a moment after the signal.
 
     def kill(self):
         self.process.kill()

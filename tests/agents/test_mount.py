@@ -97,7 +97,7 @@ def test_reads_and_writes_go_on_across_a_restart_and_fsync_survives_sigkill(serv
         writing.write(b"synced")
         os.fsync(writing.fileno())
         (remote / "log").rename(remote / "moved")
-        served.process.send_signal(signal.SIGSTOP)
+        served.freeze()
         writing.write(b", then in flight")
         served.kill()
         assert (served.folder / "moved").read_bytes() == b"synced"
@@ -118,13 +118,13 @@ def test_a_file_replaced_during_a_restart_is_stale_and_never_spliced(served, rem
     assert raised.value.errno in (errno.ESTALE, errno.EIO)
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.parametrize("fate", ["kill", "freeze"])
 def test_a_dead_server_gives_an_io_error_in_time_and_stalls_no_other(lab, served, fate):
     alive, point = lab.serve(name="alive"), lab.mount("--timeout", "3 s")
     for server in (served, alive):
         (point / server.host / "f").write_text("here")
     lab.callback(served.kill)
-    served.process.send_signal(fate)
+    getattr(served, fate)()
     began = time.monotonic()
     reader = subprocess.Popen(["cat", point / served.host / "f"], stderr=subprocess.PIPE, text=True)
     time.sleep(0.5)
@@ -139,7 +139,7 @@ def test_unmounting_works_with_a_call_stuck_on_a_frozen_server(lab, served, way)
     point = lab.mount("--timeout", "200 s")
     (point / served.host / "f").write_text("here")
     lab.callback(served.kill)
-    served.process.send_signal(signal.SIGSTOP)
+    served.freeze()
     stuck = subprocess.Popen(["cat", point / served.host / "f"], stderr=subprocess.DEVNULL)
     time.sleep(0.5)
     lab.agent.send_signal(way)
