@@ -1,4 +1,4 @@
-"""The control protocol between the broker and a worker: one JSON object a line.
+"""The control protocol between the broker and a worker or a keeper: one JSON object a line.
 
 Times are readings of the sender's monotonic clock. Sizes and durations are real, not the experiment's.
 """
@@ -6,22 +6,34 @@ Times are readings of the sender's monotonic clock. Sizes and durations are real
 import json
 import socket
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 VERSION = 1
 # Where jobs find the appliances.
 MOUNT_POINT = "/chirp"
+# An appliance's unlisted folder for files on their way in or out, and in it the site's cache.
+SITE_FOLDER, CACHE_FOLDER = ".site", "cache"
+SITE_CACHE_PORT = 9095
 HEARTBEAT_S = 5.0
 # Long, because a congested link may hold messages back through several TCP timeouts.
 SILENCE_LIMIT_S = 120.0
 LINE_LIMIT_BYTES = 256 << 20
 
 
+@dataclass(frozen=True)
+class Contact:
+    address: tuple[str, int]
+    secret: str = field(repr=False)
+
+
 class Hello(TypedDict):
     kind: Literal["hello"]
     version: int
     secret: str
-    worker: str
+    host: str
     congestion: str
 
 
@@ -37,7 +49,11 @@ class Read(TypedDict):
 
 
 class Order(TypedDict):
-    """Run a job: its `command` if it has one, else its reads, its computing and its writes."""
+    """Run a job: its `command` if it has one, else its reads, its computing and its writes.
+
+    If `located`, it asks for each input's `Source` first. It is killed if a dataset has gone from a site that
+    `guarded` gives for it. `log` is the stem of a command's log files.
+    """
 
     kind: Literal["run"]
     job: str
@@ -50,6 +66,54 @@ class Order(TypedDict):
     burn: bool
     writes: dict[str, int]
     timeout_s: float | None
+    log: str
+    located: bool
+    guarded: dict[str, list[str]]
+
+
+class Source(TypedDict):
+    """Where to read the input that was asked for. `command` replaces the order's, which named another copy."""
+
+    kind: Literal["source"]
+    job: str
+    attempt: int
+    site: str
+    dataset: str
+    command: str | None
+
+
+class CopyPart(TypedDict):
+    source: str
+    path: str
+    target: str
+    skipped: list[str]
+
+
+class CopyOrder(TypedDict):
+    """Fetch `files`, all or none, by copying each part."""
+
+    kind: Literal["copy"]
+    copy: int
+    dataset: str
+    files: list[str]
+    parts: list[CopyPart]
+    streams: int
+
+
+class RemoveOrder(TypedDict):
+    kind: Literal["remove"]
+    dataset: str
+    files: list[str] | None
+
+
+class SendOrder(TypedDict):
+    """Move a job's `folder`, which is in SITE_FOLDER, to `target` at another `site`."""
+
+    kind: Literal["send"]
+    job: str
+    folder: str
+    site: str
+    target: str
 
 
 class Started(TypedDict):
@@ -68,10 +132,21 @@ class Transfer(TypedDict):
     finished_at: float
 
 
+class FileRead(TypedDict):
+    file: str
+    file_bytes: int
+    offset: int
+    size_bytes: int
+
+
 class Usage(TypedDict):
-    """What the /chirp agent did for one job."""
+    """What the /chirp agent did for one job. `site_fetches` went to the site's cache; `vanished` killed it."""
 
     transfers: list[Transfer]
+    site_fetches: list[Transfer]
+    site_miss_bytes: int
+    reads: list[FileRead]
+    vanished: str | None
     read_s: float
     write_s: float
     bytes_read: int
@@ -131,3 +206,13 @@ class Channel:
             return []
         *lines, self._partial = self._partial.split(b"\n")
         return [json.loads(line) for line in lines]
+
+
+@contextmanager
+def joined(broker: Contact, host: str) -> Iterator[Channel]:
+    with socket.create_connection(broker.address, SILENCE_LIMIT_S) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        congestion = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
+        channel = Channel(connection)
+        channel.send(Hello(kind="hello", version=VERSION, secret=broker.secret, host=host, congestion=congestion))
+        yield channel

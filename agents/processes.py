@@ -1,10 +1,12 @@
-"""Starting a process by fork alone, which costs a millisecond and shares the parent's memory."""
+"""Starting a process by fork alone, which costs a millisecond and shares the parent's memory, and ending it."""
 
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
 
 
 def fork(body: Callable[[], int | None], keep: Collection[int] = ()) -> int:
@@ -30,3 +32,21 @@ def fork(body: Callable[[], int | None], keep: Collection[int] = ()) -> int:
         sys.stderr.flush()
     finally:
         os._exit(status)
+
+
+def family(pid: int) -> list[int]:
+    """A process and its descendants. psutil would read every process on the machine to find them."""
+    members = [pid]
+    for member in members:
+        with suppress(OSError):
+            for children in Path(f"/proc/{member}/task").glob("*/children"):
+                members += map(int, children.read_text().split())
+    return members
+
+
+def kill_family(leader: int) -> None:
+    # The group first and at one stroke, so that no shell sees its child die and carries on. The family holds those
+    # that left the group.
+    for target in (-leader, *family(leader)):
+        with suppress(ProcessLookupError):
+            os.kill(target, signal.SIGKILL)

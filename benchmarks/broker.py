@@ -6,7 +6,7 @@ import time
 
 from benchmarks.harness import Scorecard, experiment_file
 from testbed.broker.broker import Broker
-from testbed.broker.ledger import RunJob
+from testbed.broker.commands import RunJob
 from testbed.engines.plugins import load_policy
 from testbed.formats.study import Study
 from testbed.model.events import JobFinished, JobStarted

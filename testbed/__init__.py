@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from testbed.model.topology import Topology
     from testbed.policies.base import Allocator, Planner
     from testbed.policies.grid import Grid, Worker
+    from testbed.policies.replication import Replication, Storage
 
-__all__ = ["Allocator", "Event", "Grid", "Job", "Planner", "Topology", "Worker", "up"]
+__all__ = ["Allocator", "Event", "Grid", "Job", "Planner", "Replication", "Storage", "Topology", "Worker", "up"]
 
 # Loaded on first use: every agent is forked from a process that imports this package.
 _HOMES = {
@@ -20,6 +21,8 @@ _HOMES = {
     "Grid": "policies.grid",
     "Job": "model.jobs",
     "Planner": "policies.base",
+    "Replication": "policies.replication",
+    "Storage": "policies.replication",
     "Topology": "model.topology",
     "Worker": "policies.grid",
     "up": "cli.script",

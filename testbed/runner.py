@@ -8,14 +8,12 @@ from testbed.broker.broker import Broker
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.engine import emulate
 from testbed.engines.emulation.planning import plan_network
-from testbed.engines.plugins import load_policy
+from testbed.engines.plugins import load_policy, load_replication
+from testbed.formats.run_files import RUNS, Manifest
 from testbed.formats.study import Run, Study
 from testbed.model.events import Event
 from testbed.model.experiment import Experiment
-from testbed.results.manifest import Manifest
-from testbed.results.recording import RUNS, Recorder
-
-ENGINE = "emulate"
+from testbed.results.recording import Recorder
 
 
 def check_study(study: Study) -> None:
@@ -27,9 +25,12 @@ def check_study(study: Study) -> None:
             with study.locating():
                 experiment.check_runnable()
                 load_policy(experiment)
-                plan_network(experiment)
-            congestions.append(experiment.entry.tcp.congestion)
-    machine.require(*congestions)
+                load_replication(experiment)
+                if experiment.entry.engine == "emulate":
+                    plan_network(experiment)
+                    congestions.append(experiment.entry.tcp.congestion)
+    if congestions:
+        machine.require(*congestions)
 
 
 def execute(
@@ -42,7 +43,7 @@ def execute(
 ) -> None:
     """`on_ready` is called once the grid is up, and time 0 waits for it."""
     folder = results / RUNS / run.name
-    broker = Broker(experiment, load_policy(experiment))
-    manifest = Manifest.of(experiment, study.name, run.name, ENGINE, run.varied)
+    broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
+    manifest = Manifest.of(experiment, study.name, run.name, run.varied)
     with closing(Recorder(folder, manifest, on_event, on_ready)) as recorder:
         emulate(experiment, broker, recorder, folder)

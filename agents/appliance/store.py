@@ -88,7 +88,7 @@ class Visit:
             yield place
 
     def _allocation(self, place: Place) -> Allocation:
-        return self._space.allocation_at(place)[0]
+        return Allocation(None) if place.folder.internal else self._space.allocation_at(place)[0]
 
     def get_acl(self, path: str) -> Acl:
         with self._at(path, "", inside=True) as place:
@@ -127,7 +127,8 @@ class Visit:
             yield ".", place.lstat()
             yield "..", os.fstat(place.directories[-2:][0])
             if place.path == "/":
-                yield from ((name, os.stat(folder.path)) for name, folder in self._tree.attached.items())
+                attached = self._tree.attached.items()
+                yield from ((name, os.stat(folder.path)) for name, folder in attached if not folder.internal)
             for entry in found:
                 if place.managed:
                     self._space.sweep(place.parent, entry.name)

@@ -26,11 +26,20 @@ _DIRECTORY = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 @dataclass(frozen=True)
 class Folder:
-    """A folder of this machine, shown at the top of a store without being copied."""
+    """A folder of this machine, shown at the top of a store without being copied.
+
+    A `hidden` file is shown after all if the folder `copies` has it. An `internal` folder is not listed, and
+    its space is not counted.
+    """
 
     path: str
     writable: bool = False
     hidden: frozenset[str] = frozenset()
+    copies: str | None = None
+    internal: bool = False
+
+    def hides(self, inner: str) -> bool:
+        return inner in self.hidden and not (self.copies and os.path.lexists(f"{self.copies}/{inner}"))
 
 
 @dataclass
@@ -62,7 +71,7 @@ class Place:
     def shows(self, name: str) -> bool:
         """Whether a client may see this entry of the directory that was entered."""
         own = self.managed and is_own(name)
-        return not (own or "\n" in name or posixpath.join(self.inner, name) in self.folder.hidden)
+        return not (own or "\n" in name or self.folder.hides(posixpath.join(self.inner, name)))
 
     def enter(self) -> Self:
         """Move into the directory that this names."""
@@ -99,12 +108,15 @@ class Tree:
         names = relative.split("/") if relative else []
         if len(names) > _DEPTH_LIMIT:
             raise os_error(errno.ENAMETOOLONG)
-        managed = not names or names[0] not in self.attached
-        folder, start = (self.root, 0) if managed else (self.attached[names[0]], 1)
+        folder = self.attached.get(names[0], self.root) if names else self.root
+        managed = folder is self.root
+        start = 0 if managed else 1
         if managed and any(map(is_own, names)):
             raise os_error(errno.EACCES)
-        if (inner := "/".join(names[start:])) in folder.hidden:
+        if folder.hides(inner := "/".join(names[start:])):
             raise os_error(errno.ENOENT)
+        if folder.copies and inner in folder.hidden:
+            folder = Folder(folder.copies)
         place = Place(f"/{relative}", inner, ".", [os.open(folder.path, os.O_PATH | os.O_DIRECTORY)], folder, managed)
         try:
             for depth in range(start, len(names)):

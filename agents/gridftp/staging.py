@@ -3,7 +3,8 @@
 import errno
 import posixpath
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -25,10 +26,22 @@ class Staged:
     size_bytes: int = 0
 
 
-def stage(source: Location, target: Location, streams: int, patience_s: float) -> Staged:
+# Told each file's path at the target, its size, and the clock's reading when its copying began.
+OnFile = Callable[[str, int, float], None]
+
+
+def stage(
+    source: Location,
+    target: Location,
+    streams: int,
+    patience_s: float,
+    skipped: Container[str] = (),
+    on_file: OnFile = lambda _path, _size_bytes, _began: None,
+) -> Staged:
     """Make `target` a copy of `source`, with its links and its files' modes and times. An OSError names the file.
 
-    The target is told each file's checksum first, and gives the file its name only if that matches.
+    The target is told each file's checksum first, and gives the file its name only if that matches. The source's
+    paths in `skipped` are left out.
     """
     with _naming(source):
         origin, browser = Control(source.address, patience_s), Control(source.address, patience_s)
@@ -36,7 +49,7 @@ def stage(source: Location, target: Location, streams: int, patience_s: float) -
         with _naming(target):
             destination = Control(target.address, patience_s)
         with closing(destination):
-            stager = _Stager(browser, origin, destination)
+            stager = _Stager(browser, origin, destination, skipped, on_file)
             with _naming(target):
                 destination.ask("MODE E")
                 host, port = destination.listen()
@@ -69,11 +82,16 @@ def _inside(location: Location, name: str) -> Location:
 class _Stager:
     """Listings use a connection of their own, so that the data streams stay open from file to file."""
 
-    def __init__(self, browser: Control, origin: Control, destination: Control) -> None:
+    def __init__(
+        self, browser: Control, origin: Control, destination: Control, skipped: Container[str], on_file: OnFile
+    ) -> None:
+        self._skipped, self._on_file = skipped, on_file
         self._browser, self._origin, self._destination = browser, origin, destination
         self.staged = Staged()
 
     def copy(self, source: Location, entry: Entry, target: Location) -> None:
+        if source.path in self._skipped:
+            return
         with _naming(target):
             if entry.link is not None:
                 with suppress(OSError):  # If something is in the way and stays, making the link will say so.
@@ -96,6 +114,7 @@ class _Stager:
             self.copy(_inside(source, name), inner, _inside(target, name))
 
     def _copy_file(self, source: Location, entry: Entry, target: Location) -> None:
+        began = time.monotonic()
         with _naming(source):
             self._origin.send(f"CKSM {_ALGORITHM} 0 -1 {source.path}")
             digest = self._origin.reply(patient=True).split()[1]
@@ -106,6 +125,7 @@ class _Stager:
         self._destination.reply(patient=True)
         with _naming(source):
             self._origin.reply()
+        self._on_file(target.path, entry.size_bytes, began)
         with suppress(PermissionError):  # The right to put new files does not include changing them.
             self._destination.ask(
                 f"SITE CHMOD {entry.mode & 0o777:03o} {target.path}", f"MFMT {entry.modified} {target.path}"

@@ -9,12 +9,18 @@ from contextlib import suppress
 
 import psutil
 
-from agents.control import Read, Transfer, Usage
+from agents.control import FileRead, Read, Transfer, Usage
+from agents.processes import kill_family
 
 
 class Account:
-    def __init__(self, planned: list[Read]) -> None:
-        self._planned = deque(planned)
+    def __init__(self, planned: list[Read], leader: int = 0) -> None:
+        self._planned, self._leader = deque(planned), leader
+        self.guarded: set[tuple[str, str]] = set()
+        self.site_fetches: list[Transfer] = []
+        self.site_miss_bytes = 0
+        self.reads: list[FileRead] = []
+        self._vanished: str | None = None
         self.transfers: list[Transfer] = []
         self.bytes_read = 0
         self.bytes_from_cache = 0
@@ -29,6 +35,13 @@ class Account:
     def take_planned(self, file: str) -> Read | None:
         """The job's next declared read, if it is of this file."""
         return self._planned.popleft() if self._planned and self._planned[0]["file"] == file else None
+
+    def guard(self, sites_by_dataset: dict[str, list[str]]) -> None:
+        self.guarded |= {(site, dataset) for dataset, sites in sites_by_dataset.items() for site in sites}
+
+    def abort(self, reason: str) -> None:
+        self._vanished = reason
+        kill_family(self._leader)
 
     def new_transfer(self, server: str, path: str, began: float, *, upload: bool) -> Transfer:
         transfer = Transfer(
@@ -56,6 +69,10 @@ class Account:
                 blocked_s[self._writing] += time.monotonic() - self._since
         return Usage(
             transfers=[transfer.copy() for transfer in self.transfers if transfer["size_bytes"]],
+            site_fetches=[transfer for transfer in self.site_fetches if transfer["size_bytes"]],
+            site_miss_bytes=self.site_miss_bytes,
+            reads=[read.copy() for read in self.reads if read["size_bytes"]],
+            vanished=self._vanished,
             read_s=blocked_s[False],
             write_s=blocked_s[True],
             bytes_read=self.bytes_read,
@@ -73,7 +90,10 @@ class Accounts:
         self._by_leader: dict[int, Account] = {}
 
     def open(self, leader: int, planned: list[Read]) -> None:
-        self._by_leader = {**self._by_leader, leader: Account(planned)}
+        self._by_leader = {**self._by_leader, leader: Account(planned, leader)}
+
+    def led_by(self, leader: int) -> Account:
+        return self._by_leader[leader]
 
     def close(self, leader: int) -> Account:
         # Replaced and never changed in place, so that FUSE's threads can read it without a lock.

@@ -19,8 +19,10 @@ def serve_mount(settings: MountSettings, worker: Channel) -> None:
                 if request["kind"] == "begin":
                     mount.hosts.forget_attributes()  # A job must see what earlier jobs wrote elsewhere.
                     mount.accounts.open(request["leader"], request["planned"])
-                    worker.send({"kind": "begun"})
-                else:
+                if request["kind"] == "end":
                     worker.send(mount.accounts.close(request["leader"]).usage(mount.cache.take_changes()))
+                else:
+                    mount.accounts.led_by(request["leader"]).guard(request["guarded"])
+                    worker.send({"kind": "ready"})
 
     mount.serve(on_mounted=threading.Thread(target=answer_worker, daemon=True).start)

@@ -7,7 +7,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from agents.pfs.cache import WorkerCache
 from agents.pfs.hosts import GRIDFTP, Hosts
 from agents.pfs.open_file import OpenFile
 from agents.pfs.remote import Remote
+from agents.pfs.settings import MountSettings
 
 # fusepy cannot pass names that are not valid in its encoding. Latin-1 holds every byte.
 FUSE_ENCODING = "latin-1"
@@ -47,12 +48,12 @@ class ChirpFileSystem:
         self,
         hosts: Hosts,
         cache: WorkerCache,
-        unchanging: Collection[str],
+        settings: MountSettings,
         accounts: Accounts,
         caller: Callable[[], int],
         on_mounted: Callable[[], None],
     ) -> None:
-        self._hosts, self._cache, self._unchanging = hosts, cache, unchanging
+        self._hosts, self._cache, self._settings = hosts, cache, settings
         self._accounts, self._caller, self._on_mounted = accounts, caller, on_mounted
         self._open: dict[int, OpenFile] = {}
         self._hidden: dict[str, OpenFile | None] = {}
@@ -73,6 +74,8 @@ class ChirpFileSystem:
             return getattr(self, operation)(*arguments)
         except Exception as error:
             if isinstance(error, OSError) and error.errno:
+                if account.guarded and error.errno in (errno.ENOENT, errno.ESTALE):
+                    self._abort_if_gone(account, self._open[arguments[-1].fh] if moves_data else arguments[0])
                 raise
             # fusepy mishandles any other exception, and may even report success.
             logging.exception("/chirp: %s failed", operation)
@@ -82,6 +85,16 @@ class ChirpFileSystem:
             if not moves_data:
                 account.lookup_cpu_s += time.thread_time() - cpu_before_s
 
+    def _abort_if_gone(self, account: Account, missing: OpenFile | str | None) -> None:
+        """Kill a job whose dataset has been taken away, before it can be told that there is no such file."""
+        with suppress(OSError):
+            remote, path = (
+                (missing.remote, missing.path) if isinstance(missing, OpenFile) else self._locate(missing or "/")
+            )
+            dataset = path.split("/")[1]
+            if (remote.name, dataset) in account.guarded and not remote.holds(f"/{dataset}"):
+                account.abort(f"{dataset} had gone from {remote.name}")
+
     def _account(self) -> Account:
         return self._accounts.of(self._caller)
 
@@ -89,7 +102,7 @@ class ChirpFileSystem:
         return self._hosts.locate(_from_fuse(fuse_path))
 
     def _in_unchanging_folder(self, path: str) -> bool:
-        return path.split("/")[1] in self._unchanging
+        return path.split("/")[1] in self._settings.unchanging
 
     def _open_at(self, remote: Remote, path: str) -> list[OpenFile]:
         """The open files at `path` or under it."""
@@ -163,7 +176,8 @@ class ChirpFileSystem:
         account = self._account()
         reading_only = not info.flags & (os.O_ACCMODE | os.O_TRUNC)
         planned = account.take_planned(path[1:]) if reading_only else None
-        cacheable = self._cache.capacity_bytes and reading_only and (planned or self._in_unchanging_folder(path))
+        declared = planned and path.split("/")[1] not in self._settings.uncached
+        cacheable = self._cache.capacity_bytes and reading_only and (declared or self._in_unchanging_folder(path))
         try:
             file = OpenFile(remote, path, info.flags, mode, account, planned, self._cache if cacheable else None)
         except FileNotFoundError:

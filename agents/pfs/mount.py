@@ -20,7 +20,7 @@ class Mount:
         self._settings = settings
         if settings.cache_bytes:
             os.makedirs(settings.cache_folder)
-        self.hosts = Hosts(settings.hosts, settings.logins, settings.patience_s, settings.remember_attributes_s)
+        self.hosts = Hosts(settings)
         self.cache = WorkerCache(settings.cache_folder, settings.cache_bytes)
         self.accounts = Accounts()
 
@@ -29,7 +29,7 @@ class Mount:
         filesystem = ChirpFileSystem(
             self.hosts,
             self.cache,
-            self._settings.unchanging,
+            self._settings,
             self.accounts,
             lambda: fuse.fuse_get_context()[2],
             on_mounted,

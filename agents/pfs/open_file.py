@@ -5,7 +5,7 @@ import threading
 import time
 
 from agents.chirp.wire import Stat
-from agents.control import Read
+from agents.control import FileRead, Read
 from agents.pfs.accounts import Account
 from agents.pfs.cache import WorkerCache
 from agents.pfs.remote import Remote, RemoteFile
@@ -32,6 +32,7 @@ class OpenFile:
         self._stale = False
         self._opened: RemoteFile | None = None
         self.stat: Stat = (cache and cache.stat(path[1:])) or self._file.stat
+        self._read: FileRead | None = None
 
     @property
     def _file(self) -> RemoteFile:
@@ -52,8 +53,16 @@ class OpenFile:
                 afresh, self._stale = self._stale, False
                 data = self._file.read(offset, size, self.stat.size, afresh=afresh)
                 self._keep(offset, data)
-            self.account.bytes_read += len(data)
+            self._count(offset, len(data))
             return data
+
+    def _count(self, offset: int, size_bytes: int) -> None:
+        if self._read is None:
+            self._read = FileRead(file=self.path[1:], file_bytes=self.stat.size, offset=offset, size_bytes=0)
+            self.account.reads.append(self._read)
+        self._read["offset"] = min(self._read["offset"], offset)
+        self._read["size_bytes"] += size_bytes
+        self.account.bytes_read += size_bytes
 
     def _keep(self, offset: int, data: bytes) -> None:
         wanted_bytes = (self._planned and self._planned["length"]) or self.stat.size

@@ -111,6 +111,14 @@ class Remote(ABC):
             self.remember(path, found := self._lstat(path))
         return found
 
+    def holds(self, path: str) -> bool:
+        """Whether the server has it at this moment."""
+        try:
+            self._lstat(path)
+        except FileNotFoundError:
+            return False
+        return True
+
     def listing(self, path: str) -> dict[str, Stat]:
         entries = {name: found for name, found in self._listing(path).items() if name not in (".", "..")}
         for name, found in entries.items():

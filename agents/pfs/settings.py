@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class MountSettings:
-    """`hosts` gives the only hosts' addresses; None admits any. A server silent for `patience_s` is dead."""
+    """`hosts` gives the only hosts' addresses; None admits any. A server silent for `patience_s` is dead.
+
+    The top-level folders `unchanging` may be cached, also by the host `site_cache`. Those `uncached` never are.
+    """
 
     mount_point: str
     hosts: Mapping[str, str] | None
@@ -15,5 +18,7 @@ class MountSettings:
     remember_attributes_s: float
     remember_names_s: float = 0.0
     unchanging: frozenset[str] = frozenset()
+    uncached: frozenset[str] = frozenset()
+    site_cache: str | None = None
     cache_folder: str = ""
     cache_bytes: int = 0

@@ -1,71 +1,88 @@
 """The worker: runs what the broker orders and reports what it measured. It decides nothing."""
 
 import selectors
-import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
 from agents import control
-from agents.control import Channel, Heartbeat, Hello, Started
+from agents.control import Channel, Heartbeat, Order, Started
 from agents.worker.attempt import Attempt
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
     name: str
-    broker: tuple[str, int]
-    secret: str = field(repr=False)
+    broker: control.Contact
     log_folder: str
 
 
 def work(settings: WorkerSettings, mount: Channel) -> None:
     """Serve until the broker hangs up or falls silent, then end the jobs that still run."""
-    attempts: list[Attempt] = []
-    with suppress(ConnectionError), socket.create_connection(settings.broker, control.SILENCE_LIMIT_S) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        congestion = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16)
-        broker = Channel(connection)
-        broker.send(
-            Hello(
-                kind="hello",
-                version=control.VERSION,
-                secret=settings.secret,
-                worker=settings.name,
-                congestion=congestion.rstrip(b"\0").decode(),
-            )
-        )
+    with suppress(ConnectionError), control.joined(settings.broker, settings.name) as broker:
+        worker = _Worker(settings, broker, mount)
         try:
-            _serve(settings, broker, mount, attempts)
+            worker.serve()
         finally:
-            for attempt in attempts:
+            for attempt in worker.attempts.values():
                 attempt.kill()
 
 
-def _serve(settings: WorkerSettings, broker: Channel, mount: Channel, attempts: list[Attempt]) -> None:
-    selector = selectors.PollSelector()
-    selector.register(broker.socket, selectors.EVENT_READ)
-    heard_at = time.monotonic()
-    next_heartbeat = heard_at + control.HEARTBEAT_S
-    while time.monotonic() - heard_at < control.SILENCE_LIMIT_S:
-        wake_at = min([next_heartbeat, *(attempt.next_check for attempt in attempts)])
-        for key, _events in selector.select(wake_at - time.monotonic()):
-            if key.data is not None:
-                selector.unregister(key.fd)
-                attempts.remove(key.data)
-                broker.send(key.data.finish())
-                continue
-            heard_at = time.monotonic()
-            for order in broker.receive_available():
-                if order["kind"] == "run":
-                    attempt = Attempt(order, mount, settings.log_folder)
-                    attempts.append(attempt)
-                    selector.register(attempt.exit_fd, selectors.EVENT_READ, attempt)
-                    at = attempt.started_at
-                    broker.send(Started(kind="started", job=order["job"], attempt=order["attempt"], at=at))
-        now = time.monotonic()
-        for attempt in attempts:
-            attempt.check(now)
-        if now >= next_heartbeat:
-            next_heartbeat = now + control.HEARTBEAT_S
-            broker.send(Heartbeat(kind="heartbeat"))
+class _Worker:
+    def __init__(self, settings: WorkerSettings, broker: Channel, mount: Channel) -> None:
+        self._settings, self._broker, self._mount = settings, broker, mount
+        self.attempts: dict[tuple[str, int], Attempt] = {}
+        self._selector = selectors.PollSelector()
+        self._selector.register(broker.socket, selectors.EVENT_READ, self._take_orders)
+        self._heard_at = time.monotonic()
+
+    def serve(self) -> None:
+        next_heartbeat = self._heard_at + control.HEARTBEAT_S
+        while time.monotonic() - self._heard_at < control.SILENCE_LIMIT_S:
+            wake_at = min([next_heartbeat, *(attempt.next_check for attempt in self.attempts.values())])
+            for key, _events in self._selector.select(wake_at - time.monotonic()):
+                handle: Callable[[], None] = key.data
+                if self._selector.get_map().get(key.fd) is key:  # An earlier handler may have ended its attempt.
+                    handle()
+            now = time.monotonic()
+            for attempt in self.attempts.values():
+                attempt.check(now)
+            if now >= next_heartbeat:
+                next_heartbeat = now + control.HEARTBEAT_S
+                self._broker.send(Heartbeat(kind="heartbeat"))
+
+    def _take_orders(self) -> None:
+        self._heard_at = time.monotonic()
+        for order in self._broker.receive_available():
+            if order["kind"] == "run":
+                self._start(order)
+            elif attempt := self.attempts.get((order.get("job"), order.get("attempt"))):
+                attempt.kill() if order["kind"] == "kill" else attempt.answer(order)
+
+    def _start(self, order: Order) -> None:
+        attempt = self.attempts[order["job"], order["attempt"]] = Attempt(order, self._mount, self._settings.log_folder)
+        self._selector.register(attempt.exit_fd, selectors.EVENT_READ, partial(self._finish, attempt))
+        if attempt.questions:
+            self._selector.register(attempt.questions.socket, selectors.EVENT_READ, partial(self._pass_on, attempt))
+        self._broker.send(Started(kind="started", job=order["job"], attempt=order["attempt"], at=attempt.started_at))
+
+    def _pass_on(self, attempt: Attempt) -> None:
+        assert attempt.questions
+        try:
+            indices = attempt.questions.receive_available()
+        except ConnectionError:
+            self._selector.unregister(attempt.questions.socket)
+            return
+        for index in indices:
+            asker = {"job": attempt.order["job"], "attempt": attempt.order["attempt"]}
+            self._broker.send({"kind": "wanted", **asker, "index": index, "at": time.monotonic()})
+
+    def _finish(self, attempt: Attempt) -> None:
+        self._selector.unregister(attempt.exit_fd)
+        if attempt.questions:
+            with suppress(KeyError), attempt.questions.socket:
+                self._selector.unregister(attempt.questions.socket)
+        del self.attempts[attempt.order["job"], attempt.order["attempt"]]
+        self._broker.send(attempt.finish())

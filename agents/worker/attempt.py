@@ -7,12 +7,11 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
-from agents.control import Channel, Finished, Order, Usage
-from agents.processes import fork
+from agents.control import Channel, Finished, Order, Source, Usage
+from agents.processes import family, fork, kill_family
 from agents.worker import synthetic
 
 _FIRST_SAMPLE_S = 0.02
@@ -30,14 +29,22 @@ class Attempt:
         # A job without a command is our own code, whose memory says nothing.
         self._next_sample = math.inf if order["command"] is None else self.started_at + _FIRST_SAMPLE_S
         self._line, child = socket.socketpair()
-        with child:
-            self._pid = fork(lambda: _become_job(order, child, log_folder), keep=[child.fileno()])
+        # The job's own process asks where its inputs are, and the worker passes that on.
+        self.questions: Channel | None = None
+        asking = None
+        if order["located"]:
+            self.questions, asking = map(Channel, socket.socketpair())
+        childs_ends = [child, asking.socket] if asking else [child]
+        self._pid = fork(lambda: _become_job(order, child, asking, log_folder), [end.fileno() for end in childs_ends])
+        for end in childs_ends:
+            end.close()
         self.exit_fd = os.pidfd_open(self._pid)
         planned = order["reads"] if order["command"] is None else []
-        mount.send({"kind": "begin", "leader": self._pid, "planned": planned})
+        mount.send({"kind": "begin", "leader": self._pid, "planned": planned, "guarded": order["guarded"]})
         mount.receive()
         self._line.send(b"!")
-        self._launch_s = time.monotonic() - self.started_at
+        self._answered_at = time.monotonic()
+        self._launch_s = self._answered_at - self.started_at
 
     @property
     def next_check(self) -> float:
@@ -50,16 +57,21 @@ class Attempt:
         elif now >= self._next_sample:
             self._next_sample = now + min(now - self.started_at, _LONGEST_SAMPLE_GAP_S)
             resident_bytes = 0
-            for pid in _family(self._pid):
+            for pid in family(self._pid):
                 with suppress(psutil.Error):
                     resident_bytes += psutil.Process(pid).memory_info().rss
             self._peak_memory_bytes = max(self._peak_memory_bytes or 0, resident_bytes) or None
 
+    def answer(self, source: Source) -> None:
+        assert self.questions
+        self._mount.send({"kind": "guard", "leader": self._pid, "guarded": {source["dataset"]: [source["site"]]}})
+        self._mount.receive()
+        self._answered_at = time.monotonic()
+        with suppress(ConnectionError):
+            self.questions.send(source)
+
     def kill(self) -> None:
-        # The family holds those that left the process group; the group, those whose parent has gone.
-        for target in (*_family(self._pid), -self._pid):
-            with suppress(ProcessLookupError):
-                os.kill(target, signal.SIGKILL)
+        kill_family(self._pid)
 
     def finish(self) -> Finished:
         """Collect the ended process, and end whatever it left running."""
@@ -71,10 +83,12 @@ class Attempt:
         self._mount.send({"kind": "end", "leader": self._pid})
         usage: Usage = self._mount.receive()
         ran_s = finished_at - self.started_at - self._launch_s
+        # A command starts only once all its inputs have been located, which counts as reading.
+        located_s = self._answered_at - self.started_at - self._launch_s if self.order["command"] is not None else 0.0
         phases = synthetic.Phases(
-            read_s=min(usage["read_s"], ran_s),
+            read_s=min(located_s + usage["read_s"], ran_s),
             write_s=min(usage["write_s"], ran_s),
-            compute_s=max(0.0, ran_s - usage["read_s"] - usage["write_s"]),
+            compute_s=max(0.0, ran_s - located_s - usage["read_s"] - usage["write_s"]),
             error=None,
         )
         with self._line, suppress(OSError, ValueError):  # A command, or a killed job, says nothing.
@@ -89,7 +103,7 @@ class Attempt:
             exit_code=exit_code,
             timed_out=self._timed_out,
             launch_s=max(0.0, finished_at - self.started_at - accounted_s),
-            overrun_s=0.0 if is_command else max(0.0, phases["compute_s"] - self.order["compute_s"]),
+            overrun_s=0.0 if is_command or exit_code else max(0.0, phases["compute_s"] - self.order["compute_s"]),
             cpu_s=cpu.user + cpu.system + cpu.children_user + cpu.children_system,
             peak_memory_bytes=self._peak_memory_bytes,
             usage=usage,
@@ -97,32 +111,27 @@ class Attempt:
         )
 
 
-def _become_job(order: Order, line: socket.socket, log_folder: str) -> int:
+def _become_job(order: Order, line: socket.socket, asking: Channel | None, log_folder: str) -> int:
     line.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
     if order["command"] is None:
-        phases = synthetic.perform(order)
+        phases = synthetic.perform(order, asking)
         line.sendall(json.dumps(phases).encode())
         return 1 if phases["error"] else 0
+    command = order["command"]
+    for index in range(len(order["reads"])):
+        if asking:
+            asking.send(index)
+            command = asking.receive()["command"] or command
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for fd, suffix in ((1, "out"), (2, "err")):
-            log = f"{log_folder}/{order['job']}.{suffix}"
+            log = f"{log_folder}/{order['log']}.{suffix}"
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), fd)
         os.chdir(order["cwd"])
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
             signal.signal(number, signal.SIG_DFL)
         environment = os.environ | {"PWD": order["cwd"]} | order["env"]
-        os.execve("/bin/sh", ["sh", "-c", order["command"]], environment)
+        os.execve("/bin/sh", ["sh", "-c", command], environment)
     except OSError as error:
         line.sendall(json.dumps({"error": f"could not start: {error}"}).encode())
         return 127
-
-
-def _family(pid: int) -> list[int]:
-    """A process and its descendants. psutil would read every process on the machine to find them."""
-    members = [pid]
-    for member in members:
-        with suppress(OSError):
-            for children in Path(f"/proc/{member}/task").glob("*/children"):
-                members += map(int, children.read_text().split())
-    return members

@@ -3,7 +3,7 @@
 import time
 from typing import TypedDict
 
-from agents.control import MOUNT_POINT, Order, Read
+from agents.control import MOUNT_POINT, Channel, Order, Read
 
 _CHUNK_BYTES = 128 << 10
 
@@ -15,13 +15,17 @@ class Phases(TypedDict):
     error: str | None
 
 
-def perform(order: Order) -> Phases:
+def perform(order: Order, asking: Channel | None) -> Phases:
     marks = [time.monotonic()]
     path = error = None
     try:
-        for read in order["reads"]:
-            path = f"{MOUNT_POINT}/{read['sources'][0]}/{read['file']}"
+        for index, read in enumerate(order["reads"]):
+            if asking:
+                asking.send(index)
+            path = f"{MOUNT_POINT}/{asking.receive()['site'] if asking else read['sources'][0]}/{read['file']}"
             _read(path, read)
+        if asking:
+            asking.send(len(order["reads"]))  # The last one is free again.
         marks.append(time.monotonic())
         _compute(order["compute_s"], order["burn"])
         marks.append(time.monotonic())

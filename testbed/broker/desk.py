@@ -1,35 +1,51 @@
-"""The broker's dealings with its policy: guarded calls to it, and the requests that it makes."""
+"""The broker's dealings with its policies: guarded calls to them, and the requests that they make."""
 
-import heapq
-import itertools
 import math
 import re
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from testbed.model.errors import PolicyError
+from testbed.broker.ledger import Slot
+from testbed.model.errors import InputError, PolicyError
+from testbed.model.experiment import Experiment
 from testbed.model.jobs import Job
 from testbed.policies.base import Policy
 from testbed.policies.grid import Worker
 
 T = TypeVar("T")
-Bookings = Mapping[Job, tuple[Worker, float]]
 
 
-class PolicyDesk:
-    """Requests are only noted here, so the ledger never changes while the policy is looking at it."""
+@dataclass(frozen=True)
+class Timer:
+    delay_s: float
+    tag: str
 
-    def __init__(self, policy: Policy, name: str, clock: Callable[[], float]) -> None:
-        self.name = name
-        self.observes = type(policy).observe is not Policy.observe
-        self.timers: list[tuple[float, int, str]] = []
-        self.metrics: dict[str, float] = {}
-        self.answers: deque[Bookings | tuple[Job, str]] = deque()
-        self._clock = clock
-        self._serial = itertools.count()
-        policy._desk = self
+
+@dataclass(frozen=True)
+class Staging:
+    dataset: str
+    site: str
+
+
+@dataclass(frozen=True)
+class Booking:
+    places: Mapping[Job, tuple[Worker, float]]
+
+
+@dataclass(frozen=True)
+class Rejection:
+    job: Job
+    reason: str
+
+
+class Guard:
+    """Calls a plug-in, and turns its failure into a message that names it."""
+
+    def __init__(self, role: str, name: str) -> None:
+        self.name, self._role = name, role
 
     def call(self, method: Callable[..., T], job: str | None, *arguments: Any) -> T:
         try:
@@ -40,27 +56,75 @@ class PolicyDesk:
             raise self.fault(job, f"raised {type(error).__name__}: {error}{where}") from error
 
     def fault(self, job: str | None, problem: str) -> PolicyError:
-        return PolicyError(f"allocator {self.name}{f', on job {job},' if job else ''} {problem}")
+        return PolicyError(f"{self._role} {self.name}{f', on job {job},' if job else ''} {problem}")
+
+
+class PolicyDesk(Guard):
+    """Requests are only noted here, so the ledger never changes while the policy is looking at it."""
+
+    def __init__(self, policy: Policy, experiment: Experiment) -> None:
+        super().__init__("allocator", experiment.entry.allocator["name"])
+        self.requests: deque[Timer | Staging | Booking | Rejection] = deque()
+        self._experiment = experiment
+        self._metrics: dict[str, float] = {}
+        self._messages = self._message_bytes = self._handled_bytes = 0
+        policy._desk = self
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """A directory machine has the link of a host at the broker's site."""
+        rate_bps = self._experiment.network.sites[self._experiment.broker].lan_bps
+        charged = {
+            "directory_messages": self._messages,
+            "directory_bytes": self._message_bytes,
+            "directory_busy_s": self._handled_bytes * 8 / rate_bps,
+        }
+        return self._metrics | (charged if self._messages else {})
+
+    def slot_chosen(self, job: Job, worker: object, suitable: Mapping[object, Slot]) -> Slot:
+        try:
+            return suitable[worker]
+        except (KeyError, TypeError):
+            raise self.fault(job.name, f"chose {worker!r:.80}, which is not a worker that suits the job") from None
+
+    def forget_metrics(self) -> None:
+        self._metrics = dict.fromkeys(self._metrics, 0.0)
+        self._messages = self._message_bytes = self._handled_bytes = 0
 
     def set_timer(self, delay_s: float, tag: str) -> None:
         if not 0 < delay_s < math.inf:
             raise ValueError(f"a timer's delay must be above 0 and finite, not {delay_s}")
-        heapq.heappush(self.timers, (self._clock() + float(delay_s), next(self._serial), str(tag)))
+        self.requests.append(Timer(float(delay_s), str(tag)))
+
+    def charge_messages(self, size_bytes: int, count: int, directories: int) -> None:
+        if not 0 <= size_bytes * count * directories < math.inf:
+            raise ValueError(f"a message cannot have {size_bytes} bytes")
+        self._messages += count
+        self._message_bytes += size_bytes * count
+        self._handled_bytes += size_bytes * count * directories
+
+    def stage(self, dataset: str, site: str) -> None:
+        if dataset not in [known.name for known in self._experiment.datasets]:
+            raise ValueError(f"there is no dataset {dataset!r}")
+        try:
+            self.requests.append(Staging(dataset, self._experiment.network.storage_site(site).name))
+        except InputError as error:
+            raise ValueError(error.problem) from None
 
     def add_metric(self, name: str, amount: float) -> None:
-        if name not in self.metrics and not re.fullmatch(r"[A-Za-z]\w*", name):
+        if name not in self._metrics and not re.fullmatch(r"[A-Za-z]\w*", name):
             raise ValueError(f"a metric's name must be a word of letters, digits and _, not {name!r}")
         if not math.isfinite(amount):
             raise ValueError(f"the metric {name} was given {amount}")
-        self.metrics[name] = self.metrics.get(name, 0.0) + float(amount)
+        self._metrics[name] = self._metrics.get(name, 0.0) + float(amount)
 
-    def book(self, bookings: Bookings) -> None:
+    def book(self, bookings: Mapping[Job, tuple[Worker, float]]) -> None:
         checked = {job: (worker, float(start_s)) for job, (worker, start_s) in bookings.items()}
         if not checked or not all(isinstance(job, Job) for job in checked):
             raise ValueError("book() takes a mapping from each job to its worker and start time")
-        self.answers.append(checked)
+        self.requests.append(Booking(checked))
 
     def reject(self, job: Job, reason: str) -> None:
         if not isinstance(job, Job):
             raise TypeError("reject() takes the jobs that plan() was given")
-        self.answers.append((job, str(reason)))
+        self.requests.append(Rejection(job, str(reason)))

@@ -1,9 +1,10 @@
-"""The broker's records of jobs and workers, and the commands that it gives."""
+"""The broker's records of jobs, attempts and workers."""
 
 import enum
 from collections import deque
 from dataclasses import dataclass, field
 
+from testbed.broker.commands import RunJob
 from testbed.model.jobs import Task
 from testbed.model.network import Site
 from testbed.policies.grid import Worker
@@ -14,6 +15,7 @@ class State(enum.Enum):
     WAITING = "with the broker"
     QUEUED = "in a worker's queue"
     RUNNING = "sent to a worker"
+    DELIVERING = "finished, with its output on the way"
     ENDED = "done, failed or unplaced"
 
 
@@ -24,28 +26,52 @@ class Entry:
     obstacles: int
     state: State = State.PENDING
     age: int = 0
-    attempt: int = 0
-    slot: "Slot | None" = None
+    attempts_made: int = 0
+    running: tuple["Attempt", ...] = ()
+    setbacks: tuple["Setback", ...] = ()
+
+
+class Setback(enum.Enum):
+    """Why an attempt did not count, and after how many such the job fails."""
+
+    LOST = ("lost", 3)
+    STALE = ("stale", 3)
+    EVICTED = ("evicted", 100)
+
+    @property
+    def limit(self) -> int:
+        return self.value[1]
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """It holds its CPUs until its worker says that it has ended. `killed_for` says why it was told to."""
+
+    entry: Entry
+    slot: "Slot"
+    run: RunJob
+    killed_for: str = ""
+    site_miss_bytes: int = 0
 
 
 @dataclass(slots=True, eq=False)
 class Slot:
-    """A worker as the broker keeps it. Policies get only its `view`."""
+    """A worker as the broker keeps it. Policies get only its `view`. One that is `lost` never comes back."""
 
     name: str
     site: Site
+    number: int
+    speed: float
     free_cpus: int
+    present: bool = True
     lost: bool = False
-    running: dict[Entry, None] = field(default_factory=dict)
+    running: dict[str, Attempt] = field(default_factory=dict)
     queue: deque[Entry] = field(default_factory=deque)
     cache: dict[str, int] = field(default_factory=dict)
     view: "WorkerView" = field(init=False)
 
     def __post_init__(self) -> None:
         self.view = WorkerView(self)
-
-    def suits(self, site: str | None, cpus: int) -> bool:
-        return not self.lost and cpus <= self.site.cpus and site in (None, self.site.name)
 
 
 class WorkerView(Worker):
@@ -66,12 +92,16 @@ class WorkerView(Worker):
         return self._slot.site.name
 
     @property
+    def cluster(self) -> str:
+        return self._slot.site.cluster
+
+    @property
     def cpus(self) -> int:
         return self._slot.site.cpus
 
     @property
     def speed(self) -> float:
-        return self._slot.site.speed
+        return self._slot.speed
 
     @property
     def free_cpus(self) -> int:
@@ -80,14 +110,3 @@ class WorkerView(Worker):
     @property
     def load(self) -> int:
         return len(self._slot.running) + len(self._slot.queue)
-
-
-@dataclass(slots=True)
-class RunJob:
-    """Start an attempt now. `sources` gives, for each input, the sites that hold it, best first."""
-
-    worker: str
-    task: Task
-    attempt: int
-    compute_s: float
-    sources: list[tuple[str, ...]]

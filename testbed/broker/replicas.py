@@ -1,38 +1,72 @@
-"""Where the copies of each file are, on appliances and in workers' caches, and which is best to read."""
+"""Where the copies of each file are, on appliances and in caches, and which is best to read."""
 
-import functools
 import math
+from collections import Counter, defaultdict
 
 from testbed.broker.ledger import Slot
-from testbed.model.datasets import OUTPUTS, File
-from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, Experiment
+from testbed.broker.paths import Paths
+from testbed.model.datasets import OUTPUTS, File, dataset_of
+from testbed.model.experiment import Experiment
 from testbed.model.jobs import Task
 from testbed.policies.grid import Worker
 
-# Looking a file up, opening it and asking for its first block.
-_ROUND_TRIPS_PER_FILE = 3
-
 
 class Replicas:
-    def __init__(self, experiment: Experiment) -> None:
-        self._experiment = experiment
+    """`files` gives each file's present sites. A copy is a master unless it is in `evictable`, least recent first."""
+
+    def __init__(self, experiment: Experiment, paths: Paths) -> None:
+        self._broker, self._paths = experiment.broker, paths
+        self.datasets = {dataset.name: dataset for dataset in experiment.datasets}
         self.files = {file.name: file for dataset in experiment.datasets for file in dataset.files}
         self.holders: dict[str, dict[Worker, None]] = {}
-        self._path = functools.cache(self._measure_path)
+        self.site_cached: dict[str, set[str]] = defaultdict(set)
+        self.free_bytes = {
+            site: free for site in experiment.appliances if (free := experiment.free_bytes(site)) is not None
+        }
+        if self._broker in self.free_bytes:
+            self.free_bytes[self._broker] -= sum(task.job.output_bytes for task in experiment.tasks)
+        self.evictable: dict[str, dict[str, None]] = {site: {} for site in self.free_bytes}
+        self._held = {
+            dataset.name: Counter(site for file in dataset.files for site in file.sites)
+            for dataset in experiment.datasets
+        }
 
     def outputs_stored(self, task: Task) -> None:
         for name, size_bytes in task.writes.items():
-            file = File(f"{OUTPUTS}/{task.job.name}/{name}", size_bytes, (self._experiment.broker,))
+            file = File(f"{OUTPUTS}/{task.job.name}/{name}", size_bytes, (self._broker,))
             self.files[file.name] = file
 
     def cache_changed(self, slot: Slot, file: str, held_bytes: int) -> None:
-        holders = self.holders.setdefault(file, {})
         if held_bytes:
             slot.cache[file] = held_bytes
-            holders[slot.view] = None
-        else:
-            slot.cache.pop(file, None)
-            holders.pop(slot.view, None)
+            self.holders.setdefault(file, {})[slot.view] = None
+        elif slot.cache.pop(file, None):
+            del self.holders[file][slot.view]
+
+    def add(self, site: str, name: str) -> None:
+        """Its space has been taken already."""
+        file = self.files[name]
+        self.files[name] = File(name, file.size_bytes, (*file.sites, site))
+        self._held[dataset_of(name)][site] += 1
+
+    def remove(self, site: str, name: str) -> None:
+        file, dataset = self.files[name], self.datasets[dataset_of(name)]
+        self.files[name] = File(name, file.size_bytes, tuple(other for other in file.sites if other != site))
+        self._held[dataset.name][site] -= 1
+        if site in self.free_bytes:
+            # A replica of a symbolic link is a whole file.
+            self.free_bytes[site] += file.size_bytes if name in self.evictable[site] else dataset.stored_bytes(file)
+            self.evictable[site].pop(name, None)
+
+    def holds_whole(self, site: str, dataset: str) -> bool:
+        return self._held[dataset][site] == len(self.datasets[dataset].files) > 0
+
+    def sites_with_part_of(self, dataset: str) -> list[str]:
+        return [site for site, count in self._held[dataset].items() if count]
+
+    def lacking(self, site: str, dataset: str) -> list[File]:
+        files = (self.files[file.name] for file in self.datasets[dataset].files)
+        return [file for file in files if site not in file.sites]
 
     def sites_of(self, file: str) -> tuple[str, ...]:
         return self.files[file].sites if file in self.files else ()
@@ -41,20 +75,9 @@ class Replicas:
         sites = self.files[file].sites
         if len(sites) == 1:
             return sites
-        return tuple(sorted(sites, key=lambda source: (self.fetch_s(source, site, size_bytes), source != site)))
+        return tuple(sorted(sites, key=lambda source: (source != site, self._paths.fetch_s(source, site, size_bytes))))
 
-    def fetch_s(self, source: str, site: str, size_bytes: int) -> float:
-        latency_s, bytes_per_s = self._path(source, site)
-        return latency_s + size_bytes / bytes_per_s
-
-    def _measure_path(self, source: str, site: str) -> tuple[float, float]:
-        network = self._experiment.network
-        round_trip_s = network.round_trip_s(source, site)
-        rates_bps = (
-            network.sites[source].storage_bps,
-            network.route(source, site).rate_bps,
-            network.sites[site].lan_bps,
-        )
-        window_bytes = self._experiment.entry.tcp.window
-        window_limit = window_bytes / round_trip_s if window_bytes and round_trip_s else math.inf
-        return _ROUND_TRIPS_PER_FILE * round_trip_s, min(min(rates_bps) / 8 * SEGMENT_BYTES / FRAME_BYTES, window_limit)
+    def fetch_s(self, file: str, size_bytes: int, site: str) -> float:
+        """From the best copy, to a worker of `site`."""
+        sources = (site,) if file in self.site_cached.get(site, ()) else self.sites_of(file)
+        return min((self._paths.fetch_s(source, site, size_bytes) for source in sources), default=math.inf)

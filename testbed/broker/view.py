@@ -1,72 +1,85 @@
 """The `Grid` that policies are given: a window on the ledger, one for each pool."""
 
-import math
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
+from testbed.broker.agenda import Agenda
+from testbed.broker.copies import Copies
+from testbed.broker.ledger import Slot
+from testbed.broker.paths import Paths
 from testbed.broker.pools import Pool
 from testbed.broker.replicas import Replicas
 from testbed.model.jobs import Input, Job
-from testbed.model.network import Network, Route
+from testbed.model.network import Route
 from testbed.policies.grid import Grid, Worker
 
 
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """What all views share."""
+
+    agenda: Agenda
+    slots: Mapping[Worker, Slot]
+    replicas: Replicas
+    paths: Paths
+    copies: Copies
+    rng: random.Random
+
+
 class GridView(Grid):
-    def __init__(
-        self,
-        pool: Pool,
-        everyone: Pool,
-        replicas: Replicas,
-        network: Network,
-        rng: random.Random,
-        clock: Callable[[], float],
-    ) -> None:
-        self._pool, self._everyone, self._replicas = pool, everyone, replicas
-        self._network, self._rng, self._clock = network, rng, clock
+    def __init__(self, pool: Pool, shown: Shown) -> None:
+        self._pool, self._shown = pool, shown
 
     @property
     def now(self) -> float:
-        return self._clock()
+        return self._shown.agenda.now
 
     @property
     def rng(self) -> random.Random:
-        return self._rng
+        return self._shown.rng
 
     @property
     def workers(self) -> Sequence[Worker]:
-        return self._pool.workers
+        pool = self._pool
+        if pool.ranked and pool.idle:
+            return tuple(worker for worker in pool.workers if worker in pool.idle)
+        return pool.workers
 
     @property
     def idle(self) -> Sequence[Worker]:
         return self._pool.idle
 
     def holders(self, file: str | Input) -> Collection[Worker]:
-        holders = self._replicas.holders.get(_name(file), {})
-        if len(self._pool.workers) == len(self._everyone.workers):
+        pool, holders = self._pool, self._shown.replicas.holders.get(_name(file), {})
+        shown = pool.idle if pool.ranked and pool.idle else pool.slots
+        if len(shown) == len(self._shown.slots):
             return holders.keys()
-        return [worker for worker in holders if worker in self._pool.slots]
+        return [worker for worker in holders if worker in shown]
 
     def replicas(self, file: str | Input) -> Sequence[str]:
-        return self._replicas.sites_of(_name(file))
+        return self._shown.replicas.sites_of(_name(file))
 
     def cached_bytes(self, job: Job, worker: Worker) -> int:
-        cache = self._everyone.slots[worker].cache
+        cache = self._shown.slots[worker].cache
         return sum(min(cache.get(read.file, 0), read.size_bytes) for read in job.inputs)
 
     def transfer_time(self, file: str | Input, worker: Worker) -> float:
-        name = _name(file)
-        size_bytes = file.size_bytes if isinstance(file, Input) else self._replicas.files[name].size_bytes
-        missing_bytes = size_bytes - self._everyone.slots[worker].cache.get(name, 0)
-        if missing_bytes <= 0:
-            return 0.0
-        sources = self._replicas.sites_of(name)
-        return min(
-            (self._replicas.fetch_s(source, worker.site, missing_bytes) for source in sources),
-            default=math.inf,
-        )
+        name, replicas = _name(file), self._shown.replicas
+        size_bytes = file.size_bytes if isinstance(file, Input) else replicas.files[name].size_bytes
+        missing_bytes = size_bytes - self._shown.slots[worker].cache.get(name, 0)
+        return replicas.fetch_s(name, missing_bytes, worker.site) if missing_bytes > 0 else 0.0
 
     def route(self, source: str, target: str) -> Route:
-        return self._network.route(source, target)
+        return self._shown.paths.network.route(source, target)
+
+    def available_bps(self, source: str, target: str) -> float:
+        return self._shown.paths.available_bps(source, target, self.now)
+
+    def staging_time(self, dataset: str, site: str) -> float:
+        if dataset not in self._shown.replicas.datasets:
+            return float("inf")
+        return self._shown.copies.staging_s(dataset, site)
 
 
 def _name(file: str | Input) -> str:

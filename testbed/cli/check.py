@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from testbed.engines.plugins import load_policy
+from testbed.engines.plugins import load_policy, load_replication
 from testbed.formats.study import Study, is_trace
 from testbed.formats.swf import read_swf
 from testbed.model.errors import InputError, counted
@@ -42,6 +42,7 @@ def _study_facts(study: Study) -> Facts:
         experiment = study.experiment(run, require_rates=not study.is_topology)
         with study.locating():
             load_policy(experiment)
+            load_replication(experiment)
         notes += experiment.notes
         if not study.is_topology:
             try:

@@ -39,7 +39,9 @@ def testbed(
 @app.command()
 def run(
     file: File,
-    engine: Annotated[str, typer.Option(metavar="E", help="What runs the experiment.")] = "emulate",
+    engine: Annotated[
+        str | None, typer.Option(metavar="E", help="emulate or simulate; by default the file's, else emulate.")
+    ] = None,
     out: Out = None,
     settings: Settings = None,
 ) -> None:
@@ -47,9 +49,9 @@ def run(
     from testbed.cli.run import run_study
 
     with exit_statuses():
-        if engine != "emulate":
-            raise InputError('only the "emulate" engine is built yet', place=f"--engine {engine}")
-        sys.exit(run_study(bundled.find(file), settings or [], out))
+        if engine not in (None, "emulate", "simulate"):
+            raise InputError("there is no such engine; choose from emulate, simulate", place=f"--engine {engine}")
+        sys.exit(run_study(bundled.find(file), [*(settings or []), *([f"engine={engine}"] if engine else [])], out))
 
 
 @app.command()

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from testbed.cli.output import print_table
+from testbed.formats.run_files import RUNS
 from testbed.results.comparison import Comparison, format_metric
 from testbed.results.findings import findings
 from testbed.results.publish import compare, publish
-from testbed.results.recording import RUNS, new_results_folder
+from testbed.results.recording import new_results_folder
 
 _COLUMNS = {
     "jobs_done": "done",
@@ -21,7 +22,7 @@ _COLUMNS = {
 
 
 def rebuild(sources: Sequence[Path], metric: str, baseline: str | None, out: Path | None) -> None:
-    comparison = compare(sources, metric, baseline)
+    comparison = compare(sources, metric, baseline, with_tables=out is None and len(sources) == 1)
     folder = sources[0]
     if out is not None or len(sources) > 1:
         folder = new_results_folder(out, "comparison")

@@ -13,10 +13,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from testbed import runner
 from testbed.cli.output import JOB_FAILED, console
+from testbed.formats.run_files import MANIFEST, RUNS
 from testbed.formats.study import Study
 from testbed.model import events
 from testbed.model.errors import Error
-from testbed.results.recording import MANIFEST, RUNS, new_results_folder
+from testbed.results.recording import new_results_folder
 
 _LINE_EVERY_S = 10.0
 
@@ -44,16 +45,22 @@ def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
         if any(results.glob(f"{RUNS}/*/{MANIFEST}")):
             _report(results)
         raise
+    study.forget()
+    del experiment  # A large one would otherwise be held beside its records.
+    gc.unfreeze()
+    gc.collect()
     return 0 if _report(results) else JOB_FAILED
 
 
 def _report(results: Path) -> bool:
     from testbed.cli.report import announce
+    from testbed.results.expectations import outcomes
     from testbed.results.publish import compare, publish
 
-    comparison = compare([results])
+    comparison = compare([results], with_tables=True)
     announce(comparison, publish(comparison, results))
-    return all(run.succeeded for run in comparison.runs)
+    missed = any(outcome.status == "missed" for outcome in outcomes(comparison.runs))
+    return all(run.succeeded for run in comparison.runs) and not missed
 
 
 @contextmanager
@@ -81,6 +88,8 @@ def _progress(title: str, total: int) -> Iterator[Callable[[events.Event], None]
             running.discard(event.job)
             if not isinstance(event, events.JobRequeued):
                 ended, failed = ended + 1, failed + bool(event.reason)
+        elif isinstance(event, events.JobSubmitted | events.JobPlaced | events.CacheChanged):
+            return
         text = f"{len(running)} running, {failed} failed, at {event.t:,.1f} s"
         if at_terminal:
             bar.update(task, completed=ended, status=text)

@@ -1,34 +1,51 @@
-"""Finds the allocator or planner that an experiment names."""
+"""Finds the policies that an experiment names."""
 
 import copy
 import inspect
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 
 from testbed.formats.scripts import run_script
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.experiment import Experiment
 from testbed.policies.base import Allocator, Planner
+from testbed.policies.replication import Replication
 
-_GROUP = "testbed.allocators"
+_GROUPS = {"allocator": "testbed.allocators", "replication": "testbed.replication"}
 
 
 def load_policy(experiment: Experiment) -> Allocator | Planner:
+    policy: Allocator | Planner = _load(
+        "allocator", experiment.entry.allocator, (Allocator, Planner), experiment.folder
+    )
+    if isinstance(policy, Planner) and any(job.duplicate_after is not None for job in experiment.entry.jobs):
+        raise InputError("a duplicate would take a worker that the planner has booked; remove duplicate_after", "jobs")
+    return policy
+
+
+def load_replication(experiment: Experiment) -> Replication:
+    policy: Replication = _load("replication", experiment.entry.replication, (Replication,), experiment.folder)
+    return policy
+
+
+def _load(key: str, choice: dict[str, Any], bases: tuple[type, ...], folder: Path) -> Any:
     """A new instance, built with the experiment's options."""
-    options = copy.deepcopy(experiment.entry.allocator)
+    options = copy.deepcopy(choice)
     name = options.pop("name")
-    with under("allocator"):
-        found = _from_file(name, experiment.folder) if ".py" in name else _from_package(name)
-        if not (isinstance(found, type) and issubclass(found, Allocator | Planner)):
-            raise InputError(f"{name} must be a subclass of testbed.Allocator or testbed.Planner")
+    with under(key):
+        found = _from_file(name, folder) if ".py" in name else _from_package(key, name)
+        if not (isinstance(found, type) and issubclass(found, bases)):
+            raise InputError(
+                f"{name} must be a subclass of {' or '.join(f'testbed.{base.__name__}' for base in bases)}"
+            )
         if inspect.isabstract(found):
-            raise InputError(f"{name} must define {' and '.join(sorted(found.__abstractmethods__))}()")
+            raise InputError(f"{name} must define {' and '.join(sorted(vars(found)['__abstractmethods__']))}()")
         try:
-            policy: Allocator | Planner = found(**options)
+            return found(**options)
         except Exception as error:
             takes = ", ".join(inspect.signature(found).parameters) or "none"
             raise InputError(f"{name} could not be built: {error}; its options are: {takes}") from error
-    return policy
 
 
 def _from_file(name: str, folder: Path) -> object:
@@ -42,12 +59,12 @@ def _from_file(name: str, folder: Path) -> object:
     return names[class_name]
 
 
-def _from_package(name: str) -> object:
-    installed = entry_points(group=_GROUP)
+def _from_package(key: str, name: str) -> object:
+    installed = entry_points(group=_GROUPS[key])
     targets = {entry.value for entry in installed if entry.name == name}
     if not targets:
         advice = suggestion(name, sorted(installed.names))
-        raise InputError(f'there is no allocator "{name}"; {advice} Your own is named as FILE.py:CLASS')
+        raise InputError(f'there is no {key} "{name}"; {advice} Your own is named as FILE.py:CLASS')
     if len(targets) > 1:
         raise InputError(f'two packages both offer "{name}": {" and ".join(sorted(targets))}; uninstall one')
     try:

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from testbed.formats.topology_file import expand_topology
 from testbed.formats.yaml_file import YamlFile
 from testbed.model.datasets import Listing
 from testbed.model.errors import InputError, Key, counted, suggestion, under
+from testbed.model.expectations import keyed
 from testbed.model.experiment import Experiment, ExperimentEntry
 from testbed.model.jobs import Trace
 from testbed.model.schema import PositiveCount, Section, Text, validate
@@ -66,6 +67,8 @@ class Study:
         self._origins: dict[Key, str] = {}
         self._list_folder = functools.cache(list_folder)
         self._read_trace = functools.cache(_read_trace)
+        self._last: Experiment | None = None
+        self._labels: dict[str, list[str]] | None = None
         with self.locating():
             self.runs = self._plan_runs()
 
@@ -106,8 +109,29 @@ class Study:
             self._apply(late, document)
             entry = validate(ExperimentEntry, {k: v for k, v in document.items() if k not in _Repetition.model_fields})
             entry = entry.model_copy(update={"seed": entry.seed + run.repeat})
+            self._check_labels(entry)
+            policies = {"allocator": entry.allocator}
+            if self._last and self._last.entry.model_copy(update=policies) == entry:  # A million jobs take a while.
+                return replace(self._last, entry=self._last.entry.model_copy(update=policies))
+            self.forget()
             listings, traces = self._listings(entry, notes), self._traces(entry, notes)
-            return Experiment.of(entry, folder.absolute(), listings, traces, list(dict.fromkeys(notes)))
+            self._last = Experiment.of(entry, folder.absolute(), listings, traces, list(dict.fromkeys(notes)))
+            return self._last
+
+    def forget(self) -> None:
+        """Let go of the jobs that are kept for the next run."""
+        self._last = None
+
+    def _check_labels(self, entry: ExperimentEntry) -> None:
+        """A misspelt label would pass for a combination that was left out."""
+        for position, expectation in enumerate(entry.expect if self._labels is not None else ()):
+            labels = self._labels or {}
+            for key, label in (pair for selector in expectation.selectors for pair in keyed(selector, labels).items()):
+                if label not in labels.get(key, ()):
+                    known = labels.get(key) or [each for some in labels.values() for each in some]
+                    raise InputError(
+                        f'vary: has no {key or "value"} "{label}"; {suggestion(label, known)}', "expect", position
+                    )
 
     def _apply(self, overrides: Sequence[Override], document: dict[str, Any]) -> None:
         for override in overrides:
@@ -146,19 +170,26 @@ class Study:
             if key not in known:
                 raise InputError(f"unknown key; {suggestion(str(key), known)}", str(key))
         settings = {key: copy.deepcopy(self._content[key]) for key in _Repetition.model_fields if key in self._content}
-        for flag in self._flags:
+        written = copy.deepcopy(settings.get("vary"))
+        for flag in list(self._flags):
             vary = settings.get("vary")
+            varied = vary if isinstance(vary, dict) else {}
             if flag.key.startswith("vary."):  # The rest is one dotted key, not a path into `vary`.
-                settings["vary"] = (vary if isinstance(vary, dict) else {}) | {flag.key[5:]: flag.value}
+                settings["vary"] = varied | {flag.key[5:]: _labelled(flag.value, varied.get(flag.key[5:]))}
                 self._origins["vary", flag.key[5:]] = flag.origin
             elif flag.key in _Repetition.model_fields:
                 self._apply([flag], settings)
-            elif isinstance(vary, dict):  # Setting a varied key pins it.
+            elif (chosen := _labelled([flag.value], varied.get(flag.key))) != [flag.value]:
+                varied[flag.key] = chosen
+                self._flags.remove(flag)
+            elif varied:  # Setting a varied key pins it.
                 settings["vary"] = {
-                    key: values for key, values in vary.items() if Override(str(key), None, "").parts != flag.parts
+                    key: values for key, values in varied.items() if Override(str(key), None, "").parts != flag.parts
                 }
         repetition = validate(_Repetition, settings)
         axes = [self._axis(key, values) for key, values in repetition.vary.items()]
+        if settings.get("vary") == written:
+            self._labels = {key: [label for label, _ in axis] for key, axis in zip(repetition.vary, axes, strict=True)}
         total = math.prod(map(len, axes)) * repetition.repeats
         if total > RUN_LIMIT:
             raise InputError(f"this makes {total:,} runs; the limit is {RUN_LIMIT:,}", "vary" if axes else "repeats")
@@ -204,6 +235,14 @@ class Study:
 def _related(one: Key, other: Key) -> bool:
     """Whether an error at `other` is about the key `one`, or about an unknown key on the way to it."""
     return other[: len(one)] == one or (len(other) > 0 and one[: len(other)] == other and other != ("topology",))
+
+
+def _labelled(wanted: Any, written: Any) -> Any:
+    """The wanted values, where the label of one that the file has stands for it."""
+    if not (isinstance(wanted, list) and isinstance(written, list)):
+        return wanted
+    by_label = {str(value["label"]): value for value in written if isinstance(value, dict) and "label" in value}
+    return [by_label.get(_label_of(value), value) for value in wanted]
 
 
 def _label_of(value: Any) -> str:

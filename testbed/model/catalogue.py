@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from testbed.model.datasets import OUTPUTS, Dataset, File
+from testbed.model.datasets import OUTPUTS, Dataset, File, dataset_of
 from testbed.model.errors import InputError, counted, suggestion
 from testbed.model.jobs import Input, ReadEntry
 
@@ -27,7 +27,8 @@ class Catalogue:
         ]
         self._outputs_by_base_name: dict[str, list[File]] = defaultdict(list)
         self._matches: dict[str, list[File]] = {}
-        self._cumulative_weights: dict[tuple[str, float], list[float]] = {}
+        self._cumulative_weights: dict[tuple[int, float], list[float]] = {}
+        self._whole: dict[str, Input] = {}
         self.writers: dict[str, str] = {}
 
     def add_output(self, job: str, name: str, size_bytes: int) -> None:
@@ -38,10 +39,16 @@ class Catalogue:
 
     def inputs(self, read: ReadEntry, index: int, rng: random.Random) -> list[Input]:
         if read.file is not None:
-            files = self.matching(read.file.replace("{index}", str(index)))
+            files = self.matching(read.file if read.file in self._files else read.file.replace("{index}", str(index)))
         else:
             files = self._draw(read, rng)
-        return [_range_of(file, read) for file in files]
+        if read.offset or read.length is not None:
+            return [_range_of(file, read) for file in files]
+        return [self.whole(file) for file in files]
+
+    def whole(self, file: File) -> Input:
+        """Shared between jobs, since a large workload reads the same files again and again."""
+        return self._whole.get(file.name) or self._whole.setdefault(file.name, Input(file.name, file.size_bytes))
 
     def matching(self, pattern: str) -> list[File]:
         """The files that a name or a pattern stands for, never none."""
@@ -62,6 +69,8 @@ class Catalogue:
                 )
         if output := self._files.get(f"{OUTPUTS}/{pattern}"):
             return [output]
+        if pattern in self._datasets and self._datasets[pattern].files:
+            return list(self._datasets[pattern].files)
         for prefix in ("", f"{OUTPUTS}/"):
             if found := [file for name, file in self._files.items() if _matches(name, prefix + pattern)]:
                 return found
@@ -74,25 +83,35 @@ class Catalogue:
         return found
 
     def _draw(self, read: ReadEntry, rng: random.Random) -> list[File]:
-        name, wanted, exponent = read.dataset or "", read.per_job or 1, read.zipf or 0.0
-        if name not in self._datasets:
+        name, counts, exponent = read.dataset or "", read.per_job or (1,), read.zipf or 0.0
+        if dataset_of(name) not in self._datasets:
             raise InputError(f'there is no dataset "{name}"; {suggestion(name, self._datasets)}', "dataset")
         files = self.matching(name)
-        if wanted > len(files):
-            raise InputError(f"{name} has only {counted(len(files), 'file')}", "per_job")
-        if (name, exponent) not in self._cumulative_weights:
-            weights = (rank**-exponent for rank in range(1, len(files) + 1))
-            self._cumulative_weights[name, exponent] = list(itertools.accumulate(weights))
-        cumulative = self._cumulative_weights[name, exponent]
+        set_size, left_over = divmod(len(files), read.sets or 1)
+        if left_over:
+            raise InputError(f"the {counted(len(files), 'file')} of {name} do not make equal sets", "sets")
+        if counts[-1] > set_size:
+            raise InputError(f"{'a set of ' * bool(read.sets)}{name} has only {counted(set_size, 'file')}", "per_job")
+        wanted = rng.randint(*counts) if len(counts) > 1 else counts[0]
+        if read.sets:
+            start = self._ranks(read.sets, exponent, 1, rng)[0] * set_size
+            return files[start : start + wanted]
+        return [files[rank] for rank in self._ranks(len(files), exponent, wanted, rng)]
+
+    def _ranks(self, total: int, exponent: float, wanted: int, rng: random.Random) -> list[int]:
+        if (total, exponent) not in self._cumulative_weights:
+            weights = (rank**-exponent for rank in range(1, total + 1))
+            self._cumulative_weights[total, exponent] = list(itertools.accumulate(weights))
+        cumulative = self._cumulative_weights[total, exponent]
         drawn: dict[int, None] = {}
         for _ in range(20 * wanted):
             drawn[bisect.bisect_left(cumulative, rng.random() * cumulative[-1])] = None
             if len(drawn) == wanted:
                 break
         else:  # Redrawing would take too long: race the rest, which gives the same distribution.
-            rest = (rank for rank in range(len(files)) if rank not in drawn)
+            rest = (rank for rank in range(total) if rank not in drawn)
             drawn |= dict.fromkeys(sorted(rest, key=lambda rank: rng.expovariate((rank + 1) ** -exponent)))
-        return [files[rank] for rank in itertools.islice(drawn, wanted)]
+        return list(itertools.islice(drawn, wanted))
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -1,19 +1,37 @@
-"""Fills `{file}`, `{name}` and `{index}` into a shell command, so that each value stays one word of text."""
+"""Fills `{file}`, `{name}`, `{index}` and `$$()` into a shell command, so that each value stays one word of text."""
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 # `${name}` is the shell's own.
 _PLACEHOLDER = r"(?<!\$)\{(file|name|index)\}"
-_TOKEN = re.compile(rf"""{_PLACEHOLDER}|\$\(|[\\'"()]""")
+_MACRO = r"\$\$\((\[.*?\]|[^()]*)\)"
+_TOKEN = re.compile(rf"""{_PLACEHOLDER}|{_MACRO}|\$\(|[\\'"()]""")
 
 
 def placeholders(template: str) -> set[str]:
     return set(re.findall(_PLACEHOLDER, template))
 
 
-def fill(template: str, values: Mapping[str, str]) -> str:
+def macros_in(text: str) -> list[str]:
+    return re.findall(_MACRO, text)
+
+
+def split_macro(macro: str) -> tuple[str, str | None]:
+    """The expression and the default of `NAME`, `NAME:DEFAULT` or `[EXPRESSION]`."""
+    if macro.startswith("["):
+        return macro[1:-1], None
+    name, colon, default = macro.partition(":")
+    return name, default if colon else None
+
+
+def expand_macros(text: str, macros: Mapping[str, str]) -> str:
+    """For text that no shell will read."""
+    return re.sub(_MACRO, lambda macro: macros[macro[1]], text)
+
+
+def fill(template: str, values: Mapping[str, str], macros: Mapping[str, str] | None = None) -> str:
     """A placeholder inside the user's own quotes closes them, stands quoted, and opens them again."""
     open_marks = [""]
     escaped_at = -1
@@ -23,10 +41,11 @@ def fill(template: str, values: Mapping[str, str]) -> str:
         mark, inside = token[0], open_marks[-1]
         if token.start() == escaped_at:
             return mark
-        if token[1]:
+        if token[1] or token[2] is not None:
+            value = values[token[1]] if token[1] else (macros or {})[token[2]]
             quote = inside if inside in ("'", '"') else ""
-            word = shlex.quote(values[token[1]])
-            return word if word == values[token[1]] else quote + word + quote
+            word = shlex.quote(value)
+            return word if word == value else quote + word + quote
         if mark == {"(": ")"}.get(inside, inside):
             open_marks.pop()
         elif inside != "'" and mark == "\\":
@@ -36,3 +55,25 @@ def fill(template: str, values: Mapping[str, str]) -> str:
         return mark
 
     return _TOKEN.sub(replace, template)
+
+
+def quoted(word: str) -> str:
+    """One word of a template, in which only `$$()` is still filled in."""
+    parts = re.split(rf"(?=\$\$\()({_MACRO})", word)
+    plain = [re.sub(r"\{(?=file|name|index)", "{''", shlex.quote(part)) if part else "" for part in parts[::3]]
+    return "".join(text + macro for text, macro in zip(plain, [*parts[1::3], ""], strict=True)) or "''"
+
+
+def in_sandbox(command: str, folder: str, inputs: Sequence[str], outputs: Sequence[str] | None) -> str:
+    """Runs in a new folder, with its inputs fetched first and its `outputs`, or else all new files, sent back."""
+    fetch = f"cp -- {shlex.join(inputs)} . || exit; chmod -R u+rwx .; " if inputs else ""
+    send = (
+        f'cp -r -- {shlex.join(outputs)} "$TESTBED_OUT"'
+        if outputs
+        else 'find . -maxdepth 1 -type f -newermt @1 -exec cp -t "$TESTBED_OUT" -- {} +'
+    )
+    place = shlex.quote(folder)
+    return (
+        f"mkdir -p {place} && cd {place} || exit; {fetch}find . -type f -exec touch -d @0 {{}} +; "
+        f"({command}); status=$?; {send if outputs != () else 'true'} || status=1; cd /; rm -rf {place}; exit $status"
+    )

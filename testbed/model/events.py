@@ -26,9 +26,14 @@ class Event(msgspec.Struct, frozen=True, gc=False, tag_field="kind", tag=_kind_o
         return str(self.__struct_config__.tag)
 
 
-class JobSubmitted(Event, frozen=True):
+class JobSubmitted(Event, frozen=True, omit_defaults=True):
     job: str
     cpus: int
+    after: tuple[str, ...] = ()
+
+
+class WarmUpEnded(Event, frozen=True):
+    """The jobs that are submitted from here on are the measured ones."""
 
 
 class JobPlaced(Event, frozen=True):
@@ -60,8 +65,17 @@ class OwnCost(msgspec.Struct, frozen=True, gc=False):
     agent_cpu_real_s: float
 
 
-class JobFinished(Event, frozen=True):
-    """An attempt ran to its end. It succeeded if there is no `reason`."""
+class FileRead(msgspec.Struct, frozen=True, gc=False):
+    """What a command read between opening a file and closing it, from a cache or not."""
+
+    file: str
+    file_bytes: int
+    offset: int
+    size_bytes: int
+
+
+class AttemptEnded(Event, frozen=True):
+    """`site_miss_bytes` were read from the worker's own site only after the job had them fetched there."""
 
     job: str
     attempt: int
@@ -77,6 +91,33 @@ class JobFinished(Event, frozen=True):
     peak_memory_bytes: int | None = None
     transfers: tuple[Transfer, ...] = ()
     own_cost: OwnCost | None = None
+    site_miss_bytes: int = 0
+    reads: tuple[FileRead, ...] = ()
+
+
+class JobFinished(AttemptEnded, frozen=True):
+    """An attempt ran to its end. It succeeded if there is no `reason`. If `spooled`, its output is still to come."""
+
+    spooled: bool = False
+
+
+class AttemptAborted(AttemptEnded, frozen=True):
+    """An attempt that does not count: it was evicted or outrun, or its data had gone."""
+
+
+class OutputDelivered(Event, frozen=True):
+    job: str
+    reason: str = ""
+    transfers: tuple[Transfer, ...] = ()
+
+
+class InputWanted(Event, frozen=True):
+    """A job has read the inputs before `index`, and asks where that one is. Not logged."""
+
+    job: str
+    attempt: int
+    worker: str
+    index: int
 
 
 class JobRequeued(Event, frozen=True):
@@ -101,6 +142,51 @@ class CacheChanged(Event, frozen=True):
 class WorkerLost(Event, frozen=True):
     worker: str
     reason: str
+
+
+class WorkerLeft(Event, frozen=True):
+    worker: str
+
+
+class WorkerJoined(Event, frozen=True):
+    worker: str
+
+
+class SiteCacheChanged(Event, frozen=True):
+    site: str
+    file: str
+    held_bytes: int
+
+
+class CopyStarted(Event, frozen=True):
+    """`name` is a dataset that is staged, or a file that is replicated."""
+
+    copy: int
+    purpose: Literal["staging", "replication"]
+    name: str
+    site: str
+
+
+class FileCopied(Event, frozen=True):
+    copy: int
+    transfer: Transfer
+
+
+class CopyEnded(Event, frozen=True):
+    """Without a `reason` the site now holds it all; with one, none of it."""
+
+    copy: int
+    reason: str = ""
+
+
+class DatasetRemoved(Event, frozen=True):
+    site: str
+    dataset: str
+
+
+class ReplicaEvicted(Event, frozen=True):
+    site: str
+    file: str
 
 
 class TimerFired(Event, frozen=True):
@@ -142,6 +228,17 @@ AnyEvent = (
     | JobAbandoned
     | CacheChanged
     | WorkerLost
+    | WorkerLeft
+    | WorkerJoined
+    | WarmUpEnded
+    | AttemptAborted
+    | OutputDelivered
+    | SiteCacheChanged
+    | CopyStarted
+    | FileCopied
+    | CopyEnded
+    | DatasetRemoved
+    | ReplicaEvicted
     | TimerFired
     | LinksSampled
     | MachineSampled

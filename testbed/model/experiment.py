@@ -1,25 +1,32 @@
 """One experiment, fully resolved: what a single run needs, whatever the engine."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from testbed.model import workload
 from testbed.model.catalogue import Catalogue
-from testbed.model.datasets import Dataset, DatasetEntry, Listing
+from testbed.model.datasets import Brought, Dataset, DatasetEntry, Listing
 from testbed.model.errors import InputError, under
+from testbed.model.expectations import ExpectEntry
 from testbed.model.jobs import JobEntry, Task, Trace
 from testbed.model.network import Network
-from testbed.model.schema import Count, Factor, FileName, Section, Size, Text
+from testbed.model.schema import Count, Factor, FileName, Percentage, Section, Size, Text
+from testbed.model.timed_events import EventEntry
 from testbed.model.topology import TopologyEntry
 from testbed.model.units import format_size
 
 # TCP's payload in a 1500-byte packet with timestamps, and that packet's size as a link counts it.
 SEGMENT_BYTES = 1448
 FRAME_BYTES = 1514
+# What Linux adds to the round trip, at least, before it takes silence for loss.
+SHORTEST_TIMEOUT_S = 0.2
+# How long a worker trusts what it has learnt of a path, unless another job starts there first.
+REMEMBER_ATTRIBUTES_S = 30.0
 
 
 class Scale(Section):
@@ -50,6 +57,16 @@ class Tcp(Section):
         return size_bytes
 
 
+def _named(given: Any) -> Any:
+    choice = given if isinstance(given, dict) else {"name": given}
+    if not isinstance(choice.get("name"), str):
+        raise ValueError("give a name, FILE.py:CLASS, or {name: ..., OPTION: ...}")
+    return choice
+
+
+PolicyChoice = Annotated[dict[str, Any], BeforeValidator(_named)]
+
+
 class ExperimentEntry(Section):
     """An experiment file after `vary` and `repeats` have been taken out of it."""
 
@@ -57,34 +74,37 @@ class ExperimentEntry(Section):
     broker: Text | None = None
     datasets: dict[FileName, DatasetEntry] = {}
     jobs: tuple[JobEntry, ...] = ()
-    allocator: dict[str, Any] = {"name": "load-balancing"}
-    replication: Text = "none"
-    events: tuple[Any, ...] = ()
+    allocator: PolicyChoice = {"name": "load-balancing"}
+    replication: PolicyChoice = {"name": "none"}
+    events: tuple[EventEntry, ...] = ()
+    expect: tuple[ExpectEntry, ...] = ()
+    engine: Literal["emulate", "simulate"] = "emulate"
+    ideal_links: bool = False
+    records: Literal["all", "jobs"] = "all"
+    warm_up: Percentage = 0.0
+    clock: Text = "00:00"
     tcp: Tcp = Tcp()
     scale: Scale = Scale()
     seed: Count = 1
 
-    @field_validator("allocator", mode="before")
+    @field_validator("warm_up")
     @classmethod
-    def _named(cls, given: Any) -> Any:
-        choice = given if isinstance(given, dict) else {"name": given}
-        if not isinstance(choice.get("name"), str):
-            raise ValueError("give a name, FILE.py:CLASS, or {name: ..., OPTION: ...}")
-        return choice
+    def _leaves_jobs(cls, share: float) -> float:
+        if share >= 1:
+            raise ValueError("this would leave no job to measure; use less than 100 %")
+        return share
 
-    @field_validator("replication")
+    @field_validator("clock")
     @classmethod
-    def _no_replication(cls, name: str) -> str:
-        if name != "none":
-            raise ValueError('replication policies are not built yet; the only choice is "none"')
-        return name
+    def _time_of_day(cls, clock: str) -> str:
+        if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", clock):
+            raise ValueError(f'"{clock}" is not a time of day; write, for example, "18:30"')
+        return clock
 
-    @field_validator("events")
-    @classmethod
-    def _no_events(cls, events: tuple[Any, ...]) -> tuple[Any, ...]:
-        if events:
-            raise ValueError("timed events are not built yet; remove them")
-        return events
+    @property
+    def header_factor(self) -> float:
+        """The bytes that a link carries for each byte of a file."""
+        return 1.0 if self.ideal_links else FRAME_BYTES / SEGMENT_BYTES
 
 
 @dataclass(frozen=True)
@@ -97,6 +117,7 @@ class Experiment:
     broker: str
     datasets: Sequence[Dataset]
     tasks: Sequence[Task]
+    events: Sequence[EventEntry]
     skipped_jobs: int
     notes: Sequence[str]
 
@@ -113,17 +134,20 @@ class Experiment:
             network = Network.of(entry.topology)
         with under("broker"):
             broker = network.site(entry.broker).name if entry.broker else _default_broker(network)
-        datasets = []
-        for name, dataset in entry.datasets.items():
-            with under("datasets", name):
-                if name in listings and entry.scale.data != 1:
-                    raise InputError("your own files cannot be shrunk, so scale.data must be 1", "from")
-                datasets.append(Dataset.of(name, dataset, listings.get(name), network))
+        notes = list(notes)
+        datasets = _datasets(entry, network, broker, listings, traces.values(), notes)
         with under("jobs"):
-            tasks = workload.expand(entry.jobs, traces, Catalogue(datasets), network, folder, entry.seed)
+            tasks = workload.expand(entry.jobs, traces, Catalogue(datasets.values()), network, folder, entry.seed)
+        events = []
+        for position, event in enumerate(entry.events):
+            with under("events", position):
+                events.append(event.resolved(network, datasets))
         skipped = sum(trace.skipped for trace in traces.values())
-        experiment = cls(entry, folder, network, broker, datasets, tasks, skipped, notes)
+        experiment = cls(entry, folder, network, broker, list(datasets.values()), tasks, events, skipped, notes)
         experiment._check_space()
+        without = [name for name, site in network.sites.items() if site.workers and name not in experiment.appliances]
+        if without and any(job.async_output for job in entry.jobs):
+            notes.append(f"jobs at a site without an appliance, such as {without[0]}, send their output themselves")
         return experiment
 
     @property
@@ -132,12 +156,19 @@ class Experiment:
 
     @property
     def appliances(self) -> list[str]:
-        """The sites with storage. The broker's always has an appliance, to receive outputs."""
-        return [name for name, site in self.network.sites.items() if site.storage_bytes or name == self.broker]
+        """The sites with storage or a cache. The broker's always has an appliance, to receive outputs."""
+        sites = self.network.sites.items()
+        return [name for name, site in sites if site.storage_bytes or site.site_cache_bytes or name == self.broker]
 
     @property
     def has_commands(self) -> bool:
-        return any(entry.command is not None for entry in self.entry.jobs)
+        return any(task.command for task in self.tasks)
+
+    @property
+    def locates_reads(self) -> bool:
+        """Whether jobs ask the broker where each input is, as they come to it."""
+        limited = any(site.entry.storage_slots for site in self.network.sites.values())
+        return limited or self.entry.replication["name"] != "none"
 
     def free_bytes(self, site: str) -> int | None:
         """Space left beside the datasets; None where no storage is declared, and so no limit."""
@@ -161,7 +192,7 @@ class Experiment:
         if not self.network.worker_count:
             raise InputError("no site has workers; give one some, such as workers: 2", "topology")
         reachable = self.network.routes_to(self.broker)
-        holders = {site for dataset in self.datasets for site in dataset.sites}
+        holders = {site for dataset in self.datasets for site in dataset.sites} | {event.to for event in self.events}
         for name, site in self.network.sites.items():
             if name not in reachable and (site.workers or name in holders):
                 raise InputError(
@@ -169,6 +200,41 @@ class Experiment:
                     f"{self.broker}; link it, or move them",
                     "topology",
                 )
+
+
+def _datasets(
+    entry: ExperimentEntry,
+    network: Network,
+    broker: str,
+    listings: Mapping[str, Listing],
+    traces: Iterable[Trace],
+    notes: list[str],
+) -> dict[str, Dataset]:
+    brought: dict[str, Brought] = {}
+    for name, content in (pair for trace in traces for pair in trace.datasets.items()):
+        earlier = brought.get(name, content)
+        brought[name] = replace(content, sizes={**earlier.sizes, **content.sizes})
+    datasets = {}
+    for name in dict.fromkeys([*entry.datasets, *brought]):
+        declared, given = entry.datasets.get(name), brought.get(name)
+        if declared and declared.has_files:
+            given = Brought(listings[name].sizes, listings[name]) if name in listings else None
+        with under("datasets", name):
+            if given and given.listing and entry.scale.data != 1:
+                raise InputError("your own files cannot be shrunk, so scale.data must be 1", "from")
+            if declared is None and given and given.place and _has_room(given.place, network):
+                declared = given.place
+            if declared:
+                datasets[name] = Dataset.of(name, declared, given, network, entry.seed)
+            else:
+                datasets[name] = Dataset.placed(name, brought[name], [(broker,)])
+                notes.append(f"{name} is at {broker}; to move it, add datasets: {{{name}: {{at: SITE}}}}")
+    return datasets
+
+
+def _has_room(place: DatasetEntry, network: Network) -> bool:
+    names = {name for site in network.sites.values() if site.storage_bytes for name in (site.name, site.label)}
+    return set(place.at or place.spread) <= names
 
 
 def _default_broker(network: Network) -> str:

@@ -1,11 +1,14 @@
 """Jobs: as a file declares them, as a policy sees them, and as a worker must run them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from testbed.model.ads import Ad, Expression, JobAd
+from testbed.model.datasets import Brought
+from testbed.model.distributions import DrawnDuration
 from testbed.model.schema import (
     Duration,
     FileName,
@@ -31,17 +34,22 @@ class ReadEntry(Section):
     offset: Size = 0
     length: Size | None = None
     dataset: Text | None = None
-    per_job: PositiveCount | None = None
+    per_job: Annotated[tuple[PositiveCount, ...], BeforeValidator(listed), Field(min_length=1, max_length=2)] | None = (
+        None
+    )
+    sets: PositiveCount | None = None
     zipf: Annotated[float, Field(ge=0, le=10)] | None = None
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         if (self.file is None) == (self.dataset is None):
             raise Misplaced("give either file: or dataset:")
-        if self.file is not None and (self.per_job, self.zipf) != (None, None):
-            raise Misplaced("per_job and zipf go with dataset:, not with file:")
+        if self.file is not None and (self.per_job, self.zipf, self.sets) != (None, None, None):
+            raise Misplaced("per_job, zipf and sets go with dataset:, not with file:")
         if self.dataset is not None and self.per_job is None:
             raise Misplaced("say how many files each job draws, such as per_job: 2", "per_job")
+        if self.per_job and self.per_job[0] > self.per_job[-1]:
+            raise Misplaced("give the least first", "per_job")
         return self
 
 
@@ -66,16 +74,22 @@ class JobEntry(Section):
     cpus: PositiveCount | None = None
     after: Texts = ()
     submit: Duration = 0.0
-    every: Duration | None = None
+    every: DrawnDuration | None = None
     command: Text | None = None
     cwd: Text | None = None
     env: dict[Text, Text] | None = None
     reads: Annotated[tuple[Annotated[ReadEntry, BeforeValidator(_read_of_file)], ...], BeforeValidator(listed)] = ()
-    compute: Duration | None = None
+    compute: DrawnDuration | None = None
     burn: bool = False
     writes: Annotated[dict[FileName, Size], BeforeValidator(_named_outputs)] = {}
     estimate: Duration | None = None
     timeout: Duration | None = None
+    intensive: Literal["data", "compute"] | None = None
+    requirements: Expression | None = None
+    rank: Expression | None = None
+    ad: Ad = {}
+    async_output: bool = False
+    duplicate_after: Duration | None = None
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -85,7 +99,7 @@ class JobEntry(Section):
             if key in given and needed not in given:
                 raise Misplaced(f"this goes with {needed}:, which is missing", key)
         excluded = {
-            "from": ("count", "each", "every", "compute", "command"),
+            "from": ("each", "command"),
             "each": ("count",),
             "command": ("burn",),
         }
@@ -99,23 +113,6 @@ class JobEntry(Section):
             if not variable or "=" in variable or variable.startswith("TESTBED_"):
                 raise Misplaced('a name may not be empty, hold "=" or begin with TESTBED_', "env", variable)
         return self
-
-
-@dataclass(frozen=True, slots=True)
-class TraceJob:
-    """A job as a trace recorded it."""
-
-    submit_s: float
-    run_s: float
-    cpus: int
-    estimate_s: float | None
-
-
-@dataclass(frozen=True)
-class Trace:
-    jobs: tuple[TraceJob, ...]
-    skipped: int
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,22 +139,51 @@ class Job:
     output_bytes: int
     estimate_s: float | None
     after: tuple[str, ...]
+    intensive: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """In a `sandbox` it runs beside copies of its inputs, and its `outputs`, or all new files, are sent back."""
+
     template: str
     cwd: str
     env: Mapping[str, str]
+    sandbox: bool = False
+    outputs: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """A job and the work behind it. `compute_s` is at speed 1."""
+    """A job and the work behind it. `compute_s` is at speed 1. `entry` holds what the jobs of its entry share."""
 
     job: Job
     compute_s: float
-    burn: bool
     writes: Mapping[str, int]
     command: Command | None
-    timeout_s: float | None
+    ad: JobAd
+    entry: JobEntry
+
+
+@dataclass(frozen=True, slots=True)
+class TraceJob:
+    """A job as a file of jobs gives it. `after` and `reads` name that file's other jobs by their own `name`."""
+
+    submit_s: float
+    run_s: float
+    cpus: int
+    estimate_s: float | None
+    name: str | None = None
+    reads: tuple[ReadEntry, ...] = ()
+    writes: Mapping[str, int] | None = None
+    after: tuple[str, ...] = ()
+    command: Command | None = None
+    ad: JobAd | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    jobs: tuple[TraceJob, ...]
+    skipped: int
+    notes: tuple[str, ...]
+    datasets: Mapping[str, Brought] = field(default_factory=dict)

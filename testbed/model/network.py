@@ -9,20 +9,28 @@ import networkx as nx
 
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.host_names import host_names, worker_name
-from testbed.model.topology import DirectionEntry, LinkEntry, TopologyEntry
+from testbed.model.topology import DirectionEntry, LinkEntry, SiteEntry, TopologyEntry
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
+    """A `cluster` is the sites of one LAN, and lies in one `region`. `entry` holds the rest as it was given."""
+
     name: str
     label: str
     workers: int
     cpus: int
-    speed: float
     lan_bps: float
     storage_bytes: int
     storage_bps: float
     worker_cache_bytes: int
+    site_cache_bytes: int
+    cluster: str
+    region: str
+    entry: SiteEntry
+
+    def speed_of(self, number: int) -> float:
+        return self.entry.speed[number % len(self.entry.speed)]
 
     @property
     def worker_names(self) -> list[str]:
@@ -78,11 +86,14 @@ class Network:
                 label=label,
                 workers=entry.workers,
                 cpus=entry.cpus,
-                speed=entry.speed,
                 lan_bps=entry.lan,
                 storage_bytes=entry.storage,
                 storage_bps=entry.storage_rate or entry.lan,
                 worker_cache_bytes=entry.worker_cache,
+                site_cache_bytes=entry.site_cache,
+                cluster=f"{entry.region or ''}/{entry.cluster}" if entry.cluster else names[label],
+                region=f"/{entry.region}" if entry.region else f"//{entry.cluster}" if entry.cluster else names[label],
+                entry=entry,
             )
             for label, entry in topology.sites.items()
         ]
@@ -106,6 +117,22 @@ class Network:
         if site is None:
             raise InputError(f'there is no site "{name}"; {suggestion(name, self.sites)}')
         return site
+
+    def storage_site(self, name: str) -> Site:
+        site = self.site(name)
+        if not site.storage_bytes:
+            raise InputError(f"{site.name} has no storage; give it some, such as storage: 10 GB")
+        return site
+
+    def workers_named(self, name: str) -> list[str]:
+        """One worker, or all those of a site."""
+        site = self._by_label.get(name) or self.sites.get(name)
+        if site and site.workers:
+            return site.worker_names
+        workers = [worker for site in self.sites.values() for worker in site.worker_names]
+        if name not in workers:
+            raise InputError(f'there is no worker, or site with workers, "{name}"; {suggestion(name, workers)}')
+        return [name]
 
     @property
     def pairs(self) -> list[tuple[Link, Link]]:

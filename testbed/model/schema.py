@@ -39,7 +39,7 @@ def describe(value: object) -> str:
     return kinds.get(type(value)) or f'"{value}"'
 
 
-def _exactly(unit: str, factor: int = 1) -> Callable[[float], str]:
+def exactly(unit: str, factor: int = 1) -> Callable[[float], str]:
     return lambda value: "unlimited" if math.isinf(value) else f"{value * factor:.16g} {unit}"
 
 
@@ -54,10 +54,10 @@ FileName = Annotated[str, BeforeValidator(_file_name)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Factor = Annotated[float, Field(ge=1e-9, le=1e9), BeforeValidator(_not_boolean)]
-Size = Annotated[int, BeforeValidator(units.parse_size), PlainSerializer(_exactly("B"))]
-Rate = Annotated[float, BeforeValidator(units.parse_rate), PlainSerializer(_exactly("bit/s"))]
-Duration = Annotated[float, BeforeValidator(units.parse_duration), PlainSerializer(_exactly("s"))]
-Percentage = Annotated[float, BeforeValidator(units.parse_percentage), PlainSerializer(_exactly("%", 100))]
+Size = Annotated[int, BeforeValidator(units.parse_size), PlainSerializer(exactly("B"))]
+Rate = Annotated[float, BeforeValidator(units.parse_rate), PlainSerializer(exactly("bit/s"))]
+Duration = Annotated[float, BeforeValidator(units.parse_duration), PlainSerializer(exactly("s"))]
+Percentage = Annotated[float, BeforeValidator(units.parse_percentage), PlainSerializer(exactly("%", 100))]
 
 
 class Section(pydantic.BaseModel):
@@ -95,7 +95,7 @@ def validate(section: type[S], given: object) -> S:
         return section.model_validate(given)
     except pydantic.ValidationError as failure:
         first = failure.errors()[0]
-        key = tuple(part for part in first["loc"] if part != "[key]")
+        key = tuple(part for part in first["loc"] if part not in ("[key]", "[one]", "[many]"))
         cause = first.get("ctx", {}).get("error")
         if isinstance(cause, ValueError):
             raise InputError(str(cause), *key, *getattr(cause, "key", ())) from None

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from testbed.model.ads import Ad, Expression
 from testbed.model.errors import InputError, under
 from testbed.model.schema import (
     Count,
@@ -16,6 +17,7 @@ from testbed.model.schema import (
     Section,
     Size,
     Text,
+    listed,
     validate,
 )
 
@@ -24,22 +26,42 @@ WORKER_LIMIT = 100_000
 SMALLEST_QUEUE_BYTES = 3028
 
 
+class Presence(Section):
+    """The mean lengths of a worker's stays and of its absences."""
+
+    present: Duration
+    absent: Duration
+
+    @model_validator(mode="after")
+    def _both_last(self) -> Self:
+        if min(self.present, self.absent) < 0.001:
+            raise Misplaced("present and absent must each be at least 1 ms")
+        return self
+
+
 class SiteEntry(Section):
     workers: Annotated[Count, Field(le=WORKER_LIMIT)] = 0
     cpus: PositiveCount = 1
-    speed: Factor = 1.0
+    speed: Annotated[tuple[Factor, ...], BeforeValidator(listed), Field(min_length=1)] = (1.0,)
     lan: Rate = 1e9
     storage: Size = 0
     storage_rate: Rate | None = None
+    storage_slots: PositiveCount | None = None
     worker_cache: Size = 0
     site_cache: Size = 0
+    cluster: Text | None = None
+    region: Text | None = None
+    comes_and_goes: Presence | None = None
+    ad: Ad = {}
+    storage_ad: Ad = {}
+    requirements: Expression | None = None
 
-    @field_validator("site_cache")
-    @classmethod
-    def _no_site_cache(cls, size_bytes: int) -> int:
-        if size_bytes:
-            raise ValueError("site caches are not built yet; remove this, or use worker_cache")
-        return size_bytes
+    @model_validator(mode="after")
+    def _storage_keys_have_storage(self) -> Self:
+        for key in ("storage_slots", "storage_ad"):
+            if getattr(self, key) and not self.storage:
+                raise Misplaced("this goes with storage:, which is missing", key)
+        return self
 
 
 class DirectionEntry(Section):

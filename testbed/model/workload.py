@@ -1,28 +1,23 @@
 """Expands an experiment's job entries into single jobs, and checks how they depend on each other."""
 
+import functools
 import graphlib
+import itertools
 import random
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from testbed.model.ads import JobAd, attributes_of, check_expression
 from testbed.model.catalogue import Catalogue
-from testbed.model.commands import placeholders
-from testbed.model.datasets import File
+from testbed.model.commands import macros_in, placeholders, split_macro
+from testbed.model.datasets import OUTPUTS
+from testbed.model.distributions import Distribution, drawn
 from testbed.model.errors import InputError, suggestion, under
-from testbed.model.jobs import JOB_LIMIT, Command, Input, Job, JobEntry, Task, Trace, TraceJob
+from testbed.model.jobs import JOB_LIMIT, Command, Input, Job, JobEntry, ReadEntry, Task, Trace, TraceJob
 from testbed.model.network import Network
 
-
-@dataclass(frozen=True)
-class _Group:
-    """The jobs of one entry."""
-
-    name: str
-    entry: JobEntry
-    job_names: list[str]
-    each: Sequence[File]
-    traced: Sequence[TraceJob]
+_PLAIN = TraceJob(0.0, 0.0, 1, None)
 
 
 def expand(
@@ -35,23 +30,19 @@ def expand(
 ) -> list[Task]:
     """`traces` holds what each `from:` named, by the entry's position. `folder` is where commands start."""
     groups: list[_Group] = []
-    members: dict[str, list[str]] = {}  # What a name in `after` stands for.
+    members: dict[str, Sequence[str]] = {}  # What a name in `after` stands for.
     for position, entry in enumerate(entries):
         with under(position):
-            group = _group(entry, position, traces.get(position), catalogue)
-            if len(members) + len(group.job_names) > JOB_LIMIT + len(entries):
-                raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
-            for name, jobs in ({group.name: group.job_names} | {job: [job] for job in group.job_names}).items():
+            group = _Group(entry, position, traces.get(position), catalogue, JOB_LIMIT + len(entries) - len(members))
+            named: dict[str, Sequence[str]] = {group.name: group.job_names}
+            for name, jobs in (named | {job: (job,) for job in group.job_names}).items():
                 if members.setdefault(name, jobs) is not jobs:
                     raise InputError(f'"{name}" names another job too; give each its own name', "name")
-            for job in group.job_names:
-                for output, size_bytes in entry.writes.items():
-                    catalogue.add_output(job, output, size_bytes)
             groups.append(group)
-    tasks = []
+    tasks: list[Task] = []
     for position, group in enumerate(groups):
         with under(position):
-            tasks += _tasks(group, members, catalogue, network, folder, seed)
+            tasks += group.tasks(members, network, folder, seed)
     try:
         graphlib.TopologicalSorter({task.job.name: task.job.after for task in tasks if task.job.after}).prepare()
     except graphlib.CycleError as error:
@@ -61,55 +52,93 @@ def expand(
     return tasks
 
 
-def _group(entry: JobEntry, position: int, trace: Trace | None, catalogue: Catalogue) -> _Group:
-    name = entry.name or f"job{position}"
-    with under("each"):
-        each = catalogue.matching(entry.each) if entry.each is not None else []
-    traced = trace.jobs if trace else ()
-    count = entry.count or len(each) or len(traced)
-    return _Group(name, entry, [f"{name}-{index}" for index in range(count)] or [name], each, traced)
+class _Group:
+    """The jobs of one entry. With `count`, a file's jobs come round again until there are that many."""
 
+    def __init__(self, entry: JobEntry, position: int, trace: Trace | None, catalogue: Catalogue, room: int) -> None:
+        self.name = entry.name or f"job{position}"
+        self._entry, self._catalogue = entry, catalogue
+        with under("each"):
+            self._each = catalogue.matching(entry.each) if entry.each is not None else []
+        self._traced = trace.jobs if trace else (_PLAIN,)
+        count = entry.count or len(self._each) or (len(trace.jobs) if trace else 0)
+        if count > room:
+            raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
+        self._numbers = {job.name: number for number, job in enumerate(self._traced) if job.name}
+        if self._numbers and count == len(self._traced):
+            self.job_names = [f"{entry.name}-{name}" if entry.name else name for name in self._numbers]
+        else:
+            self.job_names = [f"{self.name}-{index}" for index in range(count)] or [self.name]
+        for name, own in zip(self.job_names, itertools.cycle(self._traced), strict=False):
+            for output, size_bytes in (entry.writes or own.writes or {}).items():
+                catalogue.add_output(name, output, size_bytes)
 
-def _tasks(
-    group: _Group,
-    members: Mapping[str, list[str]],
-    catalogue: Catalogue,
-    network: Network,
-    folder: Path,
-    seed: int,
-) -> list[Task]:
-    entry = group.entry
-    with under("site"):
-        site = network.site(entry.site).name if entry.site is not None else None
-    command = _command(entry, folder)
-    rng = random.Random(f"{seed}/reads/{group.name}")
-    output_bytes = sum(entry.writes.values())
-    tasks = []
-    for index, name in enumerate(group.job_names):
-        inputs = [Input(group.each[index].name, group.each[index].size_bytes)] if group.each else []
-        for position, read in enumerate(entry.reads):
-            with under("reads", position):
-                inputs += catalogue.inputs(read, index, rng)
-        parents = [catalogue.writers[read.file] for read in inputs if read.file in catalogue.writers]
-        for parent in (parent.replace("{index}", str(index)) for parent in entry.after):
-            if parent not in members:
-                raise InputError(f'there is no job "{parent}"; {suggestion(parent, members)}', "after")
-            parents += members[parent]
-        own = group.traced[index] if group.traced else TraceJob(index * (entry.every or 0), entry.compute or 0, 1, None)
-        job = Job(
-            name=name,
-            group=group.name,
-            index=index,
-            submit_s=entry.submit + own.submit_s,
-            cpus=entry.cpus or own.cpus,
-            site=site,
-            inputs=tuple(inputs),
-            output_bytes=output_bytes,
-            estimate_s=own.estimate_s if entry.estimate is None else entry.estimate,
-            after=tuple(dict.fromkeys(parents)),
-        )
-        tasks.append(Task(job, own.run_s, entry.burn, entry.writes, command, entry.timeout))
-    return tasks
+    def tasks(self, members: Mapping[str, Sequence[str]], network: Network, folder: Path, seed: int) -> Iterator[Task]:
+        entry, catalogue = self._entry, self._catalogue
+        with under("site"):
+            site = network.site(entry.site).name if entry.site is not None else None
+        command = _command(entry, folder)
+        ad_of = functools.cache(functools.partial(_ad, entry))
+        # A stream for each kind of draw, so that changing one leaves the others as they were.
+        reading, arrivals, running = (random.Random(f"{seed}/{use}/{self.name}") for use in ("reads", "every", "run"))
+        arrival_s = 0.0
+        for index, (name, own) in enumerate(zip(self.job_names, itertools.cycle(self._traced), strict=False)):
+            inputs = self._inputs(index, own, reading)
+            parents = [catalogue.writers[read.file] for read in inputs if read.file in catalogue.writers]
+            parents += (self._sibling(parent, index) for parent in own.after)
+            for parent in (parent.replace("{index}", str(index)) for parent in entry.after):
+                if parent not in members:
+                    raise InputError(f'there is no job "{parent}"; {suggestion(parent, members)}', "after")
+                parents += members[parent]
+            if isinstance(entry.every, Distribution):
+                arrival_s += entry.every.draw(arrivals) if index else 0.0
+            else:
+                arrival_s = own.submit_s if entry.every is None else index * entry.every
+            writes = entry.writes or own.writes or entry.writes
+            job = Job(
+                name=name,
+                group=self.name,
+                index=index,
+                submit_s=entry.submit + arrival_s,
+                cpus=entry.cpus or own.cpus,
+                site=site,
+                inputs=tuple(inputs),
+                output_bytes=sum(writes.values()),
+                estimate_s=own.estimate_s if entry.estimate is None else entry.estimate,
+                after=tuple(dict.fromkeys(parents)),
+                intensive=entry.intensive,
+            )
+            compute_s = own.run_s if entry.compute is None else drawn(entry.compute, running)
+            # With compute, a file's command is modelled and not run.
+            runs = command or (own.command if entry.compute is None else None)
+            yield Task(job, compute_s, writes, runs, ad_of(own.ad, _macros(runs) if runs else ()), entry)
+
+    def _inputs(self, index: int, own: TraceJob, rng: random.Random) -> list[Input]:
+        inputs = [self._catalogue.whole(self._each[index])] if self._each else []
+        for read in own.reads:
+            inputs += self._catalogue.inputs(self._of_sibling(read, index), index, rng)
+        for position, read in enumerate(self._entry.reads):
+            try:
+                inputs += self._catalogue.inputs(read, index, rng)
+            except InputError as error:  # As `under` would, which costs too much for a million jobs.
+                error.key = ("reads", position, *error.key)
+                raise
+        return inputs
+
+    def _sibling(self, name: str, index: int) -> str:
+        """The job that has this name in the file, in the same round as the job numbered `index`."""
+        number = index - index % len(self._traced) + self._numbers[name]
+        if number >= len(self.job_names):
+            raise InputError(
+                f"this leaves out {name}, which others wait for; use a multiple of {len(self._traced)}", "count"
+            )
+        return self.job_names[number]
+
+    def _of_sibling(self, read: ReadEntry, index: int) -> ReadEntry:
+        if not (read.file or "").startswith(f"{OUTPUTS}/"):
+            return read
+        _, writer, output = (read.file or "").split("/", 2)
+        return read.model_copy(update={"file": f"{OUTPUTS}/{self._sibling(writer, index)}/{output}"})
 
 
 def _command(entry: JobEntry, folder: Path) -> Command | None:
@@ -118,3 +147,28 @@ def _command(entry: JobEntry, folder: Path) -> Command | None:
     if placeholders(entry.command) - {"index"} and entry.each is None and not entry.reads:
         raise InputError("{file} and {name} stand for the job's first input; add each: or reads:", "command")
     return Command(entry.command, str(folder / Path(entry.cwd or ".").expanduser()), entry.env or {})
+
+
+def _macros(command: Command) -> tuple[str, ...]:
+    return tuple(
+        dict.fromkeys(macro for text in (command.template, *command.env.values()) for macro in macros_in(text))
+    )
+
+
+def _ad(entry: JobEntry, own: JobAd | None, macros: tuple[str, ...]) -> JobAd:
+    for macro in macros:
+        try:
+            check_expression(split_macro(macro)[0])
+        except ValueError as error:
+            raise InputError(
+                f"$$({macro}): {error}; write $$(NAME), $$(NAME:DEFAULT) or $$([...])", "command"
+            ) from None
+    own = own or JobAd()
+    both = [text for text in (own.requirements, entry.requirements) if text is not None]
+    return replace(
+        own,
+        attributes={**own.attributes, **attributes_of(entry.ad)},
+        requirements=f"({both[0]}) && ({both[1]})" if len(both) > 1 else next(iter(both), None),
+        rank=entry.rank or own.rank,
+        macros=macros,
+    )

@@ -16,6 +16,10 @@ class Desk(Protocol):
 
     def add_metric(self, name: str, amount: float) -> None: ...
 
+    def charge_messages(self, size_bytes: int, count: int, directories: int) -> None: ...
+
+    def stage(self, dataset: str, site: str) -> None: ...
+
     def book(self, bookings: Mapping[Job, tuple[Worker, float]]) -> None: ...
 
     def reject(self, job: Job, reason: str) -> None: ...
@@ -41,10 +45,13 @@ class Policy:
         """Add to a total that becomes a column of summary.csv."""
         self._desk.add_metric(name, amount)
 
-    def charge_message(self, size_bytes: int) -> None:
-        """Count a message to or from a directory, in `directory_messages` and `directory_bytes`."""
-        self.add_metric("directory_messages", 1)
-        self.add_metric("directory_bytes", size_bytes)
+    def charge_message(self, size_bytes: int, count: int = 1, directories: int = 1) -> None:
+        """Count messages, each of which keeps that many directory machines busy while they send or receive it."""
+        self._desk.charge_messages(size_bytes, count, directories)
+
+    def stage(self, dataset: str, site: str) -> None:
+        """Have a dataset copied to a site. A `copy_ended` event follows, and waiting jobs are offered again."""
+        self._desk.stage(dataset, site)
 
 
 class Allocator(Policy, ABC):

@@ -23,6 +23,11 @@ class Worker(ABC):
 
     @property
     @abstractmethod
+    def cluster(self) -> str:
+        """Equal for the workers of sites that share a LAN."""
+
+    @property
+    @abstractmethod
     def cpus(self) -> int: ...
 
     @property
@@ -55,12 +60,12 @@ class Grid(ABC):
     @property
     @abstractmethod
     def workers(self) -> Sequence[Worker]:
-        """The workers that suit the job, in the topology's order."""
+        """The workers that suit the job, in the topology's order. For a job with a rank, `idle` if there are any."""
 
     @property
     @abstractmethod
     def idle(self) -> Sequence[Worker]:
-        """Those of them that could start it now, in no particular order."""
+        """Those of them that could start it now and that it ranks highest, in no particular order."""
 
     @abstractmethod
     def holders(self, file: str | Input) -> Collection[Worker]:
@@ -80,4 +85,12 @@ class Grid(ABC):
 
     @abstractmethod
     def route(self, source: str, target: str) -> Route:
-        """The state of the links from one site to another."""
+        """The links from one site to another, as the topology gives them."""
+
+    @abstractmethod
+    def available_bps(self, source: str, target: str) -> float:
+        """What one more transfer from one site to another could expect, given the links' measured use."""
+
+    @abstractmethod
+    def staging_time(self, dataset: str, site: str) -> float:
+        """An estimate of the seconds to copy what the site lacks of a dataset; infinite if it has no room."""

@@ -8,15 +8,14 @@ from testbed.results.saved_run import SavedRun
 _BUSY = 0.6
 
 
-def bottleneck(run: SavedRun) -> str | None:
+def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
     busy_s = sum(span.busy_s for span in run.spans)
     if run.outcome != "complete" or not busy_s:
         return None
-    makespan_s = max(span.end.t for span in run.spans)
+    makespan_s = max(span.finished_s for span in run.spans)
     io_share = sum(span.io_s for span in run.spans) / busy_s
-    heaviest = next(iter(traffic.loads(run)), None)
-    if heaviest and (io_share >= 0.5 or heaviest.least_s >= _BUSY * makespan_s):
-        link_share = heaviest.least_s / traffic.transferring_s(run)
+    if heaviest and heaviest.least_s and (io_share >= 0.5 or heaviest.least_s >= _BUSY * makespan_s):
+        link_share = heaviest.least_s / (traffic.transferring_s(run) or heaviest.least_s)
         if link_share >= _BUSY:
             return (
                 f"the link {heaviest.channel}, which needs {format_duration(heaviest.least_s)} of the run's "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from testbed.model.errors import InputError, suggestion
-from testbed.model.units import format_duration, format_number, format_size
+from testbed.model.units import format_duration, format_number, format_rate, format_size
 from testbed.results.judged import JudgedRun
 
 DEFAULT_METRIC = "makespan_s"
@@ -17,7 +17,11 @@ _TITLES = {
     "mean_overhead_s": "mean overhead",
     "wan_bytes": "WAN traffic",
     "worker_hit_ratio": "worker cache hits",
-    "site_hit_ratio": "read at own site",
+    "site_hit_ratio": "found at own site",
+    "allocated_cpu_s": "CPU time held per job",
+    "copied_bytes": "staged or replicated",
+    "traffic_per_worker_bps": "traffic per worker",
+    "directory_busy_s": "directories busy",
 }
 
 
@@ -26,8 +30,8 @@ def title_of(metric: str) -> str:
 
 
 def format_metric(metric: str, value: float | None) -> str:
-    formats: dict[str, Callable[[float], str]] = {"s": format_duration, "bytes": format_size}
-    formats |= dict.fromkeys(("ratio", "utilization"), "{:.0%}".format)
+    formats: dict[str, Callable[[float], str]] = {"s": format_duration, "bytes": format_size, "bps": format_rate}
+    formats |= dict.fromkeys(("ratio", "utilization"), "{:.1%}".format)
     return "\N{EN DASH}" if value is None else formats.get(metric.rpartition("_")[2], format_number)(value)
 
 

@@ -54,6 +54,8 @@ class Verdict:
 
 
 def judge(run: SavedRun) -> Verdict:
+    if run.outcome == "complete" and run.simulated:
+        return Verdict("ok", [Evidence("Simulation", "ok", "times are modelled, whatever the machine's speed")], "")
     if run.outcome != "complete" or not run.machine_samples:
         cause = f"the run was {run.outcome}" if run.outcome != "complete" else "the machine was not sampled"
         reason = f": {run.ending.reason}" if run.ending and run.ending.reason else ""
@@ -215,13 +217,13 @@ def _scaling(run: SavedRun) -> Iterator[Evidence]:
 
 
 def _commands(run: SavedRun) -> Iterator[Evidence]:
-    commands = [entry for entry in run.entry.jobs if entry.command is not None]
+    commands = run.command_entries
     if commands and (run.entry.scale.time, run.entry.scale.data) != (1, 1):
         yield _check("Commands", True, "a real command cannot be scaled, so its computing and its output are misstated")
     sites = {run.network.site(entry.site) for entry in commands if entry.site}
     if any(entry.site is None for entry in commands):
         sites |= {run.site_of[span.end.worker] for span in run.spans}
-    if other_speed := sorted(site.label for site in sites if site.speed != 1):
+    if other_speed := sorted(site.label for site in sites if set(site.entry.speed) != {1}):
         yield _check(
             "Speed",
             True,
@@ -238,7 +240,7 @@ def _advice(run: SavedRun, evidence: list[Evidence]) -> str:
         rest = _advice(run, [item for item in evidence if item.overload == 1])
         blame = f"Other programs used {run.ending.foreign_cores:.1f} cores; no scale fits until they stop."
         return f"{blame} {rest}".strip()
-    if any(entry.command is not None for entry in jobs):
+    if run.command_entries:
         if (scale.time, scale.data) != (1, 1):
             return "Only scale: {time: 1, data: 1} fits real commands."
         relief = "run fewer at once, ask for lower rates, or use a larger machine"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from testbed.model.errors import counted
 from testbed.results.comparison import Combination, Comparison, format_metric, title_of
+from testbed.results.expectations import Outcome, outcomes
 from testbed.results.judged import JudgedRun
 
 _MOST_LISTED = 4
@@ -13,9 +14,12 @@ _MOST_LISTED = 4
 def findings(comparison: Comparison) -> list[str]:
     runs = comparison.runs
     headline = _single(runs[0]) if len(runs) == 1 else _compared(comparison)
-    figures = [*headline, *_bottlenecks(comparison), *_listed(_shortfalls(runs))]
+    figures = [*headline, *_bottlenecks(comparison), *_listed(_shortfalls(runs)), *_expected(outcomes(runs))]
+    if simulated := sum(run.saved.simulated for run in runs):
+        whose = "These times" if simulated == len(runs) else f"The times of {counted(simulated, 'run')}"
+        figures.append(f"{whose} are simulated, not measured.")
     if all(run.verdict.status == "ok" for run in runs):
-        return [*figures, "Fidelity is ok: the machine kept up with what was asked of it."]
+        return figures + ["Fidelity is ok: the machine kept up with what was asked of it."] * (simulated < len(runs))
     return [*_listed(_warnings(runs)), *figures]  # Nobody should read a doubtful figure before its warning.
 
 
@@ -23,10 +27,25 @@ def _single(run: JudgedRun) -> Iterator[str]:
     shown = {name: format_metric(name, value) for name, value in run.metrics.items()}
     if run.metrics["mean_response_s"] is not None:
         yield (
-            f"{counted(len(run.saved.done), 'job')} finished in {shown['makespan_s']}, with a mean response of "
+            f"{counted(run.done_count, 'job')} finished in {shown['makespan_s']}, with a mean response of "
             f"{shown['mean_response_s']}, of which {shown['mean_overhead_s']} was waiting and I/O. "
             f"{shown['wan_bytes']} crossed the WAN."
         )
+    yield from run.remarks[:_MOST_LISTED]
+
+
+def _expected(results: Sequence[Outcome]) -> list[str]:
+    statuses = Counter(outcome.status for outcome in results)
+    if not results:
+        return []
+    skipped = f"; {statuses['not run']:,} more had no runs to check" * bool(statuses["not run"])
+    misses = (
+        f"Missed: {outcome.subject} was {outcome.found}, and expected {outcome.expected}."
+        for outcome in results
+        if outcome.status == "missed"
+    )
+    checked = counted(statuses["met"] + statuses["missed"], "expectation")
+    return [f"{statuses['met']:,} of {checked} met{skipped}.", *_listed(misses, "expectation")]
 
 
 def _ranked(comparison: Comparison) -> list[tuple[float, Combination]]:
@@ -77,11 +96,17 @@ def _shortfalls(runs: Sequence[JudgedRun]) -> Iterator[str]:
     for run in runs:
         total, name = counted(run.saved.manifest.job_count, "job"), f"run {run.name}" if len(runs) > 1 else "the run"
         if run.saved.outcome != "complete":
-            yield f"No times are given for {name}: it was {run.saved.outcome}, {len(run.saved.done):,} of {total} done."
-        elif failures := [job for job in run.saved.jobs.values() if job.state != "done"]:
+            yield f"No times are given for {name}: it was {run.saved.outcome}, {run.done_count:,} of {total} done."
+        elif failures := run.failures:
             reason = Counter(job.reason for job in failures).most_common(1)[0][0]
             example = next(job.name for job in failures if job.reason == reason)
             yield f"In {name}, {len(failures):,} of {total} did not succeed, such as {example}: {reason}."
+        if failed := [ending for ending in run.saved.copy_endings.values() if ending.reason]:
+            first = run.saved.copies[failed[0].copy]
+            yield (
+                f"In {name}, {len(failed):,} of {counted(len(run.saved.copies), 'transfer')} between appliances "
+                f"failed, such as {first.name} to {first.site}: {failed[0].reason}."
+            )
 
 
 def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:
@@ -93,9 +118,11 @@ def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:
     )
 
 
-def _listed(sentences: Iterator[str]) -> list[str]:
+def _listed(sentences: Iterator[str], noun: str = "run") -> list[str]:
     every = list(sentences)
     more = (
-        [f"The like holds for {counted(len(every) - _MOST_LISTED, 'more run')}."] if len(every) > _MOST_LISTED else []
+        [f"The like holds for {counted(len(every) - _MOST_LISTED, f'more {noun}')}."]
+        if len(every) > _MOST_LISTED
+        else []
     )
     return every[:_MOST_LISTED] + more

@@ -1,11 +1,17 @@
 """A saved run with all that is concluded from it."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from testbed.model.errors import counted
+from testbed.model.units import format_duration, format_size
 from testbed.results.bottleneck import bottleneck
+from testbed.results.curves import Curves
 from testbed.results.fidelity import Verdict, judge
 from testbed.results.metrics import Metrics, measure
-from testbed.results.saved_run import SavedRun
+from testbed.results.saved_run import JobRecord, SavedRun
+from testbed.results.traffic import Load, loads
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +25,10 @@ class JudgedRun:
     policy_metrics: dict[str, float]
     verdict: Verdict
     bottleneck: str | None
+    heaviest: Load | None
+    failures: list[JobRecord]
+    remarks: list[str]
+    curves: Curves
 
     @classmethod
     def of(cls, saved: SavedRun, source: str | None = None) -> "JudgedRun":
@@ -31,12 +41,21 @@ class JudgedRun:
         policy_metrics = {f"policy_{key}" if key in taken else key: value for key, value in added.items()}
         verdict = judge(saved)
         overloaded = any(item.overload > 1 for item in verdict.concerns)
-        limit = "probably the emulating machine itself" if overloaded else bottleneck(saved)
-        return cls(saved, name, varied, metrics, policy_metrics, verdict, limit)
+        heaviest = next(iter(loads(saved)), None)
+        limit = "probably the emulating machine itself" if overloaded else bottleneck(saved, heaviest)
+        failures = [job for job in saved.jobs.values() if job.reason]
+        remarks = list(_remarks(saved))
+        return cls(
+            saved, name, varied, metrics, policy_metrics, verdict, limit, heaviest, failures, remarks, Curves.of(saved)
+        )
+
+    @property
+    def done_count(self) -> int:
+        return int(self.metrics["jobs_done"] or 0)
 
     @property
     def succeeded(self) -> bool:
-        return self.metrics["jobs_done"] == self.saved.manifest.job_count
+        return self.done_count == self.saved.manifest.job_count
 
     @property
     def setting(self) -> str:
@@ -48,3 +67,24 @@ class JudgedRun:
 
     def metric(self, name: str) -> float | None:
         return self.metrics.get(name, self.policy_metrics.get(name))
+
+
+def _remarks(run: SavedRun) -> Iterator[str]:
+    """What happened beside the jobs."""
+    moved_bytes: Counter[int] = Counter()
+    for each in run.copied:
+        moved_bytes[each.copy] += each.transfer.size_bytes
+    for copy in (copy for copy in run.copies.values() if copy.purpose == "staging"):
+        ending, size = run.copy_endings.get(copy.copy), format_size(moved_bytes[copy.copy])
+        if ending is None:
+            yield f"Staging {copy.name} to {copy.site} had copied {size} when the run ended."
+        elif not ending.reason:
+            yield f"Staging {copy.name} to {copy.site} copied {size} in {format_duration(ending.t - copy.t)}."
+    if replicas := sum(copy.purpose == "replication" for copy in run.copies.values()):
+        yield f"Replication began {counted(replicas, 'transfer')}."
+    if run.aborted:
+        held = format_duration(sum(span.cpus * span.busy_s for span in run.aborted))
+        yield (
+            f"{counted(len(run.aborted), 'attempt')} that did not count held CPUs for {held} in all, "
+            f"the first since {run.aborted[0].end.reason}."
+        )

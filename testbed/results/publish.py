@@ -1,6 +1,7 @@
 """Builds everything that is derived from saved runs: the tables and the report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from testbed.model.errors import InputError
@@ -13,27 +14,38 @@ from testbed.results.tables import write_run_tables, write_summary
 REPORT = "report.html"
 
 
-def compare(sources: Sequence[Path], metric: str = DEFAULT_METRIC, baseline: str | None = None) -> Comparison:
-    """With several folders, each one's name becomes the value of the key `results`."""
+def compare(
+    sources: Sequence[Path], metric: str = DEFAULT_METRIC, baseline: str | None = None, *, with_tables: bool = False
+) -> Comparison:
+    """With several folders, each one's name becomes the value of the key `results`.
+
+    Runs are read one at a time, so `with_tables` is the only chance to write their jobs.csv and transfers.csv.
+    """
     folders = list({source.resolve(): source for source in sources}.values())
     names = [folder.resolve().name for folder in folders]
     labels = names if len(set(names)) == len(names) else map(str, folders)
-    runs = [
-        JudgedRun.of(saved, label if len(folders) > 1 else None)
-        for folder, label in zip(folders, labels, strict=True)
-        for saved in read_runs(folder)
-    ]
+    runs = []
+    for folder, label in zip(folders, labels, strict=True):
+        for saved in read_runs(folder):
+            runs.append(JudgedRun.of(saved, label if len(folders) > 1 else None))
+            if with_tables:
+                with _writing(folder):
+                    write_run_tables(saved)
+            saved.keep_only_what_is_drawn()
     return Comparison(runs, metric, baseline)
 
 
 def publish(comparison: Comparison, folder: Path) -> Path:
-    """Write summary.csv and the report into `folder`, and the tables of the runs that live in it."""
-    try:
-        for run in comparison.runs:
-            if run.saved.folder.resolve().is_relative_to(folder.resolve()):
-                write_run_tables(run.saved)
+    """Write summary.csv and the report into `folder`."""
+    with _writing(folder):
         write_summary(folder / "summary.csv", comparison.runs)
         (folder / REPORT).write_text(render(comparison), encoding="utf-8")
+    return folder / REPORT
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"cannot write the report: {error.strerror}", place=str(error.filename or folder)) from None
-    return folder / REPORT

@@ -1,18 +1,18 @@
 """Writes a run down as it happens."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from testbed.formats.run_files import EVENTS, MANIFEST, RUNS, Manifest
 from testbed.model.errors import InputError, MachineError
-from testbed.model.events import Event
-from testbed.results.manifest import Manifest
+from testbed.model.events import AttemptEnded, CacheChanged, Event, JobPlaced, SiteCacheChanged, Transfer
 
-RUNS, MANIFEST, EVENTS = "runs", "manifest.json", "events.jsonl"
+_DETAILS = (CacheChanged, SiteCacheChanged, JobPlaced)
 
 
 def new_results_folder(chosen: Path | None, name: str) -> Path:
@@ -48,6 +48,7 @@ class Recorder:
     ) -> None:
         self._folder, self._manifest, self._on_event, self._on_ready = folder, manifest, on_event, on_ready
         self._encoder = msgspec.json.Encoder()
+        self._jobs_only = manifest.experiment["records"] == "jobs"
         folder.mkdir()
         manifest.write(folder / MANIFEST)
         self._log = (folder / EVENTS).open("xb")
@@ -58,7 +59,7 @@ class Recorder:
 
     def record(self, *happened: Event) -> None:
         try:
-            self._log.write(self._encoder.encode_lines(happened))
+            self._log.write(self._encoder.encode_lines(_per_job(happened) if self._jobs_only else happened))
             self._log.flush()
         except OSError as error:
             raise MachineError(f"cannot write {self._log.name}: {error.strerror}") from None
@@ -67,3 +68,19 @@ class Recorder:
 
     def close(self) -> None:
         self._log.close()
+
+
+def _per_job(happened: Iterable[Event]) -> Iterator[Event]:
+    """Leaves out what no metric needs, and adds up each attempt's transfers between the same two hosts."""
+    for event in happened:
+        if isinstance(event, AttemptEnded):
+            sums: dict[tuple[str, str], Transfer] = {}
+            for each in event.transfers:
+                first = sums.get((each.source, each.destination))
+                size_bytes = each.size_bytes + (first.size_bytes if first else 0)
+                sums[each.source, each.destination] = Transfer(
+                    "", each.source, each.destination, size_bytes, (first or each).started_s, each.finished_s
+                )
+            yield msgspec.structs.replace(event, transfers=tuple(sums.values()), reads=())
+        elif not isinstance(event, _DETAILS):
+            yield event

@@ -5,38 +5,27 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
-
+from testbed.formats.run_files import EVENTS, MANIFEST, RUNS, Manifest, read_events
 from testbed.model import events
 from testbed.model.errors import InputError
 from testbed.model.experiment import ExperimentEntry
+from testbed.model.jobs import JobEntry
 from testbed.model.network import Network, Site
 from testbed.model.schema import validate
-from testbed.results.manifest import Manifest
-from testbed.results.recording import EVENTS, MANIFEST, RUNS
+
+_MOST_DRAWN_JOBS = 20_000
 
 
 @dataclass(slots=True)
-class JobRecord:
-    name: str
-    cpus: int = 1
-    state: str = "unfinished"
-    reason: str = ""
-    worker: str | None = None
-    attempts: int = 0
-    submitted_s: float | None = None
-    started_s: float | None = None
-    end: events.JobFinished | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Span:
-    """A job that ran to its end, well or badly."""
+    """An attempt that ran to its end, well or badly. `delivery` is that of an output that was sent on after it."""
 
     cpus: int
     submitted_s: float
     started_s: float
-    end: events.JobFinished
+    end: events.AttemptEnded
+    warm_up: bool
+    delivery: events.OutputDelivered | None = None
 
     @property
     def busy_s(self) -> float:
@@ -47,11 +36,35 @@ class Span:
         return self.end.read_s + self.end.write_s
 
     @property
+    def finished_s(self) -> float:
+        return (self.delivery or self.end).t
+
+    @property
     def response_s(self) -> float:
-        return self.end.t - self.submitted_s
+        return self.finished_s - self.submitted_s
+
+    @property
+    def transfers(self) -> tuple[events.Transfer, ...]:
+        return self.end.transfers + self.delivery.transfers if self.delivery else self.end.transfers
+
+
+@dataclass(slots=True)
+class JobRecord:
+    name: str
+    cpus: int = 1
+    submitted_s: float | None = None
+    warm_up: bool = False
+    state: str = "unfinished"
+    reason: str = ""
+    worker: str | None = None
+    attempts: int = 0
+    started_s: float | None = None
+    span: Span | None = None
 
 
 class SavedRun:
+    """`spans` are the attempts that counted, and `aborted` the others."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = Manifest.read(folder / MANIFEST)
@@ -62,65 +75,114 @@ class SavedRun:
             error.place = str(folder / MANIFEST)
             raise
         self.jobs: dict[str, JobRecord] = {}
+        self.aborted: list[Span] = []
+        self.copies: dict[int, events.CopyStarted] = {}
+        self.copy_endings: dict[int, events.CopyEnded] = {}
+        self.copied: list[events.FileCopied] = []
+        self.removals: list[events.DatasetRemoved] = []
         self.link_samples: list[events.LinksSampled] = []
         self.machine_samples: list[events.MachineSampled] = []
         self.lost_workers: list[events.WorkerLost] = []
+        self.warmed_up_s: float | None = None
         self.ending: events.RunEnded | None = None
         self.last_s = 0.0
-        for event in _read_events(folder / EVENTS):
+        self.drawn_workers: list[str] | None = None
+        self._starts: dict[tuple[str, int], float] = {}
+        for event in read_events(folder / EVENTS):
             self._note(event)
+        self.spans = [job.span for job in self.jobs.values() if job.span]
+        self.done = [job.span for job in self.jobs.values() if job.span and job.state == "done"]
+        self.transfers = [transfer for _, transfer in self.moves()]
 
     def _note(self, event: events.Event) -> None:
         self.last_s = max(self.last_s, event.t)
         match event:
             case events.JobSubmitted():
-                self.jobs[event.job] = JobRecord(event.job, event.cpus, submitted_s=event.t)
-            case events.JobPlaced():
-                self._job(event.job).worker = event.worker
+                warm_up = bool(self.entry.warm_up) and self.warmed_up_s is None
+                self.jobs[event.job] = JobRecord(event.job, event.cpus, event.t, warm_up)
             case events.JobStarted():
                 job = self._job(event.job)
-                job.started_s, job.attempts = event.t, event.attempt
+                job.started_s, job.worker, job.attempts = event.t, event.worker, max(job.attempts, event.attempt)
+                self._starts[event.job, event.attempt] = event.t
             case events.JobFinished():
                 job = self._job(event.job)
-                job.state, job.reason, job.end = "failed" if event.reason else "done", event.reason, event
+                job.span = self._span(job, event)
+                job.reason, job.worker, job.started_s = event.reason, event.worker, job.span.started_s
+                if not event.spooled:
+                    job.state = "failed" if job.reason else "done"
+            case events.JobPlaced():
+                self._job(event.job).worker = event.worker
+            case events.AttemptAborted():
+                self.aborted.append(self._span(self._job(event.job), event))
+            case events.OutputDelivered() if (job := self._job(event.job)).span:
+                job.span.delivery, job.reason = event, job.reason or event.reason
+                job.state = "failed" if job.reason else "done"
             case events.JobRequeued():
                 job = self._job(event.job)
                 job.worker = job.started_s = None
             case events.JobAbandoned():
                 job = self._job(event.job)
                 job.state, job.reason = event.state, event.reason
+            case events.CopyStarted():
+                self.copies[event.copy] = event
+            case events.FileCopied():
+                self.copied.append(event)
+            case events.CopyEnded():
+                self.copy_endings[event.copy] = event
+            case events.DatasetRemoved():
+                self.removals.append(event)
             case events.LinksSampled():
                 self.link_samples.append(event)
             case events.MachineSampled():
                 self.machine_samples.append(event)
             case events.WorkerLost():
                 self.lost_workers.append(event)
+            case events.WarmUpEnded():
+                self.warmed_up_s = event.t
             case events.RunEnded():
                 self.ending = event
 
     def _job(self, name: str) -> JobRecord:
         return self.jobs.get(name) or self.jobs.setdefault(name, JobRecord(name))
 
+    def _span(self, job: JobRecord, end: events.AttemptEnded) -> Span:
+        started_s = self._starts.pop((end.job, end.attempt), None)
+        if started_s is None or job.submitted_s is None:
+            raise InputError(
+                f"{end.job} ends without having started; lines are missing", place=str(self.folder / EVENTS)
+            )
+        return Span(job.cpus, job.submitted_s, started_s, end, job.warm_up)
+
+    def moves(self) -> Iterator[tuple[str | None, events.Transfer]]:
+        """Every transfer, with the job that made it if one did."""
+        for span in (*self.spans, *self.aborted):
+            for transfer in span.transfers:
+                yield span.end.job, transfer
+        yield from ((None, copy.transfer) for copy in self.copied)
+
+    def keep_only_what_is_drawn(self) -> None:
+        """Once it has been judged, so that a study fits memory. A large run keeps only some workers' jobs."""
+        self.jobs, self.done, self.transfers, self.copied = {}, [], [], []
+        if (step := -(-len(self.spans) // _MOST_DRAWN_JOBS)) > 1:
+            self.drawn_workers = [name for site in self.network.sites.values() for name in site.worker_names][::step]
+            kept = set(self.drawn_workers)
+            self.spans, self.aborted = (
+                [span for span in spans if span.end.worker in kept][: 2 * _MOST_DRAWN_JOBS]
+                for spans in (self.spans, self.aborted)
+            )
+
     @property
     def outcome(self) -> str:
         """`killed` stands for a log that just stops."""
         return self.ending.outcome if self.ending else "killed"
 
-    @cached_property
-    def spans(self) -> list[Span]:
-        return [
-            Span(job.cpus, job.submitted_s, job.started_s, job.end)
-            for job in self.jobs.values()
-            if job.end and job.submitted_s is not None and job.started_s is not None
-        ]
+    @property
+    def simulated(self) -> bool:
+        return self.manifest.engine == "simulate"
 
-    @cached_property
-    def done(self) -> list[Span]:
-        return [span for span in self.spans if not span.end.reason]
-
-    @cached_property
-    def transfers(self) -> list[events.Transfer]:
-        return [transfer for span in self.spans for transfer in span.end.transfers]
+    @property
+    def command_entries(self) -> list[JobEntry]:
+        return [self.entry.jobs[position] for position in self.manifest.command_entries]
 
     @cached_property
     def site_of(self) -> dict[str, Site]:
@@ -128,24 +190,11 @@ class SavedRun:
         return {host: site for site in self.network.sites.values() for host in (site.name, *site.worker_names)}
 
 
-def read_runs(results: Path) -> list[SavedRun]:
+def read_runs(results: Path) -> Iterator[SavedRun]:
     manifests = sorted(results.glob(f"{RUNS}/*/{MANIFEST}"))
     if not manifests:
         raise InputError(
             f"no results here; name the folder that `testbed run` made, which holds {RUNS}/",
             place=str(results),
         )
-    return [SavedRun(manifest.parent) for manifest in manifests]
-
-
-def _read_events(path: Path) -> Iterator[events.Event]:
-    decoder = msgspec.json.Decoder(events.AnyEvent)
-    if not path.exists():
-        return
-    with path.open("rb") as log:
-        for number, line in enumerate(log, 1):
-            try:
-                yield decoder.decode(line)
-            except msgspec.DecodeError as error:
-                if line.endswith(b"\n") and line.strip():  # Otherwise the run was killed in mid-write.
-                    raise InputError(f"this line is damaged: {error}", place=f"{path}:{number}") from None
+    return (SavedRun(manifest.parent) for manifest in manifests)

@@ -35,17 +35,8 @@ def write_summary(path: Path, runs: Sequence[JudgedRun]) -> None:
 def write_run_tables(run: SavedRun) -> None:
     _write(run.folder / "jobs.csv", _JOB_COLUMNS, (_job_row(run, job) for job in run.jobs.values()))
     transfers = (
-        (
-            span.end.job,
-            each.file,
-            each.source,
-            each.destination,
-            each.size_bytes,
-            each.started_s,
-            each.finished_s,
-        )
-        for span in run.spans
-        for each in span.end.transfers
+        (job, each.file, each.source, each.destination, each.size_bytes, each.started_s, each.finished_s)
+        for job, each in run.moves()
     )
     _write(run.folder / "transfers.csv", _TRANSFER_COLUMNS, transfers)
 
@@ -53,13 +44,13 @@ def write_run_tables(run: SavedRun) -> None:
 def _job_row(run: SavedRun, job: JobRecord) -> Sequence[object]:
     site = run.site_of[job.worker].name if job.worker else None
     row = (job.name, job.state, job.reason, site, job.worker, job.attempts, job.submitted_s, job.started_s)
-    if (end := job.end) is None:
+    if job.span is None:
         return (*row, *[None] * (len(_JOB_COLUMNS) - len(row)))
-    io_s = end.read_s + end.write_s
+    end = job.span.end
     return (
         *row,
-        end.t,
-        io_s,
+        job.span.finished_s,
+        job.span.io_s,
         end.bytes_read,
         end.exit_code,
         end.compute_s,
@@ -77,6 +68,6 @@ def _write(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]])
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
-        return round(value, 6)
+        return round(value, 6 if abs(value) > 0.1 else 9)
     # A spreadsheet would run such text as a formula.
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.units import format_rate
 from testbed.results.saved_run import SavedRun
 
@@ -25,11 +24,12 @@ class Channel:
 class Load:
     channel: Channel
     file_bytes: int
+    header_factor: float
 
     @property
     def least_s(self) -> float:
         """The time that its files, with their headers, need at its rate."""
-        return self.file_bytes * 8 * FRAME_BYTES / SEGMENT_BYTES / self.channel.rate_bps
+        return self.file_bytes * 8 * self.header_factor / self.channel.rate_bps
 
 
 def channel_named(run: SavedRun, key: str) -> Channel:
@@ -55,7 +55,8 @@ def loads(run: SavedRun) -> list[Load]:
         for key in (*(f"{link.source}>{link.target}" for link in route.links), f"{source}>", f">{target}"):
             carried[key] += size_bytes
     return sorted(
-        (Load(channel_named(run, key), size) for key, size in carried.items()), key=lambda load: -load.least_s
+        (Load(channel_named(run, key), size, run.entry.header_factor) for key, size in carried.items()),
+        key=lambda load: -load.least_s,
     )
 
 

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 
 from testbed.broker.broker import Broker
-from testbed.broker.ledger import RunJob
+from testbed.broker.commands import RunJob
 from testbed.engines.plugins import load_policy
 from testbed.model import events
 

@@ -12,28 +12,31 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agents.control import MOUNT_POINT
+from agents.control import MOUNT_POINT, Contact
+from agents.keeper.agent import KeeperSettings
 from agents.pfs.settings import MountSettings
 from agents.worker.agent import WorkerSettings
 from testbed.broker.broker import Broker
+from testbed.broker.commands import RunJob
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.machine import foreign_cpu_s
 from testbed.engines.emulation.planning import plan_network
 from testbed.engines.emulation.seal import Seal
 from testbed.engines.emulation.storage import prepare_appliances
-from testbed.engines.live.driver import Journal, drive
+from testbed.engines.journal import Journal
+from testbed.engines.live.driver import drive
+from testbed.engines.live.job_files import JobFiles, spool_of
 from testbed.model import events
 from testbed.model.errors import Error, MachineError
-from testbed.model.experiment import Experiment
+from testbed.model.experiment import REMEMBER_ATTRIBUTES_S, Experiment
 from testbed.model.host_names import broker_name
-
-_REMEMBER_ATTRIBUTES_S = 30.0
 
 
 def emulate(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
     folder = run_folder.absolute()
     with Seal(plan_network(experiment), folder / "scratch") as seal:
         drive(experiment, broker, EmulatedHosts(experiment, seal, folder), journal)
+    JobFiles(folder).drop_unkept()
 
 
 def prompt(experiment: Experiment) -> bool:
@@ -41,7 +44,7 @@ def prompt(experiment: Experiment) -> bool:
     network_plan = plan_network(experiment)
     with Seal(network_plan, Path(tempfile.mkdtemp(prefix="testbed-")), interactive=True) as seal:
         hosts = EmulatedHosts(experiment, seal, seal.scratch)
-        seal.ask(hosts.agents(lambda _host: None, fill=True))
+        seal.ask(hosts.agents(None, fill=True))
         before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the prompt's command.
         try:
             return bool(seal.ask(plan.Prompt(), patience_s=None))
@@ -54,29 +57,46 @@ class EmulatedHosts:
 
     def __init__(self, experiment: Experiment, seal: Seal, folder: Path) -> None:
         self._experiment, self._seal = experiment, seal
-        self._logs, self._outputs = folder / "logs", folder / "outputs"
-        self._logs.mkdir()
-        self._outputs.mkdir()
+        self._files = JobFiles(folder)
+        self.work_folder = str(seal.scratch / "work")
 
-    def agents(self, worker_on: Callable[[str], WorkerSettings | None], *, fill: bool) -> plan.StartAgents:
+    def agents(self, broker: Contact | None, *, fill: bool) -> plan.StartAgents:
+        """Without a broker, the hosts get their storage but no workers."""
         experiment, scratch = self._experiment, self._seal.scratch
+        real_bytes, sites = experiment.scale.real_bytes, experiment.network.sites
         appliances = {site: self._seal.address_of(site) for site in experiment.appliances}
-        datasets = frozenset(dataset.name for dataset in experiment.datasets)
+        self._keepers = {
+            site: KeeperSettings(
+                site,
+                str(scratch / "keepers" / site),
+                appliances,
+                real_bytes(sites[site].site_cache_bytes),
+                plan.PATIENCE_S,
+                broker,
+            )
+            for site in appliances
+        }
+        cacheable = frozenset(dataset.name for dataset in experiment.datasets if dataset.cacheable)
+        uncached = frozenset(dataset.name for dataset in experiment.datasets) - cacheable
         workers = []
-        for site in experiment.network.sites.values():
+        for site in sites.values():
             for host in site.worker_names:
                 mount = MountSettings(
                     mount_point=MOUNT_POINT,
                     hosts=appliances,
                     logins=("address",),
                     patience_s=plan.PATIENCE_S,
-                    unchanging=datasets,
+                    unchanging=cacheable,
+                    uncached=uncached,
+                    site_cache=site.name if site.site_cache_bytes else None,
                     cache_folder=str(scratch / "caches" / host),
-                    cache_bytes=experiment.scale.real_bytes(site.worker_cache_bytes),
-                    remember_attributes_s=experiment.scale.real_s(_REMEMBER_ATTRIBUTES_S),
+                    cache_bytes=real_bytes(site.worker_cache_bytes),
+                    remember_attributes_s=experiment.scale.real_s(REMEMBER_ATTRIBUTES_S),
                 )
-                workers.append(plan.WorkerPlan(host, mount, worker_on(host)))
-        return plan.StartAgents(prepare_appliances(experiment, scratch, self._outputs, fill=fill), workers)
+                worker = WorkerSettings(host, broker, str(self._files.logs)) if broker else None
+                workers.append(plan.WorkerPlan(host, mount, worker))
+        prepared = prepare_appliances(experiment, scratch, self._files.outputs, self._keepers, fill=fill)
+        return plan.StartAgents(prepared, workers)
 
     def broker_socket(self) -> socket.socket:
         host = broker_name(self._experiment.broker)
@@ -84,11 +104,8 @@ class EmulatedHosts:
         listener.bind((self._seal.address_of(host), 0))
         return listener
 
-    def start_agents(self, broker: tuple[str, int], secret: str) -> None:
-        def worker_on(host: str) -> WorkerSettings:
-            return WorkerSettings(host, broker, secret, str(self._logs))
-
-        self._seal.ask(self.agents(worker_on, fill=self._experiment.has_commands))
+    def start_agents(self, broker: Contact) -> None:
+        self._seal.ask(self.agents(broker, fill=self._experiment.has_commands))
 
     def facts(self) -> dict[str, Any]:
         network = self._seal.plan
@@ -105,8 +122,14 @@ class EmulatedHosts:
             },
         }
 
-    def make_output_folder(self, job: str) -> None:
-        (self._outputs / job).mkdir(exist_ok=True)
+    def make_output_folder(self, run: RunJob) -> None:
+        if run.spool:
+            (self._keepers[run.spool].shown_folder / spool_of(run)).mkdir(parents=True)
+        else:
+            self._files.make_output_folder(run)
+
+    def keep_attempt(self, run: RunJob) -> None:
+        self._files.keep(run)
 
     def watch(self, on_failure: Callable[[Error], None]) -> None:
         def on_readable() -> None:

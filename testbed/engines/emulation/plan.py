@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agents.appliance.tree import Folder
+from agents.keeper.agent import KeeperSettings
 from agents.pfs.settings import MountSettings
 from agents.worker.agent import WorkerSettings
 
@@ -68,6 +69,7 @@ class NetworkPlan:
     sites: dict[str, SitePlan]
     congestion: str
     window_bytes: int | None
+    shortest_timeout_s: float
     socket_buffer_bytes: int
     seed: int
     allow_netem: bool
@@ -79,6 +81,7 @@ class AppliancePlan:
     root: str
     free_bytes: int | None
     attached: dict[str, Folder]
+    keeper: KeeperSettings
 
 
 @dataclass(frozen=True)

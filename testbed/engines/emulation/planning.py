@@ -16,7 +16,7 @@ from testbed.engines.emulation.plan import (
     SitePlan,
 )
 from testbed.model.errors import InputError
-from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, Experiment
+from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT_S, Experiment
 from testbed.model.host_names import broker_name, router_name
 from testbed.model.network import Site
 from testbed.model.topology import SMALLEST_QUEUE_BYTES
@@ -34,6 +34,8 @@ _LONGEST_BURST_S = 0.0025
 # The kernel's timers are late by about this, and a shorter burst would lose that share of the rate.
 _SHORTEST_BURST_S = 0.001
 _SHORTEST_QUEUE_S = 0.010
+# TCP would take a busy machine's hesitations for loss.
+_SHORTEST_REAL_TIMEOUT_S = 0.020
 # Twice TCP's initial window.
 _SHORTEST_QUEUE_BYTES = 20 * FRAME_BYTES
 
@@ -47,6 +49,10 @@ class _Planner:
         self._experiment, self._network, self._scale = experiment, experiment.network, experiment.scale
         if len(self._network.sites) > SITE_LIMIT:
             raise InputError(f"the emulator takes at most {SITE_LIMIT:,} sites", "topology")
+        if experiment.entry.ideal_links:
+            raise InputError(
+                "real TCP has headers and slow start; use --engine simulate, or remove this", "ideal_links"
+            )
         self._appliances = set(experiment.appliances)
         with_hosts = [name for name, site in self._network.sites.items() if site.workers or name in self._appliances]
         # The longest round trip between hosts that passes each link or ends at each site, in real seconds.
@@ -69,6 +75,7 @@ class _Planner:
             sites={name: self._site(site, next(prefixes)) for name, site in self._network.sites.items()},
             congestion=tcp.congestion,
             window_bytes=window_bytes,
+            shortest_timeout_s=min(max(self._scale.real_s(SHORTEST_TIMEOUT_S), _SHORTEST_REAL_TIMEOUT_S), 30.0),
             # A full queue doubles what is in flight, recovery doubles it again, and half a buffer is overhead.
             socket_buffer_bytes=int(min(max(8 * self._largest_bdp_bytes, 2 * (window_bytes or 0), 8 << 20), 1 << 30)),
             seed=self._experiment.entry.seed,

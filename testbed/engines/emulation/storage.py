@@ -3,9 +3,11 @@
 import os
 import random
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from agents.appliance.tree import Folder
+from agents.keeper.agent import KeeperSettings
 from testbed.engines.emulation.plan import AppliancePlan
 from testbed.model.datasets import OUTPUTS, Dataset
 from testbed.model.errors import MachineError
@@ -15,7 +17,9 @@ from testbed.model.units import format_size
 _CHUNK_BYTES = 1 << 20
 
 
-def prepare_appliances(experiment: Experiment, scratch: Path, outputs: Path, *, fill: bool) -> list[AppliancePlan]:
+def prepare_appliances(
+    experiment: Experiment, scratch: Path, outputs: Path, keepers: Mapping[str, KeeperSettings], *, fill: bool
+) -> list[AppliancePlan]:
     """Generated files hold seeded random bytes with `fill`; otherwise they are sparse, and cost no disk."""
     folders = {
         dataset.name: dataset.listing.path if dataset.listing else _generate(dataset, experiment, scratch, fill)
@@ -35,7 +39,7 @@ def prepare_appliances(experiment: Experiment, scratch: Path, outputs: Path, *, 
             attached[OUTPUTS] = Folder(str(outputs), writable=True)
         root = scratch / "appliances" / site
         root.mkdir(parents=True)
-        appliances.append(AppliancePlan(site, str(root), _real_free_bytes(experiment, site), attached))
+        appliances.append(AppliancePlan(site, str(root), _real_free_bytes(experiment, site), attached, keepers[site]))
     return appliances
 
 
@@ -57,7 +61,9 @@ def _generate(dataset: Dataset, experiment: Experiment, scratch: Path, fill: boo
             f"{dataset.name} needs {format_size(needed)} of disk in {scratch}, which has {format_size(free)}"
         )
     for file, size_bytes in sizes.items():
-        with open(folder / dataset.path_of(file), "wb") as generated:
+        path = folder / dataset.path_of(file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "wb") as generated:
             generated.truncate(size_bytes)
             if fill:
                 # Not the experiment's seed: a file is the same file in every run.

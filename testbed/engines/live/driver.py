@@ -10,9 +10,13 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from testbed.broker.broker import Broker, Output, Report
-from testbed.broker.ledger import RunJob
-from testbed.engines.live.orders import Translator, order_for
+from agents.control import Contact
+from testbed.broker.agenda import Output
+from testbed.broker.broker import Broker
+from testbed.broker.commands import Command, KeepAttempt, RunJob
+from testbed.engines.journal import Journal
+from testbed.engines.live.orders import Orders
+from testbed.engines.live.reports import Translator
 from testbed.engines.live.switchboard import Switchboard
 from testbed.model import events
 from testbed.model.errors import Error, MachineError, PolicyError
@@ -22,15 +26,21 @@ from testbed.model.experiment import Experiment
 class Hosts(Protocol):
     """How hosts come to exist and agents are started on them: all that differs between live engines."""
 
+    # Where a worker may make a job's own folder.
+    work_folder: str
+
     def broker_socket(self) -> socket.socket:
         """A bound socket on the broker's host."""
 
-    def start_agents(self, broker: tuple[str, int], secret: str) -> None: ...
+    def start_agents(self, broker: Contact) -> None: ...
 
     def facts(self) -> dict[str, Any]:
         """How the grid was made, for the manifest."""
 
-    def make_output_folder(self, job: str) -> None: ...
+    def make_output_folder(self, run: RunJob) -> None: ...
+
+    def keep_attempt(self, run: RunJob) -> None:
+        """Give a provisional attempt's output and logs the job's own name."""
 
     def watch(self, on_failure: Callable[[Error], None]) -> None:
         """Report, on the running event loop, any failure of the hosts themselves."""
@@ -39,13 +49,6 @@ class Hosts(Protocol):
 
     def stop_sampling(self) -> float:
         """Record the last samples, and return the mean number of cores that other programs used."""
-
-
-class Journal(Protocol):
-    def begin(self, facts: dict[str, Any]) -> None:
-        """The grid is ready."""
-
-    def record(self, *happened: events.Event) -> None: ...
 
 
 def drive(experiment: Experiment, broker: Broker, hosts: Hosts, journal: Journal) -> None:
@@ -59,7 +62,10 @@ class _Driver:
         self._experiment, self._broker, self._hosts, self._journal = experiment, broker, hosts, journal
         self._secret = secrets.token_hex()
         workers = [name for site in experiment.network.sites.values() for name in site.worker_names]
-        self._switchboard = Switchboard(workers, self._secret, self._on_message, self._on_lost)
+        self._switchboard = Switchboard(
+            [*workers, *experiment.appliances], self._secret, self._on_message, self._on_lost
+        )
+        self._orders = Orders(experiment, hosts.work_folder)
         self._translator: Translator | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._busy_s = 0.0
@@ -73,7 +79,7 @@ class _Driver:
         listener = self._hosts.broker_socket()
         server = await self._switchboard.listen(listener)
         try:
-            self._hosts.start_agents(listener.getsockname(), self._secret)
+            self._hosts.start_agents(Contact(listener.getsockname(), self._secret))
             self._hosts.watch(self._stop)
             gathering = asyncio.ensure_future(self._switchboard.all_present())
             either: list[asyncio.Future[Any]] = [gathering, self._stopped]
@@ -92,7 +98,7 @@ class _Driver:
             raise MachineError(f"TCP was to use {asked}, but the workers' connections use {', '.join(in_use)}")
         self._journal.begin(self._hosts.facts() | {"congestion": asked})
         translator = self._translator = Translator(self._experiment)
-        self._hosts.start_sampling(translator.time_of, self._journal.record)
+        self._hosts.start_sampling(translator.time_of, self._on_sample)
         translator.began_at = time.monotonic()
         self._step(None)
         cause = await self._stopped
@@ -119,13 +125,20 @@ class _Driver:
             for report in self._translator.reports(worker, message):
                 self._step(report)
 
+    def _on_sample(self, sample: events.Event) -> None:
+        self._journal.record(sample)
+        if isinstance(sample, events.LinksSampled):
+            self._step(sample)
+
     def _on_lost(self, worker: str, reason: str) -> None:
-        if self._translator:
+        if worker in self._experiment.network.sites:
+            self._stop(MachineError(f"the appliance at {worker} was lost: {reason}"))
+        elif self._translator:
             self._step(events.WorkerLost(self._translator.time_of(time.monotonic()), worker, reason))
         else:
             self._stop(MachineError(f"{worker} was lost before the run began: {reason}"))
 
-    def _step(self, report: Report | None) -> None:
+    def _step(self, report: events.Event | None) -> None:
         if self._stopped.done() or self._translator is None:
             return
         began = time.monotonic()
@@ -133,7 +146,7 @@ class _Driver:
             try:
                 self._carry_out(self._broker.handle(self._translator.time_of(began), report))
             except PolicyError:
-                self._carry_out(item for item in self._broker.take_output() if not isinstance(item, RunJob))
+                self._carry_out(item for item in self._broker.take_output() if not isinstance(item, Command))
                 raise
         except Exception as error:  # The event loop would only log it, and the run would hang.
             self._stop(error)
@@ -149,10 +162,12 @@ class _Driver:
     def _carry_out(self, output: Iterable[Output]) -> None:
         happened = []
         for item in output:
-            if isinstance(item, RunJob):
-                if item.task.command or item.task.writes:
-                    self._hosts.make_output_folder(item.task.job.name)
-                self._switchboard.send(item.worker, order_for(item, self._experiment))
+            if isinstance(item, KeepAttempt):
+                self._hosts.keep_attempt(item.run)
+            elif isinstance(item, Command):
+                if isinstance(item, RunJob) and (item.task.command or item.task.writes):
+                    self._hosts.make_output_folder(item)
+                self._switchboard.send(*self._orders.message_for(item))
             else:
                 happened.append(item)
         self._journal.record(*happened)

@@ -1,113 +1,109 @@
-"""Between the broker's terms and a worker's: the one place where a job is scaled down and back up."""
+"""From the broker's commands to agents' orders, scaled down to what is really done."""
 
-import os
 import posixpath
-import signal
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 from agents import control
-from agents.control import MOUNT_POINT
-from testbed.broker.broker import Report
-from testbed.broker.ledger import RunJob
-from testbed.model import commands, events
-from testbed.model.datasets import OUTPUTS
+from agents.control import MOUNT_POINT, SITE_FOLDER
+from testbed.broker.commands import Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
+from testbed.engines.live.job_files import folder_of, log_of, spool_of
+from testbed.model import commands
+from testbed.model.datasets import OUTPUTS, dataset_of
 from testbed.model.experiment import Experiment
-from testbed.model.units import format_duration
 
 
-def order_for(run: RunJob, experiment: Experiment) -> control.Order:
-    task, job, scale = run.task, run.task.job, experiment.scale
-    reads = []
-    for read, sources in zip(job.inputs, run.sources, strict=True):
-        # Both ends are scaled, so that a range that ends with its file still does.
-        start, end = scale.real_bytes(read.offset), scale.real_bytes(read.offset + read.size_bytes)
-        length = None if read.whole else end - start
-        reads.append(control.Read(file=read.file, sources=list(sources), offset=start, length=length))
-    out = f"{MOUNT_POINT}/{experiment.broker}/{OUTPUTS}/{job.name}"
-    values = {"index": str(job.index)}
-    if reads:
-        first = reads[0]
-        values |= {
-            "file": f"{MOUNT_POINT}/{first['sources'][0]}/{first['file']}",
-            "name": posixpath.basename(first["file"]),
-        }
-    own_variables = {"TESTBED_OUT": out, "TESTBED_JOB": job.name, "TESTBED_WORKER": run.worker}
-    return control.Order(
-        kind="run",
-        job=job.name,
-        attempt=run.attempt,
-        command=commands.fill(task.command.template, values) if task.command else None,
-        cwd=task.command.cwd if task.command else "/",
-        env={**task.command.env, **own_variables} if task.command else {},
-        reads=reads,
-        compute_s=scale.real_s(run.compute_s),
-        burn=task.burn,
-        writes={f"{out}/{name}": scale.real_bytes(size_bytes) for name, size_bytes in task.writes.items()},
-        timeout_s=task.timeout_s and scale.real_s(task.timeout_s),
-    )
+class Orders:
+    def __init__(self, experiment: Experiment, work_folder: str) -> None:
+        self._experiment, self._work_folder = experiment, work_folder
+        self._datasets = {dataset.name: dataset for dataset in experiment.datasets}
+        self._located = experiment.locates_reads
 
+    def message_for(self, command: Command) -> tuple[str, Mapping[str, object]]:
+        """The host to tell, and what."""
+        match command:
+            case RunJob():
+                return command.worker, self._run(command)
+            case ReadFrom():
+                return command.run.worker, self._source(command)
+            case KillJob(run):
+                return run.worker, {"kind": "kill", "job": run.task.job.name, "attempt": run.attempt}
+            case CopyFiles():
+                return command.site, self._copy(command)
+            case RemoveFiles(site, dataset, files):
+                return site, control.RemoveOrder(kind="remove", dataset=dataset, files=list(files) if files else None)
+            case SendOutput(run) if run.spool:
+                job, broker = run.task.job.name, self._experiment.broker
+                return run.spool, control.SendOrder(
+                    kind="send", job=job, folder=spool_of(run), site=broker, target=f"{OUTPUTS}/{job}"
+                )
+        raise TypeError(f"no agent takes {command}")
 
-class Translator:
-    """Turns workers' messages into events. `began_at` is the clock's reading at time 0."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        self._scale = experiment.scale
-        self.began_at = 0.0
-        self._timeouts = {task.job.name: task.timeout_s for task in experiment.tasks if task.timeout_s}
-
-    def time_of(self, reading: float) -> float:
-        return (reading - self.began_at) * self._scale.time
-
-    def reading_at(self, t: float) -> float:
-        return self.began_at + self._scale.real_s(t)
-
-    def reports(self, worker: str, message: control.Started | control.Finished) -> Iterator[Report]:
-        t, stretch = self.time_of(message["at"]), self._scale.time
-        if message["kind"] == "started":
-            yield events.JobStarted(t, message["job"], message["attempt"], worker)
-            return
-        usage = message["usage"]
-        for file, held_bytes in usage["cache_changes"].items():
-            yield events.CacheChanged(t, worker, _printable(file), self._size(held_bytes))
-        yield events.JobFinished(
-            t,
-            message["job"],
-            message["attempt"],
-            worker,
-            reason=self._reason(message),
-            exit_code=message["exit_code"],
-            read_s=message["read_s"] * stretch,
-            compute_s=message["compute_s"] * stretch,
-            write_s=message["write_s"] * stretch,
-            bytes_read=self._size(usage["bytes_read"]),
-            bytes_from_cache=self._size(usage["bytes_from_cache"]),
-            cpu_real_s=message["cpu_s"],
-            peak_memory_bytes=message["peak_memory_bytes"],
-            transfers=tuple(self._transfer(worker, transfer) for transfer in usage["transfers"]),
-            own_cost=events.OwnCost(
-                message["launch_s"], message["overrun_s"], usage["lookup_cpu_s"], usage["agent_cpu_s"]
-            ),
+    def _run(self, run: RunJob) -> control.Order:
+        task, job, scale = run.task, run.task.job, self._experiment.scale
+        reads = []
+        for read, sources in zip(job.inputs, run.sources, strict=True):
+            # Both ends are scaled, so that a range that ends with its file still does.
+            start, end = scale.real_bytes(read.offset), scale.real_bytes(read.offset + read.size_bytes)
+            length = None if read.whole else end - start
+            reads.append(control.Read(file=read.file, sources=list(sources), offset=start, length=length))
+        out = f"{MOUNT_POINT}/{self._experiment.broker}/{OUTPUTS}/{folder_of(run)}"
+        if run.spool:
+            out = f"{MOUNT_POINT}/{run.spool}/{SITE_FOLDER}/{spool_of(run)}"
+        env = {}
+        if task.command:
+            env = {name: commands.expand_macros(text, run.macros) for name, text in task.command.env.items()}
+            env |= {"TESTBED_OUT": out, "TESTBED_JOB": job.name, "TESTBED_WORKER": run.worker}
+        return control.Order(
+            kind="run",
+            job=job.name,
+            attempt=run.attempt,
+            command=self._command(run),
+            cwd=task.command.cwd if task.command else "/",
+            env=env,
+            reads=reads,
+            compute_s=scale.real_s(run.compute_s),
+            burn=task.entry.burn,
+            writes={f"{out}/{name}": scale.real_bytes(size_bytes) for name, size_bytes in task.writes.items()},
+            timeout_s=task.entry.timeout and scale.real_s(task.entry.timeout),
+            log=log_of(run),
+            located=self._located and bool(reads),
+            guarded={dataset: list(sites) for dataset, sites in run.guarded.items()},
         )
 
-    def _size(self, real_bytes: int) -> int:
-        return round(real_bytes * self._scale.data)
+    def _command(self, run: RunJob) -> str | None:
+        job, command = run.task.job, run.task.command
+        if command is None:
+            return None
+        paths = [f"{MOUNT_POINT}/{sites[0]}/{read.file}" for read, sites in zip(job.inputs, run.sources, strict=True)]
+        values = {"index": str(job.index)} | ({"file": paths[0], "name": posixpath.basename(paths[0])} if paths else {})
+        text = commands.fill(command.template, values, run.macros)
+        if command.sandbox:
+            return commands.in_sandbox(text, f"{self._work_folder}/{job.name}.{run.attempt}", paths, command.outputs)
+        return text
 
-    def _transfer(self, worker: str, transfer: control.Transfer) -> events.Transfer:
-        ends = (worker, transfer["server"]) if transfer["upload"] else (transfer["server"], worker)
-        times = self.time_of(transfer["started_at"]), self.time_of(transfer["finished_at"])
-        return events.Transfer(_printable(transfer["file"]), *ends, self._size(transfer["size_bytes"]), *times)
+    def _source(self, answer: ReadFrom) -> control.Source:
+        run, job = answer.run, answer.run.task.job
+        run.sources[answer.index] = (answer.source,)
+        return control.Source(
+            kind="source",
+            job=job.name,
+            attempt=run.attempt,
+            site=answer.source,
+            dataset=dataset_of(job.inputs[answer.index].file),
+            command=self._command(run) if answer.index == len(job.inputs) - 1 else None,
+        )
 
-    def _reason(self, message: control.Finished) -> str:
-        status = message["exit_code"]
-        if message["timed_out"] and status:
-            return f"killed at its timeout of {format_duration(self._timeouts[message['job']])}"
-        if message["error"]:
-            return _printable(message["error"])
-        if status < 0:
-            return f"ended by signal {-status} ({signal.strsignal(-status)})"
-        return f"exit status {status}" if status else ""
-
-
-def _printable(name: str) -> str:
-    """File names need not be UTF-8, but the log is."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    def _copy(self, copy: CopyFiles) -> control.CopyOrder:
+        dataset, parts = self._datasets[copy.dataset], []
+        for source, files in copy.files.items():
+            if copy.staging:
+                skipped = list({file.name for file in dataset.files}.difference(files))
+                parts.append(control.CopyPart(source=source, path=dataset.name, target=dataset.name, skipped=skipped))
+            else:
+                parts.append(
+                    control.CopyPart(source=source, path=copy.read_as or files[0], target=files[0], skipped=[])
+                )
+        files = [file for some in copy.files.values() for file in some]
+        return control.CopyOrder(
+            kind="copy", copy=copy.copy, dataset=dataset.name, files=files, parts=parts, streams=copy.streams
+        )

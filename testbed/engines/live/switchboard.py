@@ -1,4 +1,4 @@
-"""The broker's end of the workers' control connections."""
+"""The broker's end of the workers' and keepers' control connections."""
 
 import asyncio
 import hmac
@@ -12,7 +12,7 @@ from testbed.model.errors import MachineError
 
 
 class Switchboard:
-    """Admits each expected worker once, if it knows the run's secret, and passes on what it says."""
+    """Admits each expected host once, if it knows the run's secret, and passes on what it says."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Switchboard:
                     await self._arrival.wait()
             except TimeoutError:
                 raise MachineError(
-                    f"{len(self.absent)} workers, such as {min(self.absent)}, never reached the broker"
+                    f"{len(self.absent)} agents, such as {min(self.absent)}, never reached the broker"
                 ) from None
 
     def send(self, worker: str, message: object) -> None:
@@ -77,10 +77,10 @@ class Switchboard:
     def _admit(self, hello: control.Hello) -> str:
         if not hmac.compare_digest(hello["secret"], self._secret) or hello["version"] != control.VERSION:
             raise ValueError("not a worker of this run")
-        self.absent.remove(hello["worker"])
+        self.absent.remove(hello["host"])
         self.congestion_controls.add(hello["congestion"])
         self._arrival.set()
-        return hello["worker"]
+        return hello["host"]
 
 
 async def _next_message(reader: asyncio.StreamReader) -> Any:

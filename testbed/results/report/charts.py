@@ -1,6 +1,5 @@
 """The charts of a run's figures, and of runs side by side."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +15,6 @@ from testbed.results.judged import JudgedRun
 from testbed.results.report.style import COLOURS, line_style, new_figure, shortened, time_unit
 from testbed.results.saved_run import SavedRun
 
-_MOST_POINTS = 1500
 _MOST_LINKS = 5
 _LINK_BINS = 120
 
@@ -49,10 +47,8 @@ def progress_chart(runs: Sequence[JudgedRun]) -> Figure:
     completed, busy = figure.subplots(1, 2, sharex=True)
     unit, unit_s = time_unit(max(run.saved.last_s for run in runs))
     for number, run in enumerate(runs):
-        times = np.sort([0.0, *(span.end.t for span in run.saved.done)])
-        _steps(completed, times / unit_s, np.arange(len(times)), number)
-        times, counts = _workers_busy(run.saved)
-        _steps(busy, times / unit_s, counts, number)
+        for axes, (times, counts) in ((completed, run.curves.completed), (busy, run.curves.workers_busy)):
+            axes.step(times / unit_s, counts, where="post", **line_style(number))
     for axes, title in ((completed, "Jobs completed"), (busy, "Workers busy")):
         axes.set(title=title, xlabel=f"Time ({unit})", xlim=(0, None), ylim=(0, None))
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -60,37 +56,18 @@ def progress_chart(runs: Sequence[JudgedRun]) -> Figure:
     return figure
 
 
-def _workers_busy(run: SavedRun) -> tuple[np.ndarray, np.ndarray]:
-    changes = sorted(
-        change
-        for span in run.spans
-        for change in ((span.started_s, 1, span.end.worker), (span.end.t, -1, span.end.worker))
-    )
-    running: Counter[str] = Counter()
-    times, counts = [0.0], [0]
-    for t, step, worker in changes:
-        was_busy = running[worker] > 0
-        running[worker] += step
-        times.append(t)
-        counts.append(counts[-1] + (running[worker] > 0) - was_busy)
-    return np.array(times), np.array(counts)
-
-
 def distribution_chart(runs: Sequence[JudgedRun]) -> Figure:
     figure = new_figure(2.7)
     panels = {
-        ("Response time", "jobs"): [[span.response_s for span in run.saved.done] for run in runs],
-        ("Transfer time", "transfers"): [
-            [each.finished_s - each.started_s for each in run.saved.transfers] for run in runs
-        ],
+        ("Response time", "jobs"): [run.curves.responses for run in runs],
+        ("Transfer time", "transfers"): [run.curves.transfers for run in runs],
     }
-    for axes, ((title, noun), samples) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        for number, values in enumerate(samples):
-            ordered = np.sort([*values, min(values)] if values else [])
-            _steps(axes, ordered, np.linspace(0, 1, len(ordered)), number)
+    for axes, ((title, noun), curves) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        for number, curve in enumerate(curves):
+            axes.step(*curve, where="post", **line_style(number))
         axes.set(title=title, xlabel="Duration (s)", ylabel=f"Share of {noun}", ylim=(0, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        every = list(itertools.chain(*samples))
+        every = [value for values, _ in curves for value in values]
         if every and 0 < 100 * np.quantile(every, 0.1) < max(every):
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -103,7 +80,7 @@ def distribution_chart(runs: Sequence[JudgedRun]) -> Figure:
 
 
 def link_chart(run: SavedRun, until_s: float) -> Figure | None:
-    """The busiest links' share of their rate over time, from the kernel's counters."""
+    """The busiest links' share of their rate over time."""
     totals: Counter[str] = Counter()
     for sample in run.link_samples:
         totals.update(sample.sent_bytes)
@@ -129,11 +106,6 @@ def link_chart(run: SavedRun, until_s: float) -> Figure | None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(handles=list(axes.patches), loc="outside upper center", ncols=2)
     return figure
-
-
-def _steps(axes: Axes, xs: np.ndarray, ys: np.ndarray, number: int) -> None:
-    kept = np.unique(np.linspace(0, len(xs) - 1, min(len(xs), _MOST_POINTS)).astype(int))
-    axes.step(xs[kept], ys[kept], where="post", **line_style(number))
 
 
 def _legend_of_runs(figure: Figure, axes: Axes, runs: Sequence[JudgedRun]) -> None:

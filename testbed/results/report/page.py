@@ -1,19 +1,23 @@
 """report.html: one page that needs nothing else."""
 
+from collections.abc import Sequence
+
 import jinja2
 
 from testbed.model import units
 from testbed.model.errors import counted
-from testbed.results import traffic
 from testbed.results.comparison import Comparison, format_metric, title_of
+from testbed.results.expectations import outcomes
 from testbed.results.findings import findings
 from testbed.results.judged import JudgedRun
 from testbed.results.report import charts
+from testbed.results.report.method import method
 from testbed.results.report.style import COLOURS, house_style, svg_of
 from testbed.results.report.timeline import timeline_chart
 from testbed.results.report.topology_map import topology_chart
 
 _MOST_BARS = 60
+_MOST_COLUMNS = 10
 
 
 def render(comparison: Comparison) -> str:
@@ -43,45 +47,22 @@ def render(comparison: Comparison) -> str:
             drawn=drawn,
             until_s=max((run.saved.last_s for run in drawn), default=0),
             findings=findings(comparison),
-            methods=list(dict.fromkeys(sentence for run in runs for sentence in _method(run))),
+            methods=list(dict.fromkeys(sentence for run in runs for sentence in method(run.saved))),
             same_topology=all(run.saved.entry.topology == runs[0].saved.entry.topology for run in runs),
             with_bars=len(runs) > 1 and len(comparison.combinations) <= _MOST_BARS,
             format_metric=format_metric,
-            loads=traffic.loads,
+            expectations=outcomes(runs),
+            tables=_tables(runs),
             charts=charts,
             timeline_chart=timeline_chart,
             topology_chart=topology_chart,
         )
 
 
-def _method(run: JudgedRun) -> list[str]:
-    entry, manifest = run.saved.entry, run.saved.manifest
-    versions = manifest.versions
-    sentences = [
-        f"Measured by Grid Testbed {versions['grid-testbed']} (Mininet {versions['mininet']}, "
-        f"Python {versions['python']}) on {manifest.kernel} with {counted(manifest.cores, 'core')}."
+def _tables(runs: Sequence[JudgedRun]) -> list[list[str]]:
+    """The metrics, in as many tables as the page's width needs."""
+    metrics = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
+    shown = metrics[:_MOST_COLUMNS] + [
+        name for name in metrics[_MOST_COLUMNS:] if any(run.metric(name) for run in runs)
     ]
-    if delay_by := manifest.network.get("delay_by"):
-        made_by = {"netem": "the kernel's netem", "delay line": "the testbed's delay line"}.get(delay_by)
-        sentences.append(
-            "Rates and queues are the kernel's TBF" + (f"; delay, jitter and loss are {made_by}." if made_by else ".")
-        )
-    window = (
-        f"a window of at most {units.format_size(entry.tcp.window)}"
-        if entry.tcp.window
-        else "buffers that do not limit it"
-    )
-    sentences.append(f"TCP is the kernel's, with {entry.tcp.congestion} congestion control and {window}.")
-    if (entry.scale.time, entry.scale.data) != (1, 1):
-        sentences.append(
-            f"Scaled: durations were divided by {entry.scale.time:g} and sizes by {entry.scale.data:g}. "
-            "All figures are given in the experiment's own units."
-        )
-    for job in entry.jobs:
-        if job.command is not None:
-            sentences.append(
-                "Jobs with a command ran the real program; their computing is the time not spent waiting for /chirp."
-            )
-        else:
-            sentences.append(f"Jobs without a command computed by {'burning CPU' if job.burn else 'sleeping'}.")
-    return sentences + manifest.notes
+    return [shown[start : start + _MOST_COLUMNS] for start in range(0, len(shown), _MOST_COLUMNS)]

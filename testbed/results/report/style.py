@@ -14,7 +14,7 @@ WIDTH_IN = 9.0
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes do the same for print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)))
-WAITING, IO, COMPUTING, FAILED = "#A6A6A6", "#E69F00", "#0072B2", "#000000"
+WAITING, IO, COMPUTING, ABORTED, FAILED = "#A6A6A6", "#E69F00", "#0072B2", "#CC79A7", "#000000"
 
 _SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from testbed.results.report.style import COMPUTING, FAILED, IO, WAITING, new_figure, shortened, time_unit
+from testbed.model.events import AttemptAborted
+from testbed.results.report.style import ABORTED, COMPUTING, FAILED, IO, WAITING, new_figure, shortened, time_unit
 from testbed.results.saved_run import SavedRun, Span
 
 # Beyond these, names would overlap, and single shapes would only make the page heavy.
@@ -18,10 +19,11 @@ Box = list[tuple[float, float]]
 
 
 def timeline_chart(run: SavedRun, until_s: float) -> Figure:
-    sites = [site for site in run.network.sites.values() if site.workers]
-    rows = {worker: row for row, worker in enumerate(name for site in sites for name in site.worker_names)}
+    sites = run.network.sites.values()
+    workers = run.drawn_workers or [name for site in sites for name in site.worker_names]
+    rows = {worker: row for row, worker in enumerate(workers)}
     unit, unit_s = time_unit(until_s)
-    boxes: dict[str, list[Box]] = {WAITING: [], IO: [], COMPUTING: []}
+    boxes: dict[str, list[Box]] = {WAITING: [], IO: [], COMPUTING: [], ABORTED: []}
     starts: list[Box] = []
     failures = []
 
@@ -35,6 +37,9 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
         for number, lane in enumerate(lanes):
             top = rows[worker] - 0.44 + number * height
             for span in lane:
+                if isinstance(span.end, AttemptAborted):
+                    add(ABORTED, span.started_s, span.end.t, top, top + height)
+                    continue
                 computing_from_s, computing_to_s = (
                     span.started_s + span.end.read_s,
                     span.end.t - span.end.write_s,
@@ -54,16 +59,24 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
         axes.add_collection(PolyCollection(shapes, facecolors=colour, linewidths=0, rasterized=many))
     if not many:
         axes.add_collection(LineCollection(starts, colors="white", linewidths=0.6))
-    key: list[Patch | Line2D] = [
-        Patch(color=colour, label=name) for colour, name in zip(boxes, ("Waiting", "I/O", "Computing"), strict=True)
+    names = {WAITING: "Waiting", IO: "I/O", COMPUTING: "Computing"} | ({ABORTED: "Aborted"} if run.aborted else {})
+    key: list[Patch | Line2D] = [Patch(color=colour, label=name) for colour, name in names.items()]
+    changes = [
+        end.t for end in run.copy_endings.values() if run.copies[end.copy].purpose == "staging" and not end.reason
     ]
+    for times, style, name in ((changes, "--", "Staged"), ([gone.t for gone in run.removals], ":", "Removed")):
+        lines = [
+            axes.axvline(t / unit_s, color="black", linestyle=style, linewidth=0.9, label=name) for t in times[:50]
+        ]
+        key += lines[:1]
     if failures:
         key += axes.plot(*zip(*failures, strict=True), "x", color=FAILED, markersize=5, label="Failed", rasterized=many)
     if len(rows) <= _MOST_NAMED_WORKERS:
         axes.set_yticks(range(len(rows)), [shortened(worker) for worker in rows])
     else:
-        named = sites[:: -(-len(sites) // _MOST_NAMED_WORKERS)]
-        axes.set_yticks([rows[site.worker_names[0]] for site in named], [shortened(site.label) for site in named])
+        tops = {run.site_of[worker].label: row for worker, row in reversed(rows.items())}
+        named = list(tops)[:: -(-len(tops) // _MOST_NAMED_WORKERS)]
+        axes.set_yticks([tops[label] for label in named], [shortened(label) for label in named])
     axes.set(xlabel=f"Time ({unit})", xlim=(0, until_s / unit_s), ylim=(len(rows) - 0.4, -0.6))
     axes.grid(False, axis="y")
     figure.legend(handles=key, loc="outside upper center", ncols=len(key))
@@ -73,7 +86,7 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
 def _lanes(run: SavedRun) -> dict[str, list[list[Span]]]:
     """Each worker's jobs, in as many lanes as it ran at once."""
     lanes: dict[str, list[list[Span]]] = defaultdict(list)
-    for span in sorted(run.spans, key=lambda span: span.started_s):
+    for span in sorted([*run.spans, *run.aborted], key=lambda span: span.started_s):
         own = lanes[span.end.worker]
         if free := next((lane for lane in own if lane[-1].end.t <= span.started_s), None):
             free.append(span)

@@ -12,6 +12,7 @@ from agents.appliance.store import Store
 from agents.chirp import wire
 from agents.control import Channel
 from agents.gridftp import client as gridftp
+from agents.keeper.agent import Keeper
 from agents.pfs.agent import serve_mount
 from agents.processes import fork
 from agents.worker.agent import work
@@ -70,5 +71,6 @@ def _serve(plan: AppliancePlan, starter: Channel) -> None:
     # Only the run's own hosts can reach it.
     store = Store(plan.root, {"*": acl.ALL}, quota_bytes=plan.free_bytes, attached=plan.attached)
     appliance = Appliance(store, "", wire.PORT, gridftp.PORT, PATIENCE_S)
+    Keeper(plan.keeper, store.tree).start()
     starter.send({"kind": "listening"})
     appliance.serve_forever()

@@ -42,7 +42,7 @@ class EmulatedNetwork:
             (site.name, port.peer): port.impairment for site in plan.sites.values() for port in site.ports
         }
         self._netem = plan.allow_netem and any(self._impairments.values()) and _kernel_has_netem()
-        self._tcp = route_settings(plan.congestion, plan.window_bytes)
+        self._tcp = route_settings(plan.congestion, plan.window_bytes, plan.shortest_timeout_s)
 
     def host(self, name: str) -> GridHost:
         host: GridHost = self.mininet[name]

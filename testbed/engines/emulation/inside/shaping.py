@@ -23,9 +23,11 @@ def shaping_lines(interface: str, limit: RateLimit | None, netem: Impairment | N
     return lines
 
 
-def route_settings(congestion: str, window_bytes: int | None) -> str:
+def route_settings(congestion: str, window_bytes: int | None, shortest_timeout_s: float) -> str:
     """On the route, because a namespace's sysctl refuses most congestion controls."""
-    return f"congctl lock {congestion}" + (f" window {window_bytes}" if window_bytes else "")
+    return f"congctl lock {congestion} rto_min {shortest_timeout_s * 1e3:.0f}ms" + (
+        f" window {window_bytes}" if window_bytes else ""
+    )
 
 
 def window_rules(window_bytes: int) -> list[str]:

@@ -1,7 +1,8 @@
-"""manifest.json: what was run, with what, and on what."""
+"""The two files that a run saves: manifest.json, which says what was run and on what, and events.jsonl."""
 
 import os
 import platform
+from collections.abc import Iterator
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 
 import msgspec
 
+from testbed.model import events
 from testbed.model.errors import InputError
 from testbed.model.experiment import Experiment
 
 FORMAT_VERSION = 1
+RUNS, MANIFEST, EVENTS = "runs", "manifest.json", "events.jsonl"
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -20,7 +23,10 @@ class _Versioned(msgspec.Struct, frozen=True):
 
 
 class Manifest(_Versioned, frozen=True):
-    """`experiment` is fully resolved, defaults included. `network` is the engine's account of its links."""
+    """`experiment` is fully resolved, defaults included. `network` is the engine's account of its links.
+
+    A simulated run has no `began`, so that one seed always gives the same bytes.
+    """
 
     study: str
     run: str
@@ -36,18 +42,22 @@ class Manifest(_Versioned, frozen=True):
     cores: int
     network: dict[str, Any]
     experiment: dict[str, Any]
+    command_entries: list[int] = []
 
     @classmethod
-    def of(cls, experiment: Experiment, study: str, run: str, engine: str, varied: dict[str, str]) -> "Manifest":
-        packages = {name: metadata.version(name) for name in ("grid-testbed", "mininet", "fusepy")}
+    def of(cls, experiment: Experiment, study: str, run: str, varied: dict[str, str]) -> "Manifest":
+        simulated = experiment.entry.engine == "simulate"
+        libraries = ("simpy",) if simulated else ("mininet", "fusepy")
+        packages = {name: metadata.version(name) for name in ("grid-testbed", *libraries, "htcondor")}
+        with_commands = {id(task.entry) for task in experiment.tasks if task.command}
         return cls(
             format_version=FORMAT_VERSION,
             study=study,
             run=run,
-            engine=engine,
+            engine=experiment.entry.engine,
             seed=experiment.entry.seed,
             varied=varied,
-            began=datetime.now().astimezone().isoformat(timespec="seconds"),
+            began="" if simulated else datetime.now().astimezone().isoformat(timespec="seconds"),
             job_count=len(experiment.tasks),
             broker=experiment.broker,
             notes=list(experiment.notes),
@@ -56,6 +66,7 @@ class Manifest(_Versioned, frozen=True):
             cores=len(os.sched_getaffinity(0)),
             network={},
             experiment=experiment.entry.model_dump(mode="json", by_alias=True, exclude_none=True),
+            command_entries=[place for place, entry in enumerate(experiment.entry.jobs) if id(entry) in with_commands],
         )
 
     def write(self, path: Path) -> None:
@@ -72,3 +83,16 @@ class Manifest(_Versioned, frozen=True):
             return msgspec.json.decode(content, type=cls)
         except (OSError, msgspec.DecodeError) as error:
             raise InputError(f"cannot be read as a manifest: {error}", place=str(path)) from None
+
+
+def read_events(path: Path) -> Iterator[events.Event]:
+    decoder = msgspec.json.Decoder(events.AnyEvent)
+    if not path.exists():
+        return
+    with path.open("rb") as log:
+        for number, line in enumerate(log, 1):
+            try:
+                yield decoder.decode(line)
+            except msgspec.DecodeError as error:
+                if line.endswith(b"\n") and line.strip():  # Otherwise the run was killed in mid-write.
+                    raise InputError(f"this line is damaged: {error}", place=f"{path}:{number}") from None

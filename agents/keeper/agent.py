@@ -1,0 +1,167 @@
+"""The keeper: beside each appliance, it copies and removes what the broker orders. It decides nothing."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from agents import control
+from agents.appliance.tree import Folder, Tree
+from agents.control import SITE_FOLDER, Channel, CopyOrder, RemoveOrder, SendOrder, Transfer
+from agents.gridftp import client as gridftp
+from agents.gridftp.staging import Location, stage
+from agents.keeper.site_cache import SiteCache
+
+
+@dataclass(frozen=True)
+class KeeperSettings:
+    """`folder` is its own. `hosts` gives each appliance's address. Without `broker` it only keeps the cache."""
+
+    site: str
+    folder: str
+    hosts: Mapping[str, str]
+    cache_bytes: int
+    patience_s: float
+    broker: control.Contact | None
+
+    @property
+    def shown_folder(self) -> Path:
+        """What the appliance shows as SITE_FOLDER."""
+        return Path(self.folder, "shown")
+
+
+class Keeper:
+    def __init__(self, settings: KeeperSettings, tree: Tree) -> None:
+        self._settings, self._tree = settings, tree
+        self._broker: Channel | None = None
+        self._sending, self._changing = threading.Lock(), threading.Lock()
+        settings.shown_folder.mkdir(parents=True, exist_ok=True)
+        self._attach(SITE_FOLDER, Folder(str(settings.shown_folder), writable=True, internal=True))
+        if settings.cache_bytes:
+            cache = SiteCache(
+                settings.shown_folder, settings.cache_bytes, settings.hosts, settings.patience_s, self._tell
+            )
+            _in_background(cache.serve_forever)
+
+    def start(self) -> None:
+        if self._settings.broker:
+            _in_background(partial(self._serve, self._settings.broker))
+
+    def _serve(self, contact: control.Contact) -> None:
+        with suppress(OSError), control.joined(contact, self._settings.site) as self._broker:
+            _in_background(self._beat)
+            while order := self._broker.receive():
+                if order["kind"] == "remove":  # At once, since the next order may need the space.
+                    self._remove(order)
+                elif order["kind"] != "heartbeat":
+                    _in_background(partial(self._copy if order["kind"] == "copy" else self._send, order))
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(control.HEARTBEAT_S)
+            self._tell(control.Heartbeat(kind="heartbeat"))
+
+    def _tell(self, message: Mapping[str, Any]) -> None:
+        with self._sending, suppress(OSError):
+            if self._broker:
+                self._broker.send({**message, "at": time.monotonic()})
+
+    def _at(self, site: str, path: str) -> Location:
+        return Location((self._settings.hosts[site], gridftp.PORT), f"/{path}")
+
+    def _copy(self, order: CopyOrder) -> None:
+        """Files gather out of sight, and are shown only when all have come."""
+        incoming = f"incoming/{order['copy']}"
+        folder, error = self._settings.shown_folder / incoming, None
+
+        def report(source: str, path: str, size_bytes: int, began: float) -> None:
+            name = path.removeprefix(f"/{SITE_FOLDER}/{incoming}/")
+            self._tell({"kind": "copied", "copy": order["copy"], "transfer": _moved(name, source, size_bytes, began)})
+
+        try:
+            for part in order["parts"]:
+                (folder / part["target"]).parent.mkdir(parents=True, exist_ok=True)
+                stage(
+                    self._at(part["source"], part["path"]),
+                    self._at(self._settings.site, f"{SITE_FOLDER}/{incoming}/{part['target']}"),
+                    order["streams"],
+                    self._settings.patience_s,
+                    skipped={f"/{path}" for path in part["skipped"]},
+                    on_file=partial(report, part["source"]),
+                )
+            if missing := [file for file in order["files"] if not os.path.lexists(folder / file)]:
+                raise FileNotFoundError(None, "its source no longer had it", missing[0])
+            self._publish(folder / order["dataset"], order["dataset"])
+        except OSError as failure:
+            error = self._described(failure)
+        shutil.rmtree(folder, ignore_errors=True)
+        self._tell({"kind": "copy_ended", "copy": order["copy"], "error": error})
+
+    def _copies_of(self, dataset: str) -> Path:
+        return Path(self._settings.folder, "copies", dataset)
+
+    def _publish(self, arrived: Path, dataset: str) -> None:
+        copies = self._copies_of(dataset)
+        with self._changing:
+            copies.parent.mkdir(exist_ok=True)
+            _merge(arrived, copies)
+            masters = self._tree.attached.get(dataset)
+            self._attach(dataset, replace(masters, copies=str(copies)) if masters else Folder(str(copies)))
+
+    def _remove(self, order: RemoveOrder) -> None:
+        with self._changing:
+            for file in order["files"] or ():
+                (self._copies_of(order["dataset"]).parent / file).unlink(missing_ok=True)
+            if order["files"] is None:  # The user's own files are only hidden.
+                self._attach(order["dataset"], None)
+                shutil.rmtree(self._copies_of(order["dataset"]), ignore_errors=True)
+
+    def _attach(self, name: str, folder: Folder | None) -> None:
+        # Replaced and never changed in place, so that the appliance's threads can read it without a lock.
+        others = {other: shown for other, shown in self._tree.attached.items() if other != name}
+        self._tree.attached = others | ({name: folder} if folder else {})
+
+    def _send(self, order: SendOrder) -> None:
+        transfers: list[Transfer] = []
+        error = None
+
+        def note(path: str, size_bytes: int, began: float) -> None:
+            transfers.append(_moved(path[1:], order["site"], size_bytes, began, upload=True))
+
+        try:
+            source = self._at(self._settings.site, f"{SITE_FOLDER}/{order['folder']}")
+            stage(source, self._at(order["site"], order["target"]), 1, self._settings.patience_s, on_file=note)
+            shutil.rmtree(self._settings.shown_folder / order["folder"])
+        except OSError as failure:
+            error = self._described(failure)
+        self._tell({"kind": "delivered", "job": order["job"], "transfers": transfers, "error": error})
+
+    def _described(self, failure: OSError) -> str:
+        place = str(failure.filename or "")
+        for site, address in self._settings.hosts.items():
+            place = place.replace(f"{address}:{gridftp.PORT}/", f"/chirp/{site}/")
+        return f"{place}: {failure.strerror or failure}".removeprefix(": ")
+
+
+def _moved(file: str, server: str, size_bytes: int, began: float, *, upload: bool = False) -> Transfer:
+    return Transfer(
+        file=file, server=server, upload=upload, size_bytes=size_bytes, started_at=began, finished_at=time.monotonic()
+    )
+
+
+def _merge(new: Path, into: Path) -> None:
+    if new.is_dir() and not new.is_symlink() and into.is_dir():
+        for inner in new.iterdir():
+            _merge(inner, into / inner.name)
+    else:
+        new.replace(into)
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, daemon=True).start()

@@ -1,0 +1,82 @@
+"""What the broker has an engine do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from testbed.model.jobs import Task
+
+
+class Command:
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class RunJob(Command):
+    """Start an attempt now. `sources` gives, for each input, the sites that hold it, best first.
+
+    `guarded` gives the sites that held each dataset that the job counts on: if it has gone from one, the attempt
+    is aborted. With `spool` it writes to its own site's appliance, for `SendOutput` to pass on.
+    """
+
+    worker: str
+    task: Task
+    attempt: int
+    compute_s: float
+    sources: list[tuple[str, ...]]
+    macros: Mapping[str, str]
+    guarded: Mapping[str, Sequence[str]]
+    spool: str | None
+
+    @property
+    def provisional(self) -> bool:
+        """Whether another attempt may write too, so that its files take the job's name only at `KeepAttempt`."""
+        return self.attempt > 1 or self.task.entry.duplicate_after is not None
+
+
+@dataclass(slots=True)
+class ReadFrom(Command):
+    """The answer to `InputWanted`."""
+
+    run: RunJob
+    index: int
+    source: str
+
+
+@dataclass(slots=True)
+class KillJob(Command):
+    run: RunJob
+
+
+@dataclass(slots=True)
+class KeepAttempt(Command):
+    run: RunJob
+
+
+@dataclass(slots=True)
+class SendOutput(Command):
+    run: RunJob
+
+
+@dataclass(slots=True)
+class CopyFiles(Command):
+    """Have `site` fetch files, given by their source. `staging` copies the dataset's folders and links too.
+
+    `read_as` names the file that a symbolic link leads to, which is what the link's replica holds.
+    """
+
+    copy: int
+    site: str
+    dataset: str
+    files: Mapping[str, Sequence[str]]
+    staging: bool
+    streams: int = 1
+    read_as: str | None = None
+
+
+@dataclass(slots=True)
+class RemoveFiles(Command):
+    """Without `files`, the whole dataset."""
+
+    site: str
+    dataset: str
+    files: Sequence[str] | None

@@ -1,0 +1,215 @@
+"""Jobs on workers: queues, claims, attempts, and what follows when an attempt ends."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from testbed.broker.agenda import Agenda
+from testbed.broker.commands import KeepAttempt, KillJob, RunJob, SendOutput
+from testbed.broker.jobs import Jobs
+from testbed.broker.ledger import Attempt, Entry, Setback, Slot, State
+from testbed.broker.locator import Locator
+from testbed.broker.pools import Pool, Pools
+from testbed.broker.replicas import Replicas
+from testbed.model import events
+from testbed.model.datasets import OUTPUTS, dataset_of
+from testbed.model.errors import counted
+from testbed.model.experiment import Experiment
+from testbed.model.jobs import Task
+
+_NOTHING: Mapping[str, str] = {}
+
+
+class Execution:
+    """A booked job has nowhere else to go, so with `booked` it fails where another would be requeued."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        agenda: Agenda,
+        jobs: Jobs,
+        pools: Pools,
+        replicas: Replicas,
+        locator: Locator | None,
+        *,
+        booked: bool,
+    ) -> None:
+        self._agenda, self._jobs, self._pools, self._replicas = agenda, jobs, pools, replicas
+        self._locator, self._booked = locator, booked
+        self._spools = set(experiment.appliances) - {experiment.broker}
+        self._data_may_go = any(event.remove for event in experiment.events)
+        # Attempts and deliveries that are still to be reported.
+        self.under_way = 0
+        self._delivering: dict[Entry, bool] = {}  # Whether the job itself succeeded.
+        self.overdue: dict[tuple[Pool, str], dict[Attempt, None]] = defaultdict(dict)
+
+    def assign(self, entry: Entry, slot: Slot) -> None:
+        entry.state = State.QUEUED
+        self._agenda.emit(events.JobPlaced(self._agenda.now, entry.task.job.name, slot.name))
+        slot.queue.append(entry)
+        self._start_queued(slot)
+
+    def _start_queued(self, slot: Slot) -> None:
+        while slot.queue and slot.queue[0].task.job.cpus <= slot.free_cpus:
+            entry = slot.queue.popleft()
+            if slot not in self._jobs.pool_of[entry].ranks:
+                self._send_back(entry, f"the claim on {slot.name} was refused, since they no longer match")
+            elif problem := self._start(entry, slot):
+                self._jobs.abandon(entry, "failed", problem)
+        self._pools.update(slot)
+
+    def _start(self, entry: Entry, slot: Slot) -> str | None:
+        """Returns why the job cannot run, if it cannot."""
+        task, site, macros = entry.task, slot.site.name, _NOTHING
+        sources = [self._replicas.sources(read.file, read.size_bytes, site) for read in task.job.inputs]
+        if not all(sources):
+            return f"no copy of {task.job.inputs[sources.index(())].file} is left"
+        if task.ad.macros and self._pools.matchmaker:
+            try:
+                macros = self._pools.matchmaker.expand_macros(task, slot.site, slot.number)
+            except LookupError as error:
+                return f"{error} on {slot.name}"
+        entry.state = State.RUNNING
+        entry.attempts_made += 1
+        spools = task.entry.async_output and site in self._spools and (task.writes or task.command)
+        guarded = self._guarded(task) if self._data_may_go else _NOTHING
+        compute_s = task.compute_s / slot.speed
+        run = RunJob(
+            slot.name, task, entry.attempts_made, compute_s, sources, macros, guarded, site if spools else None
+        )
+        attempt = slot.running[task.job.name] = Attempt(entry, slot, run)
+        entry.running += (attempt,)
+        slot.free_cpus -= task.job.cpus
+        self.under_way += 1
+        self._agenda.order(run)
+        if task.entry.duplicate_after is not None and len(entry.running) == 1:
+            self._agenda.at(self._agenda.now + task.entry.duplicate_after, partial(self._note_overdue, attempt))
+        return None
+
+    def _guarded(self, task: Task) -> dict[str, Sequence[str]]:
+        asked = self._pools.matchmaker.datasets_asked_for(task) if self._pools.matchmaker else []
+        names = dict.fromkeys([*(dataset_of(read.file) for read in task.job.inputs), *asked])
+        return {name: self._replicas.sites_with_part_of(name) for name in names if name != OUTPUTS}
+
+    # Duplicates
+
+    def _note_overdue(self, attempt: Attempt) -> None:
+        if attempt.entry.running == (attempt,) and attempt.entry.state is State.RUNNING:
+            self.overdue[self._jobs.pool_of[attempt.entry], attempt.run.task.job.group][attempt] = None
+
+    def start_duplicates(self) -> None:
+        """On workers that no waiting job wanted, for the longest running of an entry's last jobs."""
+        for (pool, group), attempts in list(self.overdue.items()):
+            while attempts and pool.idle and not (pool.waiting or self._jobs.unsubmitted[group]):
+                attempt = next(iter(attempts))
+                entry, name = attempt.entry, attempt.run.task.job.name
+                if entry.running == (attempt,) and entry.state is State.RUNNING:
+                    spare = [slot for worker in pool.idle if name not in (slot := pool.slots[worker]).running]
+                    if not spare:
+                        break
+                    slot = max(spare, key=lambda slot: (slot.speed, slot.name))
+                    if not self._start(entry, slot):
+                        self._agenda.emit(events.JobPlaced(self._agenda.now, name, slot.name))
+                        self._pools.update(slot)
+                del attempts[attempt]
+            if not attempts:
+                del self.overdue[pool, group]
+
+    # Endings
+
+    def on_ended(self, attempt: Attempt, report: events.AttemptEnded) -> None:
+        entry, slot = attempt.entry, attempt.slot
+        self._release(attempt)
+        if attempt.site_miss_bytes:
+            report = msgspec.structs.replace(report, site_miss_bytes=report.site_miss_bytes + attempt.site_miss_bytes)
+        if entry.state is not State.RUNNING:
+            self._agenda.emit(_aborted(report, "another attempt finished first"))
+        elif report.reason and (attempt.killed_for or entry.running or isinstance(report, events.AttemptAborted)):
+            reason = attempt.killed_for or report.reason
+            self._agenda.emit(_aborted(report, reason))
+            self._set_back(entry, Setback.EVICTED if attempt.killed_for else Setback.STALE, reason)
+        else:
+            self._accept(attempt, report)
+        self._start_queued(slot)
+        self._pools.stir(self._pools.containing[slot])
+
+    def _accept(self, attempt: Attempt, report: events.AttemptEnded) -> None:
+        entry, run = attempt.entry, attempt.run
+        for rival in entry.running:
+            self._kill(rival, "another attempt finished first")
+        if run.provisional:
+            self._agenda.order(KeepAttempt(run))
+        if run.spool:
+            entry.state = State.DELIVERING
+            self.under_way += 1
+            self._delivering[entry] = not report.reason
+            self._agenda.emit(msgspec.structs.replace(report, spooled=True))
+            self._agenda.order(SendOutput(run))
+        else:
+            self._agenda.emit(report)
+            self._complete(entry, succeeded=not report.reason)
+
+    def on_delivered(self, report: events.OutputDelivered) -> None:
+        entry = self._jobs.entries[report.job]
+        self.under_way -= 1
+        self._agenda.emit(report)
+        self._complete(entry, succeeded=self._delivering.pop(entry) and not report.reason)
+
+    def _complete(self, entry: Entry, *, succeeded: bool) -> None:
+        if succeeded and entry.task.writes:
+            self._replicas.outputs_stored(entry.task)
+            self._pools.stir(self._pools)
+        self._jobs.complete(entry, succeeded=succeeded)
+
+    def vacate(self, slot: Slot, reason: str) -> None:
+        """The worker has left, and its jobs are killed; or it is lost, and nothing more will be heard of them."""
+        queued = list(slot.queue)
+        slot.queue.clear()
+        for attempt in list(slot.running.values()):
+            if not slot.lost:
+                self._kill(attempt, reason)
+                continue
+            self._release(attempt)
+            if attempt.entry.state is State.RUNNING:
+                self._set_back(attempt.entry, Setback.LOST, reason)
+        for entry in queued:
+            self._send_back(entry, reason)
+
+    def _kill(self, attempt: Attempt, reason: str) -> None:
+        if not attempt.killed_for:
+            attempt.killed_for = reason
+            self._agenda.order(KillJob(attempt.run))
+
+    def _release(self, attempt: Attempt) -> None:
+        entry, slot = attempt.entry, attempt.slot
+        del slot.running[entry.task.job.name]
+        entry.running = (
+            tuple(other for other in entry.running if other is not attempt) if len(entry.running) > 1 else ()
+        )
+        slot.free_cpus += entry.task.job.cpus
+        self.under_way -= 1
+        if self._locator:
+            self._locator.release(attempt)
+
+    def _set_back(self, entry: Entry, setback: Setback, reason: str) -> None:
+        if entry.running:  # Its duplicate goes on.
+            return
+        entry.setbacks += (setback,)
+        if entry.setbacks.count(setback) >= setback.limit:
+            self._jobs.abandon(entry, "failed", f"{reason}, after {counted(entry.attempts_made, 'attempt')}")
+        else:
+            self._send_back(entry, reason)
+
+    def _send_back(self, entry: Entry, reason: str) -> None:
+        if self._booked:
+            self._jobs.abandon(entry, "failed", f"{reason}, after {counted(entry.attempts_made, 'attempt')}")
+        else:
+            self._jobs.requeue(entry, reason)
+
+
+def _aborted(report: events.AttemptEnded, reason: str) -> events.AttemptAborted:
+    fields: Any = {name: getattr(report, name) for name in events.AttemptEnded.__struct_fields__}
+    return events.AttemptAborted(**fields | {"reason": reason})

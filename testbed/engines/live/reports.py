@@ -1,0 +1,104 @@
+"""From what agents say to the broker's events, scaled back up to the experiment's units."""
+
+import os
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+from agents import control
+from testbed.engines.live.job_files import proper_name
+from testbed.model import events
+from testbed.model.experiment import Experiment
+from testbed.model.units import format_duration
+
+
+class Translator:
+    """Turns agents' messages into events. `began_at` is the clock's reading at time 0."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._scale = experiment.scale
+        self.began_at = 0.0
+        self._timeouts = {task.job.name: task.entry.timeout for task in experiment.tasks if task.entry.timeout}
+        self._site_of = {name: site.name for site in experiment.network.sites.values() for name in site.worker_names}
+
+    def time_of(self, reading: float) -> float:
+        return (reading - self.began_at) * self._scale.time
+
+    def reading_at(self, t: float) -> float:
+        return self.began_at + self._scale.real_s(t)
+
+    def reports(self, host: str, message: Any) -> Iterator[events.Event]:
+        t = self.time_of(message["at"])
+        match message["kind"]:
+            case "started":
+                yield events.JobStarted(t, message["job"], message["attempt"], host)
+            case "wanted":
+                yield events.InputWanted(t, message["job"], message["attempt"], host, message["index"])
+            case "finished":
+                for file, held_bytes in message["usage"]["cache_changes"].items():
+                    yield events.CacheChanged(t, host, _printable(file), self._size(held_bytes))
+                yield self._ending(t, host, message)
+            case "cached":
+                yield events.SiteCacheChanged(t, host, _printable(message["file"]), self._size(message["held_bytes"]))
+            case "copied":
+                yield events.FileCopied(t, message["copy"], self._transfer(host, message["transfer"]))
+            case "copy_ended":
+                yield events.CopyEnded(t, message["copy"], _printable(message["error"] or ""))
+            case "delivered":
+                reason = message["error"] and f"its output was not delivered: {_printable(message['error'])}"
+                transfers = tuple(self._transfer(host, each) for each in message["transfers"] if each["size_bytes"])
+                yield events.OutputDelivered(t, message["job"], reason or "", transfers)
+
+    def _ending(self, t: float, worker: str, message: control.Finished) -> events.AttemptEnded:
+        usage, stretch = message["usage"], self._scale.time
+        fetches = (self._transfer(self._site_of[worker], transfer) for transfer in usage["site_fetches"])
+        return (events.AttemptAborted if usage["vanished"] else events.JobFinished)(
+            t,
+            message["job"],
+            message["attempt"],
+            worker,
+            reason=usage["vanished"] or self._reason(message),
+            exit_code=message["exit_code"],
+            read_s=message["read_s"] * stretch,
+            compute_s=message["compute_s"] * stretch,
+            write_s=message["write_s"] * stretch,
+            bytes_read=self._size(usage["bytes_read"]),
+            bytes_from_cache=self._size(usage["bytes_from_cache"]),
+            cpu_real_s=message["cpu_s"],
+            peak_memory_bytes=message["peak_memory_bytes"],
+            transfers=(*fetches, *(self._transfer(worker, transfer) for transfer in usage["transfers"])),
+            own_cost=events.OwnCost(
+                message["launch_s"], message["overrun_s"], usage["lookup_cpu_s"], usage["agent_cpu_s"]
+            ),
+            site_miss_bytes=self._size(usage["site_miss_bytes"]),
+            reads=tuple(map(self._read, usage["reads"])),
+        )
+
+    def _read(self, read: control.FileRead) -> events.FileRead:
+        sizes = map(self._size, (read["file_bytes"], read["offset"], read["size_bytes"]))
+        return events.FileRead(_printable(proper_name(read["file"])), *sizes)
+
+    def _size(self, real_bytes: int) -> int:
+        return round(real_bytes * self._scale.data)
+
+    def _transfer(self, host: str, transfer: control.Transfer) -> events.Transfer:
+        ends = (host, transfer["server"]) if transfer["upload"] else (transfer["server"], host)
+        times = self.time_of(transfer["started_at"]), self.time_of(transfer["finished_at"])
+        return events.Transfer(
+            _printable(proper_name(transfer["file"])), *ends, self._size(transfer["size_bytes"]), *times
+        )
+
+    def _reason(self, message: control.Finished) -> str:
+        status = message["exit_code"]
+        if message["timed_out"] and status:
+            return f"killed at its timeout of {format_duration(self._timeouts[message['job']])}"
+        if message["error"]:
+            return _printable(message["error"])
+        if status < 0:
+            return f"ended by signal {-status} ({signal.strsignal(-status)})"
+        return f"exit status {status}" if status else ""
+
+
+def _printable(name: str) -> str:
+    """File names need not be UTF-8, but the log is."""
+    return os.fsencode(name).decode(errors="backslashreplace")

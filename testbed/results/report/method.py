@@ -1,0 +1,57 @@
+"""How a run's figures came about, in sentences that a paper could repeat."""
+
+from collections.abc import Iterator
+
+from testbed.model.errors import counted
+from testbed.model.units import format_size
+from testbed.results.saved_run import SavedRun
+
+
+def method(run: SavedRun) -> Iterator[str]:
+    yield from _simulated(run) if run.simulated else _emulated(run)
+    if run.entry.warm_up:
+        yield (
+            f"The first {run.entry.warm_up:.0%} of the jobs were a warm-up. They are in the counts and the makespan, "
+            "and in no other figure; rates are taken from then until the last submission."
+        )
+    yield from run.manifest.notes
+
+
+def _simulated(run: SavedRun) -> Iterator[str]:
+    versions, window = run.manifest.versions, run.entry.tcp.window
+    yield (
+        f"Simulated by Grid Testbed {versions['grid-testbed']} "
+        f"(SimPy {versions['simpy']}, Python {versions['python']})."
+    )
+    links = (
+        "Links are ideal, with no headers or slow start" if run.entry.ideal_links else "Headers and slow start count"
+    )
+    limit = f" A connection's window is at most {format_size(window)}." if window else ""
+    yield f"Transfers share links max-min fairly and pay their round trips. {links}.{limit}"
+    if run.command_entries:
+        yield "Commands were not run: their declared reads, computing and writes stand for them."
+
+
+def _emulated(run: SavedRun) -> Iterator[str]:
+    entry, manifest, versions = run.entry, run.manifest, run.manifest.versions
+    yield (
+        f"Measured by Grid Testbed {versions['grid-testbed']} (Mininet {versions['mininet']}, "
+        f"Python {versions['python']}) on {manifest.kernel} with {counted(manifest.cores, 'core')}."
+    )
+    if delay_by := manifest.network.get("delay_by"):
+        made_by = {"netem": "the kernel's netem", "delay line": "the testbed's delay line"}.get(delay_by)
+        yield "Rates and queues are the kernel's TBF" + (f"; delay, jitter and loss are {made_by}." if made_by else ".")
+    window = (
+        f"a window of at most {format_size(entry.tcp.window)}" if entry.tcp.window else "buffers that do not limit it"
+    )
+    yield f"TCP is the kernel's, with {entry.tcp.congestion} congestion control and {window}."
+    if (entry.scale.time, entry.scale.data) != (1, 1):
+        yield (
+            f"Scaled: durations were divided by {entry.scale.time:g} and sizes by {entry.scale.data:g}. "
+            "All figures are given in the experiment's own units."
+        )
+    for position, job in enumerate(entry.jobs):
+        if position in manifest.command_entries:
+            yield "Jobs with a command ran the real program; their computing is the time not spent waiting for /chirp."
+        else:
+            yield f"Jobs without a command computed by {'burning CPU' if job.burn else 'sleeping'}."
