@@ -1,5 +1,6 @@
 """Socket chores that the servers and clients share."""
 
+import io
 import os
 import socket
 import struct
@@ -21,6 +22,19 @@ def send_file(connection: socket.socket, fd: int, offset: int, length: int) -> N
         if not sent:
             raise ConnectionAbortedError("the file shrank while it was being sent")
         offset, length = offset + sent, length - sent
+
+
+def read_body(stream: io.BufferedIOBase, connection: socket.socket, length: int) -> bytes:
+    """`length` bytes, or fewer if the peer hangs up. `stream` is the connection's buffer.
+
+    The kernel gathers them, since waking up for each packet of a slow link would cost far more than the data.
+    """
+    parts = [stream.read1(length) or b""] if length else []
+    left = length - sum(map(len, parts))
+    while left and parts[-1]:
+        parts.append(connection.recv(left, socket.MSG_WAITALL))
+        left -= len(parts[-1])
+    return b"".join(parts)
 
 
 def family_of(host: str) -> socket.AddressFamily:

@@ -19,7 +19,7 @@ from agents.appliance.store import Visit
 from agents.appliance.tree import path_of
 from agents.chirp import wire
 from agents.chirp.wire import Stat, number, os_error
-from agents.sockets import send_file
+from agents.sockets import read_body, send_file
 
 OK = b"0\n"
 OPEN_FILE_LIMIT = 1024
@@ -99,8 +99,8 @@ class Verbs:
         failure = None
         for offset in range(0, size, CHUNK_BYTES):
             with self._committed():
-                piece = self._requests.read(min(CHUNK_BYTES, size - offset))
-                if len(piece or b"") != min(CHUNK_BYTES, size - offset):
+                piece = read_body(self._requests, self._connection, min(CHUNK_BYTES, size - offset))
+                if len(piece) != min(CHUNK_BYTES, size - offset):
                     raise os_error(errno.EPIPE)
             try:
                 if failure is None:

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from agents.chirp import login, wire
 from agents.chirp.wire import ConnectionLost, Stat, StatFs
-from agents.sockets import send_file, set_stall_limit
+from agents.sockets import read_body, send_file, set_stall_limit
 
 T = TypeVar("T")
 # Reads what follows a reply's non-negative result.
@@ -114,7 +114,7 @@ class Connection:
             self.start("close", fd)
 
     def pread(self, fd: int, length: int, offset: int) -> Future[bytes]:
-        return self._submit(b"pread %d %d %d\n" % (fd, length, offset), _counted)
+        return self._submit(b"pread %d %d %d\n" % (fd, length, offset), self._counted)
 
     def pwrite(self, fd: int, data: bytes, offset: int) -> Future[int]:
         return self._submit(b"pwrite %d %d %d\n" % (fd, len(data), offset) + data, _nothing)
@@ -143,10 +143,10 @@ class Connection:
         return self._submit(wire.line("statfs", path), lambda stream, _: StatFs(*_numbers(stream))).result()
 
     def readlink(self, path: str) -> str:
-        return os.fsdecode(self._submit(wire.line("readlink", path, 4096), _counted).result())
+        return os.fsdecode(self._submit(wire.line("readlink", path, 4096), self._counted).result())
 
     def whoami(self) -> str:
-        return os.fsdecode(self._submit(wire.line("whoami", 1024), _counted).result())
+        return os.fsdecode(self._submit(wire.line("whoami", 1024), self._counted).result())
 
     def getlongdir(self, path: str) -> dict[str, Stat]:
         return self._submit(wire.line("getlongdir", path), _listing).result()
@@ -157,6 +157,12 @@ class Connection:
         if wire.escape(target) != os.fsencode(target) and self.readlink(path) != target:
             self.call("unlink", path)
             raise wire.os_error(errno.ENOTSUP)
+
+    def _counted(self, _stream: IO[bytes], count: int) -> bytes:
+        data = read_body(self._stream, self._socket, min(count, wire.BLOCK_LIMIT_BYTES))
+        if len(data) != count:
+            raise ConnectionResetError("the reply was cut short")
+        return data
 
     def _submit(self, request: bytes, body: Body[T]) -> Future[T]:
         reply: Future[T] = Future()
@@ -224,13 +230,6 @@ def _nothing(_stream: IO[bytes], result: int) -> int:
 
 def _stat(stream: IO[bytes], _result: int) -> Stat:
     return Stat(*_numbers(stream))
-
-
-def _counted(stream: IO[bytes], count: int) -> bytes:
-    data = stream.read(min(count, wire.BLOCK_LIMIT_BYTES))
-    if len(data) != count:
-        raise ConnectionResetError("the reply was cut short")
-    return data
 
 
 def _listing(stream: IO[bytes], _result: int) -> dict[str, Stat]:
