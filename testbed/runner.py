@@ -1,6 +1,6 @@
 """Runs a study: checks all of it first, then gives each run its broker, its engine and its record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from testbed.engines.emulation import machine
 from testbed.engines.emulation.engine import emulate
 from testbed.engines.emulation.planning import plan_network
 from testbed.engines.plugins import load_policy, load_replication
+from testbed.engines.simulation.engine import check_simulable, simulate
 from testbed.formats.run_files import RUNS, Manifest
 from testbed.formats.study import Run, Study
 from testbed.model.events import Event
@@ -29,6 +30,8 @@ def check_study(study: Study) -> None:
                 if experiment.entry.engine == "emulate":
                     plan_network(experiment)
                     congestions.append(experiment.entry.tcp.congestion)
+                else:
+                    check_simulable(experiment)
     if congestions:
         machine.require(*congestions)
 
@@ -39,11 +42,14 @@ def execute(
     experiment: Experiment,
     results: Path,
     on_ready: Callable[[], None],
-    on_event: Callable[[Event], None],
+    on_events: Callable[[Sequence[Event]], None],
 ) -> None:
     """`on_ready` is called once the grid is up, and time 0 waits for it."""
     folder = results / RUNS / run.name
     broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
     manifest = Manifest.of(experiment, study.name, run.name, run.varied)
-    with closing(Recorder(folder, manifest, on_event, on_ready)) as recorder:
-        emulate(experiment, broker, recorder, folder)
+    with closing(Recorder(folder, manifest, on_events, on_ready)) as recorder:
+        if experiment.entry.engine == "emulate":
+            emulate(experiment, broker, recorder, folder)
+        else:
+            simulate(experiment, broker, recorder)

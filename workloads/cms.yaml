@@ -5,7 +5,7 @@
 topology: ../topologies/infn_uw.py
 broker: infn
 tcp: {window: 35.5 kB}    # 0.237 MB/s a connection
-scale: {time: 6}    # a wave of 100 jobs that read locally needs two cores at this pace
+scale: {time: 4}    # a wave of 100 jobs that read locally needs two cores at this pace
 
 datasets:
   submit: {at: infn, files: {archive: 1.2 MB, input: 2.5 kB}, cache: false}
@@ -29,9 +29,9 @@ vary:
     - label: uw-stage
       set: {jobs.cms.site: uw, jobs.cms.requirements: NearestStorage.HasCMSData, events: &stage [{at: 0 s, stage: cms, to: uw}]}
     - {label: uw-local, set: {jobs.cms.site: uw, datasets.cms.at: [infn, uw]}}
-    - {label: both-remote, set: {scale.time: 10}}
+    - {label: both-remote, set: {scale.time: 7}}
     - {label: both-stage, set: {jobs.cms.requirements: NearestStorage.HasCMSData, events: *stage}}
-    - {label: both-local, set: {datasets.cms.at: [infn, uw]}}
+    - {label: both-local, set: {scale.time: 3, datasets.cms.at: [infn, uw]}}
     - {label: uw-stage+remote, set: {scale.time: 10, jobs.cms.site: uw, events: *stage}}
     # Beyond the paper
     - {label: uw-cache, set: {jobs.cms.site: uw, topology.sites.uw.site_cache: 1 GB}}

@@ -15,7 +15,7 @@ class Replicas:
     """`files` gives each file's present sites. A copy is a master unless it is in `evictable`, least recent first."""
 
     def __init__(self, experiment: Experiment, paths: Paths) -> None:
-        self._broker, self._paths = experiment.broker, paths
+        self.broker, self._paths = experiment.broker, paths
         self.datasets = {dataset.name: dataset for dataset in experiment.datasets}
         self.files = {file.name: file for dataset in experiment.datasets for file in dataset.files}
         self.holders: dict[str, dict[Worker, None]] = {}
@@ -23,8 +23,8 @@ class Replicas:
         self.free_bytes = {
             site: free for site in experiment.appliances if (free := experiment.free_bytes(site)) is not None
         }
-        if self._broker in self.free_bytes:
-            self.free_bytes[self._broker] -= sum(task.job.output_bytes for task in experiment.tasks)
+        if self.broker in self.free_bytes:
+            self.free_bytes[self.broker] -= sum(task.job.output_bytes for task in experiment.tasks)
         self.evictable: dict[str, dict[str, None]] = {site: {} for site in self.free_bytes}
         self._held = {
             dataset.name: Counter(site for file in dataset.files for site in file.sites)
@@ -33,7 +33,7 @@ class Replicas:
 
     def outputs_stored(self, task: Task) -> None:
         for name, size_bytes in task.writes.items():
-            file = File(f"{OUTPUTS}/{task.job.name}/{name}", size_bytes, (self._broker,))
+            file = File(f"{OUTPUTS}/{task.job.name}/{name}", size_bytes, (self.broker,))
             self.files[file.name] = file
 
     def cache_changed(self, slot: Slot, file: str, held_bytes: int) -> None:

@@ -40,6 +40,10 @@ class GridView(Grid):
         return self._shown.rng
 
     @property
+    def broker(self) -> str:
+        return self._shown.replicas.broker
+
+    @property
     def workers(self) -> Sequence[Worker]:
         pool = self._pool
         if pool.ranked and pool.idle:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from testbed.engines.plugins import load_policy, load_replication
-from testbed.formats.study import Study, is_trace
-from testbed.formats.swf import read_swf
+from testbed.engines.simulation.engine import check_simulable
+from testbed.formats.job_files import is_job_file, read_job_file
+from testbed.formats.study import Study
 from testbed.model.errors import InputError, counted
 from testbed.model.experiment import Experiment
 from testbed.model.units import format_duration, format_size
@@ -16,20 +17,22 @@ Facts = dict[str, Any]
 
 
 def check_file(path: Path, settings: Sequence[str], as_json: bool) -> None:
-    if is_trace(path) and settings:
-        raise InputError("a trace has no keys to set; name it in an experiment", place=f"--set {settings[0]}")
-    facts = _trace_facts(path) if is_trace(path) else _study_facts(Study(path, settings))
+    if is_job_file(path) and settings:
+        raise InputError("a file of jobs has no keys to set; name it in an experiment", place=f"--set {settings[0]}")
+    facts = _trace_facts(path) if is_job_file(path) else _study_facts(Study(path, settings))
     print(json.dumps(facts) if as_json else "\n".join(_describe(path, facts)))
 
 
 def _trace_facts(path: Path) -> Facts:
-    trace = read_swf(path)
+    trace = read_job_file(path)
+    sizes = [size for dataset in trace.datasets.values() for size in dataset.sizes.values()]
     return {
         "kind": "jobs",
         "jobs": len(trace.jobs),
         "skipped": trace.skipped,
         "compute_s": sum(job.run_s for job in trace.jobs),
-        "dependencies": 0,
+        "dependencies": sum(len(job.after) for job in trace.jobs),
+        **({"files": len(sizes), "file_bytes": sum(sizes)} if sizes else {}),
         "notes": trace.notes,
     }
 
@@ -47,6 +50,8 @@ def _study_facts(study: Study) -> Facts:
         if not study.is_topology:
             try:
                 experiment.check_runnable()
+                if experiment.entry.engine == "simulate":
+                    check_simulable(experiment)
             except InputError as error:
                 notes.append(f"`testbed run` will refuse this: {error}")
         if not facts:
@@ -88,10 +93,9 @@ def _describe(path: Path, facts: Facts) -> list[str]:
             lines.append(f"  in {len(pieces)} pieces; these are cut off from the largest: {apart}")
         names = (name if name == label else f"{name} ({label})" for label, name in facts["host_names"].items())
         lines.append(f"  host names: {', '.join(names)}")
-    if "broker" in facts:
-        lines.append(
-            f"  broker at {facts['broker']}; {counted(facts['files'], 'file')}, {format_size(facts['file_bytes'])}"
-        )
+    if "files" in facts:
+        broker = f"broker at {facts['broker']}; " if "broker" in facts else ""
+        lines.append(f"  {broker}{counted(facts['files'], 'file')}, {format_size(facts['file_bytes'])}")
     if "jobs" in facts:
         lines.append(
             f"  {counted(facts['jobs'], 'job')}, {facts['skipped']:,} skipped; {format_duration(facts['compute_s'])} "

@@ -165,5 +165,6 @@ def doctor() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # A million jobs would otherwise be looked over again and again.
     atexit.register(gc.freeze)  # Spares a last collection over all that matplotlib and networkx have made.
     app(prog_name="testbed")

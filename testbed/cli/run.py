@@ -38,8 +38,8 @@ def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
         for number, run in enumerate(study.runs, 1):
             gc.unfreeze()
             experiment = study.experiment(run)
-            with _progress(f"run {run.name} ({number} of {len(study.runs)})", len(experiment.tasks)) as on_event:
-                runner.execute(study, run, experiment, results, on_ready, on_event)
+            with _progress(f"run {run.name} ({number} of {len(study.runs)})", len(experiment.tasks)) as on_events:
+                runner.execute(study, run, experiment, results, on_ready, on_events)
     except (Error, KeyboardInterrupt):
         loading.join()
         if any(results.glob(f"{RUNS}/*/{MANIFEST}")):
@@ -64,7 +64,7 @@ def _report(results: Path) -> bool:
 
 
 @contextmanager
-def _progress(title: str, total: int) -> Iterator[Callable[[events.Event], None]]:
+def _progress(title: str, total: int) -> Iterator[Callable[[Sequence[events.Event]], None]]:
     """A bar at a terminal; otherwise a line now and then."""
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -75,27 +75,27 @@ def _progress(title: str, total: int) -> Iterator[Callable[[events.Event], None]
     status = TextColumn("{task.fields[status]}", markup=False)
     at_terminal = sys.stderr.isatty()
     bar = Progress(*columns, status, console=console(stderr=True), refresh_per_second=2, disable=not at_terminal)
-    task = bar.add_task(title, total=total, status="starting hosts")
+    task = bar.add_task(title, total=total, status="starting")
     running: set[str] = set()
     ended = failed = 0
     printed_at = time.monotonic()
 
-    def on_event(event: events.Event) -> None:
+    def on_events(happened: Sequence[events.Event]) -> None:
         nonlocal ended, failed, printed_at
-        if isinstance(event, events.JobStarted):
-            running.add(event.job)
-        elif isinstance(event, events.JobFinished | events.JobAbandoned | events.JobRequeued):
-            running.discard(event.job)
-            if not isinstance(event, events.JobRequeued):
+        for event in happened:
+            if type(event) is events.JobStarted:
+                running.add(event.job)
+            elif type(event) is events.JobRequeued:
+                running.discard(event.job)
+            elif type(event) is events.JobFinished or type(event) is events.JobAbandoned:
+                running.discard(event.job)
                 ended, failed = ended + 1, failed + bool(event.reason)
-        elif isinstance(event, events.JobSubmitted | events.JobPlaced | events.CacheChanged):
-            return
-        text = f"{len(running)} running, {failed} failed, at {event.t:,.1f} s"
+        text = f"{len(running)} running, {failed} failed, at {happened[-1].t:,.1f} s"
         if at_terminal:
             bar.update(task, completed=ended, status=text)
-        elif isinstance(event, events.RunEnded) or time.monotonic() - printed_at > _LINE_EVERY_S:
+        elif isinstance(happened[-1], events.RunEnded) or time.monotonic() - printed_at > _LINE_EVERY_S:
             printed_at = time.monotonic()
             print(f"{title}: {ended}/{total} jobs ended, {text}", file=sys.stderr)
 
     with bar if at_terminal else nullcontext():
-        yield on_event
+        yield on_events

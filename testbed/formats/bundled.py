@@ -11,7 +11,7 @@ _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.pa
 
 def find(name: Path) -> Path:
     """The user's file if there is one, else the bundled file of that name."""
-    if name.exists() and not name.is_dir():
+    if name.exists() and (not name.is_dir() or any(name.glob("runs/*/manifest.json"))):
         return name
     bundled = [*sorted(_ROOT.glob("workloads/*.yaml")), *sorted(_ROOT.glob("topologies/*.py"))]
     for path in bundled:

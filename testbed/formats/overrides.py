@@ -41,6 +41,10 @@ class Override:
         """Change `document`, and return the key that was set, with list items by position."""
         if not self.parts:
             raise InputError("the key is empty", place=self.origin)
+        if self.parts[:3] == ("topology", "sites", "*") and len(self.parts) > 3:
+            for settings in self._sites_of(document):
+                Override(".".join(self.parts[3:]), self.value, self.origin).apply(settings)
+            return ("topology", "sites")
         node: Any = document
         key: Key = ()
         for depth, part in enumerate(self.parts):
@@ -57,6 +61,16 @@ class Override:
                 node[slot] = {_SHORT_FOR[part]: node[slot]}
             node = node[slot]
         return key
+
+    def _sites_of(self, document: dict[str, Any]) -> list[dict[str, Any]]:
+        """Those that are more than a router."""
+        topology = document.get("topology")
+        sites = topology.get("sites") if isinstance(topology, dict) else None
+        if not isinstance(sites, dict):
+            raise InputError("there are no sites to change", place=self.origin)
+        return [
+            site for site in sites.values() if isinstance(site, dict) and (site.get("workers") or site.get("storage"))
+        ]
 
     def _slot(self, node: Any, part: str, key: Key) -> str | int:
         if isinstance(node, list):

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from testbed.formats.folder import list_folder
+from testbed.formats.job_files import read_job_file
 from testbed.formats.overrides import Override
-from testbed.formats.swf import read_swf
 from testbed.formats.text import kind_suffixes
 from testbed.formats.topology_file import expand_topology
 from testbed.formats.yaml_file import YamlFile
@@ -26,7 +26,7 @@ from testbed.model.jobs import Trace
 from testbed.model.schema import PositiveCount, Section, Text, validate
 
 RUN_LIMIT = 100_000
-_TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml"}
+_TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml", ".conf"}
 
 
 class _Repetition(Section):
@@ -58,6 +58,8 @@ class Study:
     def __init__(self, path: Path, assignments: Sequence[str] = ()) -> None:
         self.path = path
         self.name = path.name.split(".")[0] or path.name
+        if path.is_dir():
+            raise InputError("this is a folder of results; to replay it, name it under jobs: from:", place=str(path))
         self._file = None if _TOPOLOGY_SUFFIXES & set(kind_suffixes(path)) else YamlFile(path)
         self.is_topology = self._file is None or (
             "topology" not in self._file.content and bool({"sites", "from"} & set(self._file.content))
@@ -66,7 +68,7 @@ class Study:
         self._flags = [Override.from_flag(assignment) for assignment in assignments]
         self._origins: dict[Key, str] = {}
         self._list_folder = functools.cache(list_folder)
-        self._read_trace = functools.cache(_read_trace)
+        self._read_trace = functools.lru_cache(8)(read_job_file)
         self._last: Experiment | None = None
         self._labels: dict[str, list[str]] | None = None
         with self.locating():
@@ -156,12 +158,15 @@ class Study:
             with under("jobs", position):
                 if job.trace is not None:
                     with under("from"):
-                        traces[position] = self._read_trace(self.path.parent / Path(job.trace).expanduser(), job.first)
+                        path = self.path.parent / Path(job.trace).expanduser()
+                        traces[position] = self._read_trace(path, job.first, job.count, entry.seed)
                     notes += traces[position].notes
                 if job.cwd is not None and not (self.path.parent / Path(job.cwd).expanduser()).is_dir():
                     raise InputError(f'there is no folder "{job.cwd}" beside the experiment file', "cwd")
-                if job.command is not None and job.compute is not None:
-                    notes.append(f"jobs[{position}]: its command runs for as long as it takes; compute is not used")
+                if job.command is not None and job.compute is not None and entry.engine == "emulate":
+                    notes.append(
+                        f"jobs[{position}]: its command runs for as long as it takes; compute is for the simulator"
+                    )
         return traces
 
     def _plan_runs(self) -> list[Run]:
@@ -247,13 +252,3 @@ def _labelled(wanted: Any, written: Any) -> Any:
 
 def _label_of(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str).replace('"', "")
-
-
-def is_trace(path: Path) -> bool:
-    return ".swf" in kind_suffixes(path)
-
-
-def _read_trace(path: Path, first: int | None) -> Trace:
-    if not is_trace(path):
-        raise InputError(f"{path.name} is of no known kind; jobs can come from a .swf or .swf.gz trace")
-    return read_swf(path, first)

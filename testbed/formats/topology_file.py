@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
+from testbed.formats.optorsim import read_grid
 from testbed.formats.scripts import run_script
 from testbed.formats.text import kind_suffixes
 from testbed.formats.yaml_file import YamlFile
@@ -74,8 +75,12 @@ def _read(path: Path, assume: Assumptions, depth: int) -> Expanded:
     if {".graphml", ".gml"} & set(suffixes):
         zoo = read_zoo(path, assume)
         return Expanded(zoo.topology, zoo.notes, zoo.without_rate)
+    if ".conf" in suffixes:
+        if assume.rate is not None:
+            raise InputError("an OptorSim grid gives every rate; remove assume.rate")
+        return Expanded(*read_grid(path, f"{assume.delay or 0:g} s"))
     if assume != Assumptions():
-        raise InputError("only GraphML and GML files leave anything to assume; remove assume:")
+        raise InputError("only GraphML, GML and OptorSim files leave anything to assume; remove assume:")
     if suffixes[-1:] == [".py"]:
         topology = run_script(path).get("topology")
         if not isinstance(topology, Topology):

@@ -90,12 +90,16 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
-    """A user's folder: its files' sizes by relative path, and its links that lead out of it."""
+    """A user's folder: its files' sizes by relative path, and its links that lead out of it.
+
+    If its files are `gathered` from here and there, that says where each is, and `path` is not served.
+    """
 
     path: Path
     sizes: Mapping[str, int]
     inner_links: Mapping[str, str]
     outward_links: frozenset[str]
+    gathered: Mapping[str, Path] | None = None
 
 
 @dataclass(frozen=True)

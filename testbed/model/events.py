@@ -93,6 +93,7 @@ class AttemptEnded(Event, frozen=True):
     own_cost: OwnCost | None = None
     site_miss_bytes: int = 0
     reads: tuple[FileRead, ...] = ()
+    is_command: bool = False
 
 
 class JobFinished(AttemptEnded, frozen=True):

@@ -27,6 +27,8 @@ FRAME_BYTES = 1514
 SHORTEST_TIMEOUT_S = 0.2
 # How long a worker trusts what it has learnt of a path, unless another job starts there first.
 REMEMBER_ATTRIBUTES_S = 30.0
+# Samples of the links lengthen as a run goes on, so that a long run's log stays small.
+SHORTEST_SAMPLE_S, SAMPLES_PER_DOUBLING = 0.1, 100
 
 
 class Scale(Section):
@@ -213,6 +215,8 @@ def _datasets(
     brought: dict[str, Brought] = {}
     for name, content in (pair for trace in traces for pair in trace.datasets.items()):
         earlier = brought.get(name, content)
+        if earlier.listing != content.listing:
+            raise InputError(f"two files of jobs both bring a dataset {name}; rename one of the files", "jobs")
         brought[name] = replace(content, sizes={**earlier.sizes, **content.sizes})
     datasets = {}
     for name in dict.fromkeys([*entry.datasets, *brought]):
@@ -227,8 +231,10 @@ def _datasets(
             if declared:
                 datasets[name] = Dataset.of(name, declared, given, network, entry.seed)
             else:
-                datasets[name] = Dataset.placed(name, brought[name], [(broker,)])
-                notes.append(f"{name} is at {broker}; to move it, add datasets: {{{name}: {{at: SITE}}}}")
+                fits = not 0 < network.sites[broker].storage_bytes < sum(brought[name].sizes.values())
+                site = broker if fits else max(network.sites.values(), key=lambda site: site.storage_bytes).name
+                datasets[name] = Dataset.placed(name, brought[name], [(site,)])
+                notes.append(f"{name} is at {site}; to move it, add datasets: {{{name}: {{at: SITE}}}}")
     return datasets
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from testbed.model.jobs import Job
 from testbed.policies.base import Allocator
+from testbed.policies.directory import HEADER_BYTES, charge_load_server
 from testbed.policies.grid import Grid, Worker
 
 
@@ -31,4 +32,8 @@ class LoadBalancing(Allocator):
     """Any idle worker. With none, the job waits for the next."""
 
     def place(self, job: Job, grid: Grid) -> Worker | None:
-        return grid.rng.choice(grid.idle) if grid.idle else None
+        if not grid.idle:
+            return None
+        self.charge_message(HEADER_BYTES)
+        charge_load_server(self)
+        return grid.rng.choice(grid.idle)

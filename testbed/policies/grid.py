@@ -59,6 +59,11 @@ class Grid(ABC):
 
     @property
     @abstractmethod
+    def broker(self) -> str:
+        """The site that outputs go to."""
+
+    @property
+    @abstractmethod
     def workers(self) -> Sequence[Worker]:
         """The workers that suit the job, in the topology's order. For a job with a rank, `idle` if there are any."""
 

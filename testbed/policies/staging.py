@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from testbed.model.datasets import dataset_of
 from testbed.model.events import CopyEnded, CopyStarted, Event, JobAbandoned, TimerFired
 from testbed.model.jobs import Job
+from testbed.model.network import Link
 from testbed.policies.base import Allocator
 from testbed.policies.grid import Grid, Worker
 
@@ -38,7 +39,7 @@ class StageOrRemote(Allocator):
         self._arrived = 0
         self._gathering = False
         self._staging: dict[int, tuple[str, str]] = {}
-        self._tried: set[tuple[str, str]] = set()
+        self._tried: dict[tuple[str, str], float] = {}  # When each copy should end.
 
     def start(self, grid: Grid) -> None:
         self._grid = grid
@@ -74,42 +75,47 @@ class StageOrRemote(Allocator):
             self._waiting.pop(event.job, None)
 
     def _weigh(self) -> None:
-        """Greedily: the one copy that helps most, until none helps."""
+        """Begin the one copy that helps most, if any does, and then look again at the space that is left."""
         waiting = list(self._waiting.values())
         jobs = waiting[:: max(1, len(waiting) // _SAMPLED_JOBS)]
         datasets = sorted({dataset_of(read.file) for job in jobs for read in job.inputs})
         workers: dict[str, list[Worker]] = defaultdict(list)
         for worker in self._workers:
             workers[worker.site].append(worker)
-        chosen: dict[str, dict[str, float]] = {site: {} for site in workers}
         options = {(name, site): self._grid.staging_time(name, site) for name in datasets for site in workers}
         options = {option: time_s for option, time_s in options.items() if 0 < time_s < math.inf}
-        paces = {site: self._pace(jobs, workers[site], len(waiting), {}) for site in workers} if options else {}
-        while options := {option: time_s for option, time_s in options.items() if option not in self._tried}:
-            trials = {
-                (name, site): self._pace(jobs, workers[site], len(waiting), chosen[site] | {name: time_s})
-                for (name, site), time_s in options.items()
-            }
-            end_s, (name, site) = min((_end_s(paces | {at[1]: pace}, len(waiting)), at) for at, pace in trials.items())
-            if end_s >= _end_s(paces, len(waiting)):
-                return
-            paces[site], chosen[site][name] = trials[name, site], options[name, site]
-            self._tried.add((name, site))
-            self.stage(name, site)
+        coming: dict[str, dict[str, float]] = defaultdict(dict)
+        for name, site in self._staging.values():
+            coming[site][name] = max(0.0, self._tried.get((name, site), 0.0) - self._grid.now)
+        paces = {site: self._pace(jobs, workers[site], len(waiting), coming[site]) for site in workers if options}
+        ends_s = {
+            (name, site): _end_s(
+                paces | {site: self._pace(jobs, workers[site], len(waiting), coming[site] | {name: time_s})}, len(waiting)
+            )
+            for (name, site), time_s in options.items()
+            if (name, site) not in self._tried
+        }
+        best = min(ends_s, key=ends_s.__getitem__, default=None)
+        if best and ends_s[best] < _end_s(paces, len(waiting)):
+            self._tried[best] = self._grid.now + options[best]
+            self.stage(*best)
+            self._gathering = True
+            self.set_timer(_GATHERING_S)
 
     def _pace(self, jobs: Sequence[Job], workers: Sequence[Worker], count: int, staged: Mapping[str, float]) -> _Pace:
         """Jobs that start together share the links evenly, and so all wait for the whole wave's bytes."""
         grid, worker = self._grid, workers[0]
         slots = max(1, min(count, sum(each.cpus for each in workers) // jobs[0].cpus))
         remote = [read for job in jobs for read in job.inputs if dataset_of(read.file) not in staged]
-        link_s: Counter[object] = Counter()
+        link_s: dict[Link, float] = defaultdict(float)
         for read in remote:
             sources = grid.replicas(read)
             routes = (grid.route(source, worker.site) for source in sources if worker.site not in sources)
-            for link in getattr(min(routes, key=lambda route: route.delay_s, default=None), "links", ()):
-                link_s[link] += round(1e6 * read.size_bytes * 8 / link.rate_bps)
+            nearest = min(routes, key=lambda route: route.delay_s, default=None)
+            for link in nearest.links if nearest else ():
+                link_s[link] += read.size_bytes * 8 / link.rate_bps
         alone_s = sum(grid.transfer_time(read, worker) for read in remote) / len(jobs)
-        shared_s = slots * max(link_s.values(), default=0) / 1e6 / len(jobs)
+        shared_s = slots * max(link_s.values(), default=0) / len(jobs)
         speed = sum(each.speed for each in workers) / len(workers)
         compute_s = sum(job.estimate_s or 0.0 for job in jobs) / len(jobs) / speed
         return _Pace(slots, max(alone_s, shared_s) + compute_s + 1e-9, sum(staged.values()))

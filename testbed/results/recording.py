@@ -1,7 +1,7 @@
 """Writes a run down as it happens."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -44,9 +44,13 @@ class Recorder:
     """An engine's journal. Each batch of events is one write, so a killed run loses at most a part of the last."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, on_event: Callable[[Event], None], on_ready: Callable[[], None]
+        self,
+        folder: Path,
+        manifest: Manifest,
+        on_events: Callable[[Sequence[Event]], None],
+        on_ready: Callable[[], None],
     ) -> None:
-        self._folder, self._manifest, self._on_event, self._on_ready = folder, manifest, on_event, on_ready
+        self._folder, self._manifest, self._on_events, self._on_ready = folder, manifest, on_events, on_ready
         self._encoder = msgspec.json.Encoder()
         self._jobs_only = manifest.experiment["records"] == "jobs"
         folder.mkdir()
@@ -63,8 +67,8 @@ class Recorder:
             self._log.flush()
         except OSError as error:
             raise MachineError(f"cannot write {self._log.name}: {error.strerror}") from None
-        for event in happened:
-            self._on_event(event)
+        if happened:
+            self._on_events(happened)
 
     def close(self) -> None:
         self._log.close()

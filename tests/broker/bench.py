@@ -21,7 +21,7 @@ class Played:
         while True:
             for item in self.broker.handle(now, report):
                 if not isinstance(item, RunJob):
-                    self.log.append(item)
+                    self.log += [item] * isinstance(item, events.Event)
                     continue
                 self.runs.append(item)
                 name, end_s = item.task.job.name, now + item.compute_s

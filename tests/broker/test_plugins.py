@@ -142,7 +142,7 @@ def test_a_policy_observes_events_sets_timers_and_adds_metrics(load):
     played = Played(load(GRID + "jobs: [{name: j}]"), policy)
     assert played.started["j"].t == 10
     assert policy.kinds == [event.kind for event in played.log]
-    assert played.broker.metrics == {"directory_messages": 2, "directory_bytes": 100}
+    assert played.broker.metrics == {"directory_messages": 2, "directory_bytes": 100, "directory_busy_s": 800 / 1e9}
 
 
 def test_endless_timers_do_not_keep_a_run_alive(load):

@@ -52,7 +52,9 @@ def test_everything_bundled_is_valid_and_found_by_name(path, tmp_path):
             'vary.allocator[1]: allocator: there is no allocator "nonesuch"',
         ),
         (["--set", "jobs=[]"], "nothing to run"),
-        (["--engine", "simulate"], "built yet"),
+        (["--engine", "dream"], "choose from emulate, simulate"),
+        (["--set", "replication=lur"], 'there is no replication "lur"'),
+        (["--set", "ideal_links=true"], "use --engine simulate"),
         (["--set", "tcp.congestion=nonesuch"], "lacks"),
     ],
 )

@@ -168,7 +168,10 @@ datasets:
 replication: lru
 events: [{{at: 0 s, stage: slow, to: away}}, {{at: 0.5 s, remove: slow, from: far}}]
 jobs:
-  - {{name: fill, submit: 2 s, reads: [d/1, d/3], command: "md5sum < {{file}}; md5sum < /chirp/home/d/1; echo {{file}}"}}
+  - name: fill
+    submit: 2 s
+    reads: [d/1, d/3]
+    command: md5sum < {{file}}; md5sum < /chirp/home/d/1; echo {{file}}
   - {{name: before, after: fill, command: "{listing}"}}
   - {{name: push, after: before, reads: [d/1, big/0]}}
   - {{name: later, after: push, command: "{listing}"}}
@@ -188,7 +191,7 @@ def test_the_cms_experiment_keeps_its_order_in_small(tmp_path):
     small = [
         *("vary.case=[uw-remote, uw-stage, uw-local]", "jobs.cms.count=20", "jobs.cms.compute=40 s", "scale.time=60"),
         *("topology.sites.uw.workers=10", "topology.sites.infn.workers=0", "datasets.cms.files.db.files=43"),
-        *("topology.links.0.rate=2.1 Mbit/s", "topology.links.0.queue=120 kB"),
+        *("topology.links.0.rate=2.1 Mbit/s", "topology.links.0.queue=400 kB"),
         "expect=[{metric: makespan_s, order: [uw-local, uw-stage, uw-remote], by: 10 %}]",
     ]
     settings = [word for setting in small for word in ("--set", setting)]

@@ -27,7 +27,11 @@ jobs:
         ("workers: 2", "workers: -1", ":4: topology.sites.away.workers: expected greater than or equal to 0"),
         ("workers: 2", "workers: true", "expected a number"),
         ("workers: 2", "workers: 2.5", "fractional"),
-        ("workers: 2", "site_cache: 1 GB", "not built yet"),
+        ("workers: 2", "storage_slots: 1", "goes with storage:"),
+        ("workers: 2", "requirements: Owner = 1", "is not a ClassAd expression; compare with =="),
+        ("workers: 2", "requirements: time() > 5", "use ClockHour"),
+        ("workers: 2", "ad: {A: {expr: B}, B: {expr: MY.A + 1}}", "refer to each other"),
+        ("workers: 2", "ad: {Owner: a, OWNER: b}", "ad.OWNER: this is here twice"),
         ("home, away]", "home, awya]", ':6: topology.links[0].between: there is no site "awya"; did you mean "away"?'),
         ("rtt: 20 ms", "rtt: 20 ms, delay: 1 ms", "not both"),
         ("rtt: 20 ms", "rtt: 20 ms, jitter: 11 ms", "jitter cannot exceed"),
@@ -45,8 +49,11 @@ jobs:
         ("count: 2", "count: 99999999999", "less than or equal"),
         ("name: scan", "name: ../up", "cannot name a file"),
         ("reads: [events/0]", "command: 'cat {file}'", "add each: or reads:"),
-        ("jobs:", "events: [{at: 1 s, kill: away-w0}]\njobs:", ":9: events: timed events are not built yet"),
-        ("jobs:", "replication: lru\njobs:", "not built yet"),
+        ("jobs:", "events: [{at: 1 s, leave: away-w7}]\njobs:", ":9: events[0].leave: there is no worker"),
+        ("jobs:", "events: [{at: 1 s, stage: x}]\njobs:", "events[0].to: stage: needs this"),
+        ("jobs:", "expect: [{metric: makespan_s, at_most: 5}]\njobs:", 'expect[0].at_most: "5" has no unit'),
+        ("jobs:", "expect: [{metric: makespan_s, of: x, at_most: 5 s}]\njobs:", 'expect[0]: vary: has no value "x"'),
+        ("jobs:", "warm_up: 100 %\njobs:", "no job to measure"),
         ("jobs:", "repaets: 2\njobs:", ':9: repaets: unknown key; did you mean "repeats"?'),
         ("jobs:", "vary: {seed: [1, 1]}\njobs:", "is here twice"),
         ("jobs:", "vary: {scale.tiem: [1]}\njobs:", "vary.scale.tiem[0]: scale.tiem: unknown key"),
@@ -63,7 +70,7 @@ def test_a_mistake_is_refused_with_its_place_and_fix(load, old, new, message):
 def test_defaults_are_as_documented(load):
     experiment = load(GOOD)
     home = experiment.network.sites["home"]
-    assert (home.cpus, home.speed, home.lan_bps, home.storage_bps, home.worker_cache_bytes) == (1, 1, 1e9, 1e9, 0)
+    assert (home.cpus, home.speed_of(0), home.lan_bps, home.storage_bps, home.worker_cache_bytes) == (1, 1, 1e9, 1e9, 0)
     assert (experiment.broker, experiment.entry.allocator["name"]) == ("home", "load-balancing")
 
 

@@ -19,6 +19,10 @@ def test_metrics_follow_their_definitions(load, tmp_path):
         "wan_bytes": 10**7,
         "worker_hit_ratio": 1 / 5,
         "site_hit_ratio": 3 / 5,
+        "allocated_cpu_s": (20 + 6) / 2,
+        "copied_bytes": 0,
+        "traffic_per_worker_bps": 4 * 10**7 * 8 / 20 / 2,
+        "directory_nodes": 0,
     }
     assert run.verdict.status == "ok"
 
@@ -83,10 +87,10 @@ def test_a_log_cut_in_mid_line_reads_but_a_damaged_one_is_refused(load, tmp_path
     assert (cut.outcome, len(cut.done)) == ("killed", 2)
     log.write_bytes(whole.replace(b"job_placed", b"job_plac", 1))
     with pytest.raises(InputError, match=r"events\.jsonl:2: this line is damaged"):
-        read_runs(tmp_path)
+        list(read_runs(tmp_path))
 
 
 def test_results_from_a_later_release_are_refused(load, tmp_path):
     (save(tmp_path, load(GRID), []).saved.folder / "manifest.json").write_text('{"format_version": 999}')
     with pytest.raises(InputError, match="later release"):
-        read_runs(tmp_path)
+        list(read_runs(tmp_path))

@@ -9,7 +9,7 @@ from pathlib import Path
 from agents.appliance.tree import Folder
 from agents.keeper.agent import KeeperSettings
 from testbed.engines.emulation.plan import AppliancePlan
-from testbed.model.datasets import OUTPUTS, Dataset
+from testbed.model.datasets import OUTPUTS, Dataset, Listing
 from testbed.model.errors import MachineError
 from testbed.model.experiment import Experiment
 from testbed.model.units import format_size
@@ -22,7 +22,9 @@ def prepare_appliances(
 ) -> list[AppliancePlan]:
     """Generated files hold seeded random bytes with `fill`; otherwise they are sparse, and cost no disk."""
     folders = {
-        dataset.name: dataset.listing.path if dataset.listing else _generate(dataset, experiment, scratch, fill)
+        dataset.name: _folder_of(dataset.listing, scratch / "datasets" / dataset.name)
+        if dataset.listing
+        else _generate(dataset, experiment, scratch, fill)
         for dataset in experiment.datasets
     }
     appliances = []
@@ -41,6 +43,18 @@ def prepare_appliances(
         root.mkdir(parents=True)
         appliances.append(AppliancePlan(site, str(root), _real_free_bytes(experiment, site), attached, keepers[site]))
     return appliances
+
+
+def _folder_of(listing: Listing, spare: Path) -> Path:
+    if listing.gathered is None:
+        return listing.path
+    for name, source in listing.gathered.items():
+        (spare / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copyfile(source, spare / name)
+        except OSError as error:
+            raise MachineError(f"cannot copy {source} to {spare}: {error.strerror}") from None
+    return spare
 
 
 def _real_free_bytes(experiment: Experiment, site: str) -> int | None:

@@ -19,6 +19,7 @@ class Translator:
         self._scale = experiment.scale
         self.began_at = 0.0
         self._timeouts = {task.job.name: task.entry.timeout for task in experiment.tasks if task.entry.timeout}
+        self._commands = {task.job.name for task in experiment.tasks if task.command}
         self._site_of = {name: site.name for site in experiment.network.sites.values() for name in site.worker_names}
 
     def time_of(self, reading: float) -> float:
@@ -72,6 +73,7 @@ class Translator:
             ),
             site_miss_bytes=self._size(usage["site_miss_bytes"]),
             reads=tuple(map(self._read, usage["reads"])),
+            is_command=message["job"] in self._commands,
         )
 
     def _read(self, read: control.FileRead) -> events.FileRead:

@@ -1,0 +1,99 @@
+"""Simulated appliances: what is on their disks, and the copies between them, with GridFTP's round trips."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from testbed.broker.commands import CopyFiles, RemoveFiles, RunJob
+from testbed.engines.simulation.caches import SiteCache
+from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.tcp import Connection, Steps
+from testbed.model import events
+from testbed.model.datasets import dataset_of
+from testbed.model.experiment import Experiment
+
+# Sends a host's report to the broker.
+Tell = Callable[[str, events.Event], None]
+
+# Two control connections of three each, the transfer's settings, the first look, and the data connection.
+_ROUND_TRIPS_TO_FETCH = 9
+_ROUND_TRIPS_TO_LIST = 3
+# The checksum, and the request with the data's way back.
+_ROUND_TRIPS_PER_FETCHED_FILE = 2
+# One control connection, the settings, the port, the folder, and the data connection.
+_ROUND_TRIPS_TO_DELIVER = 7
+# The announcement, the data's way there with its receipt, and the file's mode and time.
+_ROUND_TRIPS_PER_DELIVERED_FILE = 3
+
+
+class Appliances:
+    def __init__(self, experiment: Experiment, network: SimulatedNetwork, tell: Tell) -> None:
+        self._network, self._env, self._tell = network, network.env, tell
+        self.sites = experiment.network.sites
+        self.broker = self.sites[experiment.broker]
+        self.datasets = {dataset.name: dataset for dataset in experiment.datasets}
+        self._files = {file.name: file for dataset in experiment.datasets for file in dataset.files}
+        self._copies: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self.removed: set[tuple[str, str]] = set()
+        self.spooled: dict[tuple[str, int], list[events.Transfer]] = {}
+        self.caches = {
+            name: SiteCache(site, network, partial(tell, name))
+            for name, site in self.sites.items()
+            if site.site_cache_bytes
+        }
+
+    def size_bytes(self, file: str) -> int:
+        return self._files[file].size_bytes
+
+    def holds(self, site: str, file: str) -> bool:
+        place = site, dataset_of(file)
+        if file not in self._files or file in self._copies.get(place, ()):
+            return True
+        return site in self._files[file].sites and place not in self.removed
+
+    def remove(self, order: RemoveFiles) -> None:
+        copies = self._copies[order.site, order.dataset]
+        copies.difference_update(order.files or list(copies))
+        if order.files is None:
+            self.removed.add((order.site, order.dataset))
+
+    def copy(self, order: CopyFiles) -> Steps:
+        dataset, site = self.datasets[order.dataset], self.sites[order.site]
+        for source, files in order.files.items():
+            path = self._network.path(self.sites[source], site)
+            streams = [Connection(self._network, path) for _ in range(order.streams)]
+            folders = len({posixpath.dirname(file) for file in (f"{dataset.name}/", *files)}) if order.staging else 0
+            yield from streams[0].round_trips(_ROUND_TRIPS_TO_FETCH + folders * _ROUND_TRIPS_TO_LIST)
+            for file in files:
+                if not self.holds(source, file):
+                    self._tell(site.name, events.CopyEnded(self._env.now, order.copy, f"{file} had gone from {source}"))
+                    return
+                size_bytes = dataset.stored_bytes(self._files[file]) if order.staging else self.size_bytes(file)
+                if size_bytes == self.size_bytes(file):  # A link is made without asking the source.
+                    began_s = self._env.now
+                    yield from self._move(streams, size_bytes, _ROUND_TRIPS_PER_FETCHED_FILE)
+                    transfer = events.Transfer(file, source, site.name, size_bytes, began_s, self._env.now)
+                    self._tell(site.name, events.FileCopied(self._env.now, order.copy, transfer))
+        self._copies[site.name, dataset.name].update(*order.files.values())
+        self._tell(site.name, events.CopyEnded(self._env.now, order.copy))
+
+    def deliver(self, run: RunJob) -> Steps:
+        assert run.spool
+        site, transfers = self.sites[run.spool], []
+        stream = Connection(self._network, self._network.path(site, self.broker))
+        yield from stream.round_trips(_ROUND_TRIPS_TO_DELIVER)
+        for each in self.spooled.pop((run.task.job.name, run.attempt)):
+            began_s = self._env.now
+            yield from self._move([stream], each.size_bytes, _ROUND_TRIPS_PER_DELIVERED_FILE)
+            transfers.append(
+                events.Transfer(each.file, site.name, self.broker.name, each.size_bytes, began_s, self._env.now)
+            )
+        self._tell(site.name, events.OutputDelivered(self._env.now, run.task.job.name, "", tuple(transfers)))
+
+    def _move(self, streams: Sequence[Connection], size_bytes: int, round_trips: int) -> Steps:
+        yield from streams[0].round_trips(round_trips)
+        if len(streams) == 1:
+            yield from streams[0].send(size_bytes)
+        else:
+            yield self._env.all_of([self._env.process(stream.send(size_bytes / len(streams))) for stream in streams])

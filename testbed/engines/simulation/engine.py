@@ -1,0 +1,175 @@
+"""The simulate engine: the real broker and policies, with modelled hosts and links, on SimPy's clock."""
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import simpy
+
+from testbed.broker.broker import Broker
+from testbed.broker.commands import Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
+from testbed.engines.journal import Journal
+from testbed.engines.simulation.appliances import Appliances
+from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.tcp import Steps
+from testbed.engines.simulation.worker import SimulatedWorker
+from testbed.model import events
+from testbed.model.errors import InputError, PolicyError
+from testbed.model.experiment import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S, Experiment
+
+_EVENTS_PER_WRITE = 2000
+
+
+def check_simulable(experiment: Experiment) -> None:
+    commanding = {id(task.entry) for task in experiment.tasks if task.command}
+    for position, entry in enumerate(experiment.entry.jobs):
+        declared = entry.compute is not None and (entry.each is not None or "reads" in entry.model_fields_set)
+        if id(entry) in commanding and not declared:
+            raise InputError(
+                "the simulator cannot run a program; declare its reads: (even []) and compute:, or run it once on "
+                "the emulator and replay that with jobs: [{from: RESULTS_DIR}]",
+                *("jobs", position, "from" if entry.trace else "command"),
+            )
+
+
+def simulate(experiment: Experiment, broker: Broker, journal: Journal) -> None:
+    """Run to the end. Whatever stops a run early is logged, then raised: an Error, or KeyboardInterrupt."""
+    journal.begin({"model": "max-min fair flows"})
+    _Simulation(experiment, broker, journal).run()
+
+
+class _Simulation:
+    """Messages between the broker and a host take their route's delay."""
+
+    def __init__(self, experiment: Experiment, broker: Broker, journal: Journal) -> None:
+        self._broker, self._journal = broker, journal
+        self._env = simpy.Environment(0.0)
+        self._network = SimulatedNetwork(self._env, experiment)
+        self._appliances = Appliances(experiment, self._network, self._tell)
+        located = experiment.locates_reads
+        self._workers: dict[str, SimulatedWorker] = {}
+        self._up_s: dict[str, float] = {}
+        self._down_s: dict[str, float] = {}
+        for name, route in experiment.network.routes_to(experiment.broker).items():
+            site, down_s = experiment.network.sites[name], experiment.network.route(experiment.broker, name).delay_s
+            self._up_s |= dict.fromkeys((name, *site.worker_names), route.delay_s)
+            self._down_s |= dict.fromkeys((name, *site.worker_names), down_s)
+            for worker in site.worker_names:
+                self._workers[worker] = SimulatedWorker(
+                    worker, site, self._network, self._appliances, self._tell, located
+                )
+        self._unwritten: list[events.Event] = []
+        self._alarm_s = math.inf
+        self._stopped_by: BaseException | None = None
+        self._over = False
+
+    def run(self) -> None:
+        self._env.process(self._sample_links())
+        with _on_signals(partial(self._stop, KeyboardInterrupt())):
+            self._step(None)
+            step = self._env.step
+            while not self._over:
+                step()
+        cause = self._stopped_by
+        self._journal.record(
+            *self._unwritten,
+            events.RunEnded(
+                self._env.now,
+                "complete" if cause is None else "interrupted" if isinstance(cause, KeyboardInterrupt) else "aborted",
+                str(cause or ""),
+                self._broker.metrics,
+            ),
+        )
+        if cause:
+            raise cause
+
+    def _stop(self, cause: BaseException | None) -> None:
+        if not self._over:
+            self._over, self._stopped_by = True, cause
+
+    def _later(self, delay_s: float, action: Callable[[], object]) -> None:
+        def act(_timer: simpy.Event) -> None:
+            action()
+
+        self._env.timeout(delay_s).callbacks.append(act)
+
+    def _tell(self, host: str, report: events.Event) -> None:
+        if delay_s := self._up_s[host]:
+            self._later(delay_s, partial(self._step, report))
+        else:
+            self._step(report)
+
+    def _step(self, report: events.Event | None, due_s: float = 0.0) -> None:
+        if self._over:
+            return
+        broker, now = self._broker, self._env.now
+        try:
+            # The clock adds up delays, and may fall short of a due time by a rounding.
+            output = broker.handle(max(now, due_s), report)
+        except PolicyError as error:
+            output = [item for item in broker.take_output() if not isinstance(item, Command)]
+            self._stop(error)
+        for item in output:
+            if isinstance(item, Command):
+                self._carry_out(item)
+            else:
+                self._unwritten.append(item)
+        if len(self._unwritten) > _EVENTS_PER_WRITE:
+            self._journal.record(*self._unwritten)
+            self._unwritten = []
+        if (wake_s := broker.wake_at) < self._alarm_s:
+            self._alarm_s = wake_s
+            self._env.timeout(max(0.0, wake_s - now), wake_s).callbacks.append(self._on_alarm)
+        if broker.finished:
+            self._stop(None)
+
+    def _on_alarm(self, alarm: simpy.Event) -> None:
+        if alarm.value == self._alarm_s:
+            due_s, self._alarm_s = self._alarm_s, math.inf
+            self._step(None, due_s)
+
+    def _carry_out(self, command: Command) -> None:
+        appliances, process = self._appliances, self._env.process
+        match command:
+            case RunJob(worker=worker):
+                if self._down_s[worker]:
+                    self._later(self._down_s[worker], partial(self._workers[worker].start, command))
+                else:
+                    self._workers[worker].start(command)
+            case ReadFrom(run=run) | KillJob(run=run):
+                self._later(self._down_s[run.worker], partial(self._tell_attempt, command))
+            case CopyFiles(site=site):
+                self._later(self._down_s[site], lambda: process(appliances.copy(command)))
+            case RemoveFiles(site=site):
+                self._later(self._down_s[site], partial(appliances.remove, command))
+            case SendOutput(run=run):
+                self._later(self._down_s[run.worker], lambda: process(appliances.deliver(run)))
+
+    def _tell_attempt(self, command: ReadFrom | KillJob) -> None:
+        attempt = self._workers[command.run.worker].attempts.get(command.run.task.job.name)
+        if attempt and attempt.run is command.run:
+            attempt.answer(command.source) if isinstance(command, ReadFrom) else attempt.kill()
+
+    def _sample_links(self) -> Steps:
+        while math.isfinite(self._env.now):
+            interval_s = max(SHORTEST_SAMPLE_S, self._env.now / SAMPLES_PER_DOUBLING)
+            yield self._env.timeout(interval_s)
+            if sent_bytes := self._network.sample():
+                self._unwritten.append(sample := events.LinksSampled(self._env.now, interval_s, sent_bytes))
+                self._step(sample)
+        raise RuntimeError("the simulation waits for something that will never happen")
+
+
+@contextmanager
+def _on_signals(action: Callable[[], None]) -> Iterator[None]:
+    """Ctrl-C must stop the run between two events, and not in the middle of one."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda _number, _frame: action()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

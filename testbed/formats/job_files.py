@@ -1,0 +1,37 @@
+"""The kinds of file that `from:` may name in a job entry."""
+
+from pathlib import Path
+
+from testbed.formats import optorsim
+from testbed.formats.replay import read_replay
+from testbed.formats.submit import read_submit
+from testbed.formats.swf import read_swf
+from testbed.formats.text import kind_suffixes
+from testbed.model.errors import InputError
+from testbed.model.jobs import Trace
+
+_SUBMIT_SUFFIXES = {".sub", ".submit", ".condor", ".jdl", ".cmd"}
+
+
+def is_job_file(path: Path) -> bool:
+    suffixes = set(kind_suffixes(path))
+    if ".conf" in suffixes and not path.is_dir():
+        return optorsim.is_job_file(path)
+    return path.is_dir() or bool(suffixes & {".swf", *_SUBMIT_SUFFIXES})
+
+
+def read_job_file(path: Path, first: int | None = None, count: int | None = None, seed: int = 1) -> Trace:
+    """`count` and `seed` matter only to a file that describes jobs to be drawn."""
+    suffixes = set(kind_suffixes(path))
+    if path.is_dir():
+        return read_replay(path, first)
+    if ".swf" in suffixes:
+        return read_swf(path, first)
+    if suffixes & _SUBMIT_SUFFIXES:
+        return read_submit(path, first)
+    if ".conf" in suffixes:
+        return optorsim.read_jobs(path, count or first, seed)
+    raise InputError(
+        f"{path.name} is {'of no known kind' if path.exists() else 'not there'}; jobs can come from a trace (.swf), an "
+        "HTCondor submit file (.sub), an OptorSim job file (.conf) or a folder of results"
+    )
