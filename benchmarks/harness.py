@@ -21,11 +21,13 @@ def experiment_file(experiment: dict[str, Any]) -> Iterator[Path]:
         yield path
 
 
-def run(experiment: dict[str, Any]) -> tuple[dict[str, str], str]:
+def run(experiment: dict[str, Any] | Path, *settings: str) -> tuple[dict[str, str], str]:
     """The run's row of summary.csv, and what the command printed, as one line."""
-    with experiment_file(experiment) as path:
-        out = path.with_name("results")
-        printed = subprocess.run([*TESTBED, "run", path, "--out", out], capture_output=True, text=True, check=True)
+    with experiment_file({} if isinstance(experiment, Path) else experiment) as written:
+        out, path = written.with_name("results"), experiment if isinstance(experiment, Path) else written
+        flags = [word for setting in settings for word in ("--set", setting)]
+        command = [*TESTBED, "run", str(path), "--out", str(out), *flags]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True)
         with open(out / "summary.csv") as summary:
             return next(csv.DictReader(summary)), " ".join(printed.stdout.split())
 

@@ -1,3 +1,4 @@
+import itertools
 import os
 import textwrap
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from testbed.engines.emulation import machine
 from testbed.formats.study import Study
 from testbed.model.errors import MachineError
+from tests.simulated import Simulated
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -46,3 +48,13 @@ def emulator():
         machine.require()
     except MachineError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+@pytest.fixture
+def simulate(write, tmp_path):
+    numbers = itertools.count()
+
+    def simulate(text, *settings):
+        return Simulated(text if isinstance(text, Path) else write(text), settings, tmp_path / f"run{next(numbers)}")
+
+    return simulate

@@ -16,21 +16,29 @@ def examples(language):
 
 
 @pytest.mark.parametrize("text", examples("yaml"), ids=lambda text: f"{len(text)} characters")
-def test_experiments_are_valid_and_all_their_jobs_can_run(load, write, text):
+def test_experiments_are_valid_and_all_their_jobs_can_run(load, simulate, write, text):
     write("x", "data/a.fa")
-    assert not Played(load(text)).abandoned
+    if (experiment := load(text)).has_commands:
+        assert not Played(experiment).abandoned
+    else:
+        assert not simulate(text).metrics["jobs_failed"]
 
 
 @pytest.mark.parametrize("text", examples("python"), ids=lambda text: f"{len(text)} characters")
-def test_scripts_and_policies_work(load, write, text):
+def test_scripts_and_policies_work(simulate, write, text):
     if "topology" in run_script(write(text, "example.py")):
-        experiment = load("topology: example.py\njobs: [{count: 2}]")
+        choice = "topology=example.py"
     else:
-        name = re.search(r"class (\w+)", text)[1]
-        experiment = load(
-            f"topology: {{sites: {{a: {{workers: 2}}}}}}\njobs: [{{count: 2}}]\nallocator: example.py:{name}"
-        )
-    assert len(Played(experiment).finished) == 2
+        name, base = re.search(r"class (\w+)\((\w+)", text).groups()
+        choice = f"{'replication' if base == 'Replication' else 'allocator'}=example.py:{name}"
+    grid = """
+        topology:
+          sites: {centre: {storage: 1 GB}, b: {workers: 2, storage: 1 GB}}
+          links: [{between: [centre, b], rate: 1 Gbit/s}]
+        datasets: {d: {at: centre, size: 1 MB}}
+        jobs: [{count: 2, reads: d/0}]
+    """
+    assert simulate(grid, choice).metrics["jobs_done"] == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,12 +1,8 @@
 """Three regions, each of two LANs of three sites. `r0-l0-s0` has the master copies. Run this file for a prompt."""
 
 import itertools
-import random
 
 import testbed
-
-# Thousands of MIPS, uniform from 500 to 2,000.
-speeds = random.Random(1)
 
 topology = testbed.Topology()
 for region in ("r0", "r1", "r2"):
@@ -18,7 +14,7 @@ for region in ("r0", "r1", "r2"):
             topology.add_site(
                 name,
                 workers=1,
-                speed=round(speeds.uniform(0.5, 2.0), 2),
+                speed={"uniform": [0.5, 2]},  # Thousands of MIPS.
                 lan="unlimited",
                 storage="200 GB" if name == "r0-l0-s0" else "40 GB",
                 storage_slots=1,

@@ -18,7 +18,7 @@ class Paths:
         self._entry, self.network = experiment.entry, experiment.network
         self._path = functools.cache(self._measure_path)
         self._sample: events.LinksSampled | None = None
-        self._transfers: Counter[tuple[str, str]] = Counter()
+        self._transfers: Counter[frozenset[str]] = Counter()
 
     def fetch_s(self, source: str, site: str, size_bytes: int) -> float:
         round_trip_s, bytes_per_s = self._path(source, site, self.network.sites[site].lan_bps)
@@ -42,19 +42,17 @@ class Paths:
         self._sample = sample
 
     def count_transfer(self, source: str, site: str, change: int) -> None:
-        for link in self.network.route(source, site).links:
-            self._transfers[link.source, link.target] += change
+        self._transfers[self._clusters_of(source, site)] += change
+
+    def _clusters_of(self, *sites: str) -> frozenset[str]:
+        return frozenset(self.network.sites[site].cluster for site in sites)
 
     def available_bps(self, source: str, target: str, now: float) -> float:
-        """Each link is shared with the transfers known to want it, or with its measured use if that is more."""
-        sample = self._sample
-        if sample and now > sample.t + 2 * sample.interval_s:  # Idle links give no sample.
-            sample = None
-        available_bps = math.inf
-        for link in self.network.route(source, target).links:
-            sent_bytes = sample.sent_bytes.get(f"{link.source}>{link.target}", 0) if sample else 0
-            used = min(1.0, sent_bytes * 8 / sample.interval_s / link.rate_bps) if sample else 0.0
-            available_bps = min(
-                available_bps, link.rate_bps / (1 + max(used, self._transfers[link.source, link.target]))
-            )
+        """The route is shared with the transfers outstanding between the two clusters, or with its measured use."""
+        route, sample = self.network.route(source, target), self._sample
+        available_bps = route.rate_bps / (1 + self._transfers[self._clusters_of(source, target)])
+        if sample and now <= sample.t + 2 * sample.interval_s:  # Idle links give no sample.
+            for link in route.links:
+                used_bps = sample.sent_bytes.get(f"{link.source}>{link.target}", 0) * 8 / sample.interval_s
+                available_bps = min(available_bps, link.rate_bps / (1 + min(1.0, used_bps / link.rate_bps)))
         return available_bps

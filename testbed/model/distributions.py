@@ -99,19 +99,18 @@ _LAWS = {
 }
 
 
-def _fixed_or_drawn(parse: Parse) -> PlainValidator:
-    def validate(given: Any) -> float | Distribution:
-        if not isinstance(given, dict):
-            return parse(given)
-        law = str(next(iter(given), ""))
-        if len(given) != 1 or law not in _LAWS:
-            raise ValueError(f"name one distribution; {suggestion(law, _LAWS)}")
-        try:
-            return Distribution(given, _LAWS[law](given[law], parse))
-        except ValueError as error:
-            raise ValueError(f"{law}: {error}") from None
+def parse_distribution(given: dict[str, Any], parse: Parse) -> Distribution:
+    law = str(next(iter(given), ""))
+    if len(given) != 1 or law not in _LAWS:
+        raise ValueError(f"name one distribution; {suggestion(law, _LAWS)}")
+    try:
+        return Distribution(given, _LAWS[law](given[law], parse))
+    except ValueError as error:
+        raise ValueError(f"{law}: {error}") from None
 
-    return PlainValidator(validate)
+
+def _fixed_or_drawn(parse: Parse) -> PlainValidator:
+    return PlainValidator(lambda given: parse_distribution(given, parse) if isinstance(given, dict) else parse(given))
 
 
 def _as_written(unit: str) -> PlainSerializer:
@@ -120,3 +119,19 @@ def _as_written(unit: str) -> PlainSerializer:
 
 DrawnDuration = Annotated[float | Distribution, _fixed_or_drawn(units.parse_duration), _as_written("s")]
 DrawnSize = Annotated[int | Distribution, _fixed_or_drawn(units.parse_size), _as_written("B")]
+
+
+def _speeds(given: Any) -> tuple[float, ...] | Distribution:
+    def speed(value: object) -> float:
+        return float(_number("a speed", value, 1e-9, 1e9))
+
+    if isinstance(given, dict):
+        return parse_distribution(given, speed)
+    return tuple(map(speed, given if isinstance(given, list) and given else [given]))
+
+
+Speeds = Annotated[
+    tuple[float, ...] | Distribution,
+    PlainValidator(_speeds),
+    PlainSerializer(lambda value: value.given if isinstance(value, Distribution) else list(value)),
+]

@@ -132,6 +132,7 @@ class Experiment:
         traces: Mapping[int, Trace],
         notes: Sequence[str],
     ) -> "Experiment":
+        entry = entry.model_copy(update={"topology": entry.topology.with_speeds_drawn(entry.seed)})
         with under("topology"):
             network = Network.of(entry.topology)
         with under("broker"):

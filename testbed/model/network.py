@@ -29,8 +29,13 @@ class Site:
     region: str
     entry: SiteEntry
 
+    @property
+    def speeds(self) -> tuple[float, ...]:
+        assert isinstance(self.entry.speed, tuple), "an experiment draws them first"
+        return self.entry.speed
+
     def speed_of(self, number: int) -> float:
-        return self.entry.speed[number % len(self.entry.speed)]
+        return self.speeds[number % len(self.speeds)]
 
     @property
     def worker_names(self) -> list[str]:

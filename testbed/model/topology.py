@@ -1,10 +1,12 @@
 """A topology as users write it: sites and links, in YAML or in a script."""
 
+import random
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from testbed.model.ads import Ad, Expression
+from testbed.model.distributions import Distribution, Speeds
 from testbed.model.errors import InputError, under
 from testbed.model.schema import (
     Count,
@@ -42,7 +44,7 @@ class Presence(Section):
 class SiteEntry(Section):
     workers: Annotated[Count, Field(le=WORKER_LIMIT)] = 0
     cpus: PositiveCount = 1
-    speed: Annotated[tuple[Factor, ...], BeforeValidator(listed), Field(min_length=1)] = (1.0,)
+    speed: Speeds = (1.0,)
     lan: Rate = 1e9
     storage: Size = 0
     storage_rate: Rate | None = None
@@ -98,6 +100,15 @@ class LinkEntry(DirectionEntry):
 class TopologyEntry(Section):
     sites: dict[Text, SiteEntry]
     links: tuple[LinkEntry, ...] = ()
+
+    def with_speeds_drawn(self, seed: int) -> Self:
+        sites = dict(self.sites)
+        for label, site in self.sites.items():
+            if isinstance(site.speed, Distribution):
+                rng = random.Random(f"{seed}/speeds/{label}")
+                speeds = tuple(min(max(site.speed.draw(rng), 1e-9), 1e9) for _ in range(site.workers or 1))
+                sites[label] = site.model_copy(update={"speed": speeds})
+        return self.model_copy(update={"sites": sites})
 
 
 class Topology:

@@ -223,7 +223,7 @@ def _commands(run: SavedRun) -> Iterator[Evidence]:
     sites = {run.network.site(entry.site) for entry in commands if entry.site}
     if any(entry.site is None for entry in commands):
         sites |= {run.site_of[span.end.worker] for span in run.spans}
-    if other_speed := sorted(site.label for site in sites if set(site.entry.speed) != {1}):
+    if other_speed := sorted(site.label for site in sites if set(site.speeds) != {1}):
         yield _check(
             "Speed",
             True,

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 
 from testbed.broker.broker import Broker
-from testbed.broker.commands import RunJob
+from testbed.broker.commands import CopyFiles, RunJob
 from testbed.engines.plugins import load_policy
 from testbed.model import events
 
@@ -20,6 +20,8 @@ class Played:
         now, report = 0.0, None
         while True:
             for item in self.broker.handle(now, report):
+                if isinstance(item, CopyFiles):
+                    heapq.heappush(due, (now, next(order), events.CopyEnded(now, item.copy)))
                 if not isinstance(item, RunJob):
                     self.log += [item] * isinstance(item, events.Event)
                     continue

@@ -1,0 +1,65 @@
+"""How close the simulator comes to the emulator, on unlike scenarios. `--cms` adds the CMS cases, which take long."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import Scorecard, run
+
+_CMS_CASES = ("uw-remote", "uw-stage", "uw-local", "both-remote", "both-stage", "both-local", "uw-cache")
+
+
+def _two_sites(rate: str, rtt: str, files: int, size: str, job: dict[str, Any], **away: Any) -> dict[str, Any]:
+    return {
+        "topology": {
+            "sites": {"home": {"storage": "10 GB"}, "away": away},
+            "links": [{"between": ["home", "away"], "rate": rate, "rtt": rtt}],
+        },
+        "datasets": {"d": {"at": "home", "files": files, "size": size}},
+        "jobs": [job],
+    }
+
+
+def _job(count: int, per_job: int, compute: str, **more: Any) -> dict[str, Any]:
+    return {"count": count, "reads": {"dataset": "d", "per_job": per_job, "zipf": 0.7}, "compute": compute, **more}
+
+
+SCENARIOS: dict[str, dict[str, Any]] = {
+    "small files on a long link": _two_sites(
+        "100 Mbit/s", "150 ms", 200, "20 kB", _job(8, 8, "0.3 s", writes="10 kB"), workers=4
+    ),
+    "large files on a long link": _two_sites(
+        "100 Mbit/s", "100 ms", 10, "30 MB", _job(4, 1, "0.5 s", writes="3 MB"), workers=1
+    ),
+    "many flows on one link": _two_sites("100 Mbit/s", "40 ms", 50, "2 MB", _job(120, 1, "0.5 s"), workers=40),
+    "worker caches": _two_sites("50 Mbit/s", "30 ms", 30, "1.5 MB", _job(120, 1, "0.4 s"), workers=6, worker_cache="9 MB")
+    | {"allocator": "data-partitioning"},
+    "a site cache": _two_sites("40 Mbit/s", "60 ms", 40, "1 MB", _job(80, 2, "0.5 s"), workers=8, site_cache="20 MB"),
+    "replication": _two_sites("80 Mbit/s", "30 ms", 12, "2 MB", _job(24, 2, "0.4 s"), workers=4, storage="14 MB")
+    | {"replication": "lru"},
+    "staging and asynchronous output": _two_sites(
+        "40 Mbit/s", "50 ms", 20, "1 MB", _job(40, 2, "1 s", writes="500 kB", async_output=True), workers=4, storage="1 GB"
+    )
+    | {"events": [{"at": "0 s", "stage": "d", "to": "away"}]},
+}
+
+
+def compare(score: Scorecard, name: str, experiment: dict[str, Any] | Path, *settings: str) -> None:
+    emulated, simulated = (run(experiment, *settings, f"engine={engine}")[0] for engine in ("emulate", "simulate"))
+    for metric in ("makespan_s", "mean_response_s"):
+        real, model = float(emulated[metric]), float(simulated[metric])
+        measured = f"{real:.4g} emulated ({emulated['fidelity']}), {model:.4g} simulated, {model / real - 1:+.1%}"
+        score.add(f"{name}, {metric}", measured, "10%", abs(model / real - 1) <= 0.1 and emulated["fidelity"] == "ok")
+
+
+def main() -> None:
+    score = Scorecard()
+    for name, experiment in SCENARIOS.items():
+        compare(score, name, experiment)
+    for case in _CMS_CASES if "--cms" in sys.argv else ():
+        compare(score, f"CMS {case}", Path("cms"), f"case={case}", "expect=[]")
+    score.exit()
+
+
+if __name__ == "__main__":
+    main()

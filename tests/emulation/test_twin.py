@@ -1,0 +1,75 @@
+"""The emulator beside the simulator, and the way from real programs to simulated ones."""
+
+import json
+
+import pytest
+
+from benchmarks.twin import SCENARIOS
+from tests.support import run
+
+GRID = """
+topology:
+  sites: {home: {storage: 1 GB}, away: {workers: 1, worker_cache: 50 MB}}
+  links: [{between: [home, away], rate: 80 Mbit/s, rtt: 40 ms}]
+"""
+
+
+@pytest.mark.parametrize("name", ["small files on a long link", "replication"])
+def test_the_simulator_agrees_with_the_emulator(write, name):
+    """benchmarks.twin holds all the scenarios to 10%, on a quiet machine."""
+    emulated, simulated = (
+        run(write(json.dumps(SCENARIOS[name]), f"{engine}.yaml"), "--engine", engine).summary
+        for engine in ("emulate", "simulate")
+    )
+    for metric in ("makespan_s", "mean_response_s", "wan_bytes"):
+        assert float(simulated[metric]) == pytest.approx(float(emulated[metric]), rel=0.3)
+
+
+def test_real_programs_are_replayed_on_either_engine_and_at_any_size(write, tmp_path, simulate):
+    (tmp_path / "data/deep").mkdir(parents=True)
+    (tmp_path / "data/deep/[a].bin").write_bytes(bytes(3_000_000))
+    real = run(
+        write(
+            GRID
+            + """
+datasets: {d: {at: home, from: data}}
+jobs:
+  - {name: cut, command: "cat /chirp/home/d/deep/* > /dev/null; sleep 0.5; head -c 700000 /dev/zero > $TESTBED_OUT/part"}
+  - {name: sum, after: cut, command: "cat /chirp/home/outputs/cut/part /chirp/home/d/deep/* | cksum; sleep 0.3"}
+  - {name: broken, submit: 3 s, command: "exit 1"}
+""",
+            "real.yaml",
+        ),
+        status=1,
+    )
+    text = GRID + "jobs: [{from: real-results}]"
+    replayed, modelled = run(write(text, "again.yaml")), simulate(text)
+    for name in ("cut", "sum"):
+        assert replayed.jobs[name]["bytes_read"] == real.jobs[name]["bytes_read"]
+        assert modelled.jobs[name].span.end.compute_s == pytest.approx(float(real.jobs[name]["compute_s"]), abs=1e-5)
+    assert int(replayed.summary["wan_bytes"]) == modelled.metrics["wan_bytes"] == int(real.summary["wan_bytes"])
+    assert modelled.finished_s("sum") == pytest.approx(float(real.jobs["sum"]["finished_s"]), rel=0.3)
+    assert modelled.experiment.skipped_jobs == 1
+    large = simulate("topology: {sites: {big: {workers: 50}}}\njobs: [{from: real-results, count: 200, every: 1 ms}]")
+    assert large.metrics["jobs_done"] == 200
+    assert large.experiment.tasks[199].job.after == ("job0-198",)
+
+
+def test_a_submit_file_runs_with_its_files_sent_there_and_back(write):
+    write('#!/bin/sh\ntr a-z A-Z < "$1" > "loud $2"; echo "$WHERE"; cat', "job/shout.sh")
+    write("quiet words", "job/in put.txt")
+    write("typed", "job/keys")
+    submit = """
+        executable = shout.sh
+        arguments = "'in put.txt' $(Process)"
+        input = keys
+        transfer_input_files = in put.txt
+        environment = "WHERE=$$(Name)"
+        requirements = Site == "away"
+        queue 2
+    """
+    write(submit, "job/shout.sub")
+    results = run(write(GRID + "jobs: [{name: shout, from: job/shout.sub}]"))
+    assert results.output_of("shout-1") == "away-w0\ntyped"
+    assert {path.name: path.read_text() for path in (results.run / "outputs/shout-1").iterdir()} == {"loud 1": "QUIET WORDS"}
+    assert {row["file"].rpartition("/")[2] for row in results.transfers} == {"shout.sh", "in put.txt", "keys", "loud 0", "loud 1"}

@@ -1,0 +1,73 @@
+"""Simulates a study's first run in this process, and checks that a run's jobs and bytes add up."""
+
+from collections import Counter, defaultdict
+
+from testbed import runner
+from testbed.formats.run_files import read_events
+from testbed.formats.study import Study
+from testbed.results.metrics import measure
+from testbed.results.saved_run import SavedRun
+
+
+class Simulated:
+    def __init__(self, path, settings, folder):
+        study = Study(path, [*settings, "engine=simulate"])
+        runner.check_study(study)
+        self.experiment = study.experiment(study.runs[0])
+        (folder / "runs").mkdir(parents=True)
+        runner.execute(study, study.runs[0], self.experiment, folder, lambda: None, lambda happened: None)
+        self.saved = SavedRun(folder / "runs" / study.runs[0].name)
+        self.jobs, self.metrics = self.saved.jobs, measure(self.saved)
+        if self.experiment.entry.records == "all":
+            audit(self.experiment, self.saved)
+
+    def logged(self, kind):
+        return [event for event in read_events(self.saved.folder / "events.jsonl") if event.kind == kind]
+
+    def finished_s(self, job):
+        return self.jobs[job].span.finished_s
+
+
+def audit(experiment, saved):
+    tasks = {task.job.name: task for task in experiment.tasks}
+    log = list(read_events(saved.folder / "events.jsonl"))
+    assert Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned")) == Counter(list(tasks))
+    assert {job.state for job in saved.jobs.values()} <= {"done", "failed", "unplaced"}
+    for span in saved.done:
+        job, worker = tasks[span.end.job].job, span.end.worker
+        fetched = sum(each.size_bytes for each in span.transfers if each.destination == worker)
+        delivered = sum(each.size_bytes for each in span.transfers if each.destination == experiment.broker)
+        assert fetched + span.end.bytes_from_cache == span.end.bytes_read == sum(read.size_bytes for read in job.inputs)
+        assert delivered >= job.output_bytes == sum(each.size_bytes for each in span.transfers if each.source == worker)
+        assert job.site in (None, saved.site_of[worker].name)
+        assert all(saved.jobs[parent].span.finished_s <= span.started_s for parent in job.after)
+    _audit_workers(saved, log, tasks)
+    _audit_storage(experiment, saved, log)
+
+
+def _audit_workers(saved, log, tasks):
+    in_use, cached = Counter(), defaultdict(dict)
+    for event in log:
+        if event.kind == "job_started":
+            in_use[event.worker] += tasks[event.job].job.cpus
+            assert in_use[event.worker] <= saved.site_of[event.worker].cpus
+        elif event.kind in ("job_finished", "attempt_aborted"):
+            in_use[event.worker] -= tasks[event.job].job.cpus
+            assert sum(cached[event.worker].values()) <= saved.site_of[event.worker].worker_cache_bytes
+        elif event.kind == "cache_changed":
+            cached[event.worker][event.file] = event.held_bytes
+
+
+def _audit_storage(experiment, saved, log):
+    sizes = {file.name: file.size_bytes for dataset in experiment.datasets for file in dataset.files}
+    replicas = defaultdict(set)
+    for event in log:
+        if event.kind == "copy_ended" and not event.reason and (copy := saved.copies[event.copy]).purpose == "replication":
+            assert [each.transfer.size_bytes for each in saved.copied if each.copy == event.copy] == [sizes[copy.name]]
+            replicas[copy.site].add(copy.name)
+            if not saved.removals:
+                assert sum(map(sizes.get, replicas[copy.site])) <= experiment.free_bytes(copy.site)
+        elif event.kind == "replica_evicted":
+            replicas[event.site].remove(event.file)  # So never a master.
+            reads = [each for each in saved.transfers if (each.source, each.file) == (event.site, event.file)]
+            assert not [each for each in reads if each.started_s < event.t < each.finished_s]
