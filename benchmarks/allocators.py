@@ -26,7 +26,11 @@ def mean_responses(workload: str, rivals: list[str], seeds: int, cases: list[str
     flags = [word for setting in settings for word in ("--set", setting)]
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([*TESTBED, "run", workload, "--engine", "simulate", "--out", folder, *flags], capture_output=True, check=True)
+        subprocess.run(
+            [*TESTBED, "run", workload, "--engine", "simulate", "--out", folder, *flags],
+            capture_output=True,
+            check=True,
+        )
         with Path(folder, "summary.csv").open() as summary:
             for row in csv.DictReader(summary):
                 case = " ".join([workload, *filter(None, map(row.get, ("case", "replication")))])

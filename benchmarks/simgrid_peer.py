@@ -20,7 +20,10 @@ def platform(workers: int, rate_bps: float) -> str:
             '<?xml version="1.0"?><!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">',
             '<platform version="4.1"><zone id="grid" routing="Cluster">',
             *(f'<host id="{name}" speed="1f"/>' for name, _, _ in hosts),
-            *(f'<link id="{name}" bandwidth="{rate}" latency="0s" sharing_policy="{way}"/>' for name, rate, way in hosts),
+            *(
+                f'<link id="{name}" bandwidth="{rate}" latency="0s" sharing_policy="{way}"/>'
+                for name, rate, way in hosts
+            ),
             *(f'<host_link id="{name}" up="{name}" down="{name}"/>' for name, _, _ in hosts),
             "</zone></platform>",
         ]

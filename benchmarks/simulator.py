@@ -25,7 +25,9 @@ def beside_simgrid(score: Scorecard, folder: Path) -> None:
     plain = ("topology.sites.grid.worker_cache=0 B", "warm_up=0 %", "datasets.items.files=30000")
     study = Study(find(Path("cache_aware")), [*_LOAD_BALANCING, *plain, f"jobs.job.count={PEER_JOBS}"])
     experiment = study.experiment(study.runs[0])
-    jobs = [(task.job.submit_s, [read.size_bytes for read in task.job.inputs], task.compute_s) for task in experiment.tasks]
+    jobs = [
+        (task.job.submit_s, [read.size_bytes for read in task.job.inputs], task.compute_s) for task in experiment.tasks
+    ]
     (folder / "model.json").write_text(json.dumps({"workers": 4096, "rate_bps": 1_024_000, "jobs": jobs}))
     command = ["/usr/bin/python3", str(Path(__file__).with_name("simgrid_peer.py")), str(folder / "model.json")]
     peer = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -35,8 +37,12 @@ def beside_simgrid(score: Scorecard, folder: Path) -> None:
     own_s = time.perf_counter() - began
     response_s = measure(SavedRun(folder / "runs" / study.runs[0].name))["mean_response_s"] or 0
     same = abs(response_s / peer["mean_response_s"] - 1) < 1e-4
-    score.add("the same model", f"mean response {response_s:.2f} s against {peer['mean_response_s']:.2f} s", "equal", same)
-    rates = f"{PEER_JOBS / own_s:,.0f} jobs/s against {PEER_JOBS / peer['run_s']:,.0f}, {peer['run_s'] / own_s:.1f} times"
+    score.add(
+        "the same model", f"mean response {response_s:.2f} s against {peer['mean_response_s']:.2f} s", "equal", same
+    )
+    rates = (
+        f"{PEER_JOBS / own_s:,.0f} jobs/s against {PEER_JOBS / peer['run_s']:,.0f}, {peer['run_s'] / own_s:.1f} times"
+    )
     score.add("4,096 workers, beside SimGrid", rates, "5 times", peer["run_s"] >= 5 * own_s)
 
 

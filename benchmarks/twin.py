@@ -1,5 +1,9 @@
-"""How close the simulator comes to the emulator, on unlike scenarios. `--cms` adds the CMS cases, which take long."""
+"""How close the simulator comes to the emulator, on unlike scenarios.
 
+`--cms` adds the CMS cases, which take long. A WfFormat file among the arguments is run over three sites, by itself.
+"""
+
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,15 +36,34 @@ SCENARIOS: dict[str, dict[str, Any]] = {
         "100 Mbit/s", "100 ms", 10, "30 MB", _job(4, 1, "0.5 s", writes="3 MB"), workers=1
     ),
     "many flows on one link": _two_sites("100 Mbit/s", "40 ms", 50, "2 MB", _job(120, 1, "0.5 s"), workers=40),
-    "worker caches": _two_sites("50 Mbit/s", "30 ms", 30, "1.5 MB", _job(120, 1, "0.4 s"), workers=6, worker_cache="9 MB")
+    "worker caches": _two_sites(
+        "50 Mbit/s", "30 ms", 30, "1.5 MB", _job(120, 1, "0.4 s"), workers=6, worker_cache="9 MB"
+    )
     | {"allocator": "data-partitioning"},
     "a site cache": _two_sites("40 Mbit/s", "60 ms", 40, "1 MB", _job(80, 2, "0.5 s"), workers=8, site_cache="20 MB"),
     "replication": _two_sites("80 Mbit/s", "30 ms", 12, "2 MB", _job(24, 2, "0.4 s"), workers=4, storage="14 MB")
     | {"replication": "lru"},
     "staging and asynchronous output": _two_sites(
-        "40 Mbit/s", "50 ms", 20, "1 MB", _job(40, 2, "1 s", writes="500 kB", async_output=True), workers=4, storage="1 GB"
+        "40 Mbit/s",
+        "50 ms",
+        20,
+        "1 MB",
+        _job(40, 2, "1 s", writes="500 kB", async_output=True),
+        workers=4,
+        storage="1 GB",
     )
     | {"events": [{"at": "0 s", "stage": "d", "to": "away"}]},
+}
+
+
+_THREE_SITES: dict[str, Any] = {
+    "topology": {
+        "sites": {"home": {"workers": 2, "storage": "100 GB"}, "near": {"workers": 4}, "far": {"workers": 6}},
+        "links": [
+            {"between": ["home", "near"], "rate": "200 Mbit/s", "rtt": "10 ms"},
+            {"between": ["home", "far"], "rate": "100 Mbit/s", "rtt": "60 ms"},
+        ],
+    }
 }
 
 
@@ -54,7 +77,10 @@ def compare(score: Scorecard, name: str, experiment: dict[str, Any] | Path, *set
 
 def main() -> None:
     score = Scorecard()
-    for name, experiment in SCENARIOS.items():
+    workflows = [Path(argument).absolute() for argument in sys.argv[1:] if argument != "--cms"]
+    for path, allocator in itertools.product(workflows, ("load-balancing", "reservations")):
+        compare(score, f"{path.name}, {allocator}", _THREE_SITES | {"jobs": [{"from": str(path)}]}, f"allocator={allocator}")
+    for name, experiment in () if workflows else SCENARIOS.items():
         compare(score, name, experiment)
     for case in _CMS_CASES if "--cms" in sys.argv else ():
         compare(score, f"CMS {case}", Path("cms"), f"case={case}", "expect=[]")

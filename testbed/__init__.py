@@ -9,10 +9,23 @@ if TYPE_CHECKING:
     from testbed.model.jobs import Job
     from testbed.model.topology import Topology
     from testbed.policies.base import Allocator, Planner
+    from testbed.policies.fragmentation import fragmentation
     from testbed.policies.grid import Grid, Worker
     from testbed.policies.replication import Replication, Storage
 
-__all__ = ["Allocator", "Event", "Grid", "Job", "Planner", "Replication", "Storage", "Topology", "Worker", "up"]
+__all__ = [
+    "Allocator",
+    "Event",
+    "Grid",
+    "Job",
+    "Planner",
+    "Replication",
+    "Storage",
+    "Topology",
+    "Worker",
+    "fragmentation",
+    "up",
+]
 
 # Loaded on first use: every agent is forked from a process that imports this package.
 _HOMES = {
@@ -25,6 +38,7 @@ _HOMES = {
     "Storage": "policies.replication",
     "Topology": "model.topology",
     "Worker": "policies.grid",
+    "fragmentation": "policies.fragmentation",
     "up": "cli.script",
 }
 

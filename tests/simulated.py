@@ -31,7 +31,9 @@ class Simulated:
 def audit(experiment, saved):
     tasks = {task.job.name: task for task in experiment.tasks}
     log = list(read_events(saved.folder / "events.jsonl"))
-    assert Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned")) == Counter(list(tasks))
+    assert Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned")) == Counter(
+        list(tasks)
+    )
     assert {job.state for job in saved.jobs.values()} <= {"done", "failed", "unplaced"}
     for span in saved.done:
         job, worker = tasks[span.end.job].job, span.end.worker
@@ -62,7 +64,11 @@ def _audit_storage(experiment, saved, log):
     sizes = {file.name: file.size_bytes for dataset in experiment.datasets for file in dataset.files}
     replicas = defaultdict(set)
     for event in log:
-        if event.kind == "copy_ended" and not event.reason and (copy := saved.copies[event.copy]).purpose == "replication":
+        if (
+            event.kind == "copy_ended"
+            and not event.reason
+            and (copy := saved.copies[event.copy]).purpose == "replication"
+        ):
             assert [each.transfer.size_bytes for each in saved.copied if each.copy == event.copy] == [sizes[copy.name]]
             replicas[copy.site].add(copy.name)
             if not saved.removals:

@@ -11,7 +11,7 @@ from testbed.broker.agenda import Agenda, Output
 from testbed.broker.bookings import Bookings
 from testbed.broker.changes import Changes
 from testbed.broker.copies import Copies
-from testbed.broker.desk import Booking, PolicyDesk, Rejection, Staging, Timer
+from testbed.broker.desk import Booking, PolicyDesk, Rejection, Sample, Staging, Timer
 from testbed.broker.execution import Execution
 from testbed.broker.jobs import Jobs
 from testbed.broker.ledger import Attempt, Entry, Slot, State
@@ -23,7 +23,9 @@ from testbed.broker.view import GridView, Shown
 from testbed.model import events
 from testbed.model.events import Event
 from testbed.model.experiment import Experiment
+from testbed.model.jobs import Job
 from testbed.policies.base import Allocator, Planner, Policy
+from testbed.policies.grid import Worker
 from testbed.policies.replication import Replication
 
 # A policy that only ever sets another timer, or refuses every worker that comes, must not keep a run alive for ever.
@@ -59,10 +61,11 @@ class Broker:
         )
         booked = isinstance(policy, Planner)
         execution = self._execution = Execution(experiment, agenda, jobs, pools, replicas, locator, booked=booked)
-        self._bookings = Bookings(agenda, self._desk, jobs, pools, execution) if booked else None
+        self._bookings = Bookings(experiment, agenda, self._desk, jobs, execution) if booked else None
         self._changes = Changes(experiment, agenda, self._slots, pools, replicas, copies, execution)
         rng = random.Random(f"{experiment.entry.seed}/allocator")
-        self._shown = Shown(agenda, {slot.view: slot for slot in self._slots.values()}, replicas, paths, copies, rng)
+        views: dict[Worker, Slot] = {slot.view: slot for slot in self._slots.values()}
+        self._shown = Shown(agenda, views, replicas, paths, copies, rng, jobs.pool_for)
         self._handlers: dict[type[Event], Callable[[Any], None]] = {
             events.JobStarted: self._on_started,
             events.InputWanted: self._on_wanted,
@@ -82,7 +85,9 @@ class Broker:
 
     @property
     def finished(self) -> bool:
-        return not (self._jobs.unended or self._execution.under_way)
+        return not (
+            self._jobs.unended or self._execution.under_way or (self._bookings and self._bookings.requests_left)
+        )
 
     @property
     def wake_at(self) -> float:
@@ -106,13 +111,15 @@ class Broker:
         while jobs.next_s <= now or agenda.next_s <= now:
             if agenda.next_s <= jobs.next_s:
                 agenda.do_next()
+            elif self._bookings:
+                self._bookings.on_due(jobs.take_due())
             else:
-                self._on_due(jobs.take_due())
+                jobs.take_due()
             self._settle()
         if self._execution.overdue:
             self._execution.start_duplicates()
             self._settle()
-        if not self._execution.under_way and jobs.unended:
+        if not self._execution.under_way and not self.finished:
             self._end_if_stuck()
         return self.take_output()
 
@@ -130,6 +137,8 @@ class Broker:
                 self._offer_waiting()
             elif jobs.ready:
                 self._submit(*jobs.ready.popleft())
+            elif self._bookings and self._bookings.to_plan:
+                self._plan(self._bookings.to_plan.popleft())
             else:
                 return
 
@@ -151,6 +160,8 @@ class Broker:
                     self._bookings.book(booking)
                 case Rejection() as rejection if self._bookings:
                     self._bookings.reject(rejection)
+                case Sample(group, utilization, fragmentation):
+                    self._agenda.emit(events.ScheduleSampled(self._agenda.now, group, utilization, fragmentation))
 
     # Reports and due times
 
@@ -188,10 +199,9 @@ class Broker:
         self._agenda.emit(events.TimerFired(self._agenda.now, tag))
         self._pools.stir(self._pools)
 
-    def _on_due(self, entry: Entry) -> None:
-        if self._bookings and isinstance(self._policy, Planner) and (group := self._bookings.group_to_plan(entry)):
-            self._settle()
-            self._desk.call(self._policy.plan, group[0].name, group, GridView(self._pools.everyone, self._shown))
+    def _plan(self, group: tuple[Job, ...]) -> None:
+        assert isinstance(self._policy, Planner)
+        self._desk.call(self._policy.plan, group[0].name, group, GridView(self._pools.everyone, self._shown))
 
     @property
     def _hopeful(self) -> bool:
@@ -206,11 +216,15 @@ class Broker:
         if turns_left and any(pool.waiting and self._pools.may_fill(pool, self._agenda.now) for pool in self._pools):
             return
         since = f"{FRUITLESS_LIMIT:,} timers changed nothing" if self._timers else "nothing more can happen"
+        if self._bookings and self._bookings.requests_left:
+            raise self._desk.fault(None, f"never answered for {next(iter(self._bookings.unanswered))}")
         reasons: dict[Pool, str] = {}
         for entry, pool in list(self._jobs.pool_of.items()):
             if entry.state is State.WAITING:
                 if pool not in reasons:
                     refused = f"{self._desk.name} chose no worker for it, and {since}"
+                    if self._bookings and entry.task.job.group not in self._bookings.unanswered:
+                        refused = "a job that it was to start with never could"
                     reasons[pool] = refused if pool.slots else self._pools.why_empty(pool)
                     pool.waiting.clear()
                 self._jobs.abandon(entry, "unplaced", reasons[pool])

@@ -12,7 +12,7 @@ from testbed.broker.ledger import Slot
 from testbed.model.errors import InputError, PolicyError
 from testbed.model.experiment import Experiment
 from testbed.model.jobs import Job
-from testbed.policies.base import Policy
+from testbed.policies.base import Bookings, Policy
 from testbed.policies.grid import Worker
 
 T = TypeVar("T")
@@ -32,13 +32,22 @@ class Staging:
 
 @dataclass(frozen=True)
 class Booking:
-    places: Mapping[Job, tuple[Worker, float]]
+    places: Mapping[Job, tuple[Worker, float, float | None]]
+    strictly: bool
 
 
 @dataclass(frozen=True)
 class Rejection:
     job: Job
     reason: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    group: str
+    utilization: float
+    fragmentation: float
 
 
 class Guard:
@@ -64,7 +73,7 @@ class PolicyDesk(Guard):
 
     def __init__(self, policy: Policy, experiment: Experiment) -> None:
         super().__init__("allocator", experiment.entry.allocator["name"])
-        self.requests: deque[Timer | Staging | Booking | Rejection] = deque()
+        self.requests: deque[Timer | Staging | Booking | Rejection | Sample] = deque()
         self._experiment = experiment
         self._metrics: dict[str, float] = {}
         self._messages = self._message_bytes = self._handled_bytes = 0
@@ -118,13 +127,23 @@ class PolicyDesk(Guard):
             raise ValueError(f"the metric {name} was given {amount}")
         self._metrics[name] = self._metrics.get(name, 0.0) + float(amount)
 
-    def book(self, bookings: Mapping[Job, tuple[Worker, float]]) -> None:
-        checked = {job: (worker, float(start_s)) for job, (worker, start_s) in bookings.items()}
+    def book(self, bookings: Bookings, strictly: bool) -> None:
+        checked = {
+            job: (place[0], float(place[1]), float(place[2]) if len(place) == 3 else None)
+            for job, place in bookings.items()
+        }
         if not checked or not all(isinstance(job, Job) for job in checked):
             raise ValueError("book() takes a mapping from each job to its worker and start time")
-        self.requests.append(Booking(checked))
+        self.requests.append(Booking(checked, strictly))
 
-    def reject(self, job: Job, reason: str) -> None:
+    def reject(self, job: Job, reason: str, cause: str) -> None:
         if not isinstance(job, Job):
             raise TypeError("reject() takes the jobs that plan() was given")
-        self.requests.append(Rejection(job, str(reason)))
+        if not re.fullmatch(r"\w*", cause):
+            raise ValueError(f"a cause must be one word, not {cause!r}")
+        self.requests.append(Rejection(job, str(reason), cause))
+
+    def record_schedule(self, job: Job, utilization: float, fragmentation: float) -> None:
+        if not (0 <= utilization <= 1 and 0 <= fragmentation <= 1):
+            raise ValueError("utilization and fragmentation are shares, from 0 to 1")
+        self.requests.append(Sample(job.group, float(utilization), float(fragmentation)))

@@ -19,6 +19,7 @@ from testbed.model.datasets import OUTPUTS, dataset_of
 from testbed.model.errors import counted
 from testbed.model.experiment import Experiment
 from testbed.model.jobs import Task
+from testbed.model.units import format_duration
 
 _NOTHING: Mapping[str, str] = {}
 
@@ -44,6 +45,7 @@ class Execution:
         # Attempts and deliveries that are still to be reported.
         self.under_way = 0
         self._delivering: dict[Entry, bool] = {}  # Whether the job itself succeeded.
+        self.limits_s: dict[Entry, float] = {}
         self.overdue: dict[tuple[Pool, str], dict[Attempt, None]] = defaultdict(dict)
 
     def assign(self, entry: Entry, slot: Slot) -> None:
@@ -85,9 +87,15 @@ class Execution:
         slot.free_cpus -= task.job.cpus
         self.under_way += 1
         self._agenda.order(run)
+        if self._booked and (limit_s := self.limits_s.pop(entry, None)) is not None:
+            self._agenda.at(self._agenda.now + limit_s, partial(self._end_booking, attempt, limit_s))
         if task.entry.duplicate_after is not None and len(entry.running) == 1:
             self._agenda.at(self._agenda.now + task.entry.duplicate_after, partial(self._note_overdue, attempt))
         return None
+
+    def _end_booking(self, attempt: Attempt, limit_s: float) -> None:
+        if attempt in attempt.entry.running:
+            self._kill(attempt, f"{events.OVERRAN} of {format_duration(limit_s)}")
 
     def _guarded(self, task: Task) -> dict[str, Sequence[str]]:
         asked = self._pools.matchmaker.datasets_asked_for(task) if self._pools.matchmaker else []

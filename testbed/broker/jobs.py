@@ -9,6 +9,7 @@ from testbed.broker.ledger import Entry, State
 from testbed.broker.pools import Pool, Pools
 from testbed.model import events
 from testbed.model.experiment import Experiment
+from testbed.model.jobs import Job
 
 
 class Jobs:
@@ -28,6 +29,9 @@ class Jobs:
         self._future = deque(sorted(self.entries.values(), key=lambda entry: entry.task.job.submit_s))
         self.next_s = self._future[0].task.job.submit_s if self._future else math.inf
         self._ages = itertools.count()
+
+    def pool_for(self, job: Job) -> Pool:
+        return self._pools.plain(job) if job.book_only else self._pools.of(self.entries[job.name].task)
 
     def take_due(self) -> Entry:
         entry, due_s = self._future.popleft(), self.next_s

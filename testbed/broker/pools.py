@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from testbed.broker.ledger import Entry, Slot
 from testbed.model.errors import counted
 from testbed.model.experiment import Experiment
-from testbed.model.jobs import Task
+from testbed.model.jobs import Job, Task
 from testbed.policies.grid import Worker
 
 if TYPE_CHECKING:
@@ -114,6 +114,10 @@ class Pools:
     def of(self, task: Task) -> Pool:
         kind = self.matchmaker.kind_of(task) if self.matchmaker else None
         return self._by_need.get((task.job.site, task.job.cpus, kind)) or self._pool(task.job.site, task.job.cpus, kind)
+
+    def plain(self, job: Job) -> Pool:
+        """By its site and its CPUs alone."""
+        return self._by_need.get((job.site, job.cpus, None)) or self._pool(job.site, job.cpus, None)
 
     def _pool(self, site: str | None, cpus: int, kind: "JobKind | None") -> Pool:
         candidates = [slot for slot in self._slots if cpus <= slot.site.cpus and site in (None, slot.site.name)]

@@ -80,4 +80,6 @@ class Replicas:
     def fetch_s(self, file: str, size_bytes: int, site: str) -> float:
         """From the best copy, to a worker of `site`."""
         sources = (site,) if file in self.site_cached.get(site, ()) else self.sites_of(file)
+        if not sources and dataset_of(file) == OUTPUTS:  # It is still to be written.
+            sources = (self.broker,)
         return min((self._paths.fetch_s(source, site, size_bytes) for source in sources), default=math.inf)

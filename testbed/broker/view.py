@@ -1,7 +1,7 @@
 """The `Grid` that policies are given: a window on the ledger, one for each pool."""
 
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from testbed.broker.agenda import Agenda
@@ -25,6 +25,7 @@ class Shown:
     paths: Paths
     copies: Copies
     rng: random.Random
+    pool_of: Callable[[Job], Pool]
 
 
 class GridView(Grid):
@@ -53,6 +54,9 @@ class GridView(Grid):
     @property
     def idle(self) -> Sequence[Worker]:
         return self._pool.idle
+
+    def suiting(self, job: Job) -> Sequence[Worker]:
+        return self._shown.pool_of(job).workers
 
     def holders(self, file: str | Input) -> Collection[Worker]:
         pool, holders = self._pool, self._shown.replicas.holders.get(_name(file), {})

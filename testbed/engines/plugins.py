@@ -21,6 +21,10 @@ def load_policy(experiment: Experiment) -> Allocator | Planner:
     )
     if isinstance(policy, Planner) and any(job.duplicate_after is not None for job in experiment.entry.jobs):
         raise InputError("a duplicate would take a worker that the planner has booked; remove duplicate_after", "jobs")
+    for position, job in enumerate(() if isinstance(policy, Planner) else experiment.entry.jobs):
+        keys = ("together", "book_ahead", "deadline", "generate")
+        if given := [key for key in keys if getattr(job, key) not in (None, ())]:
+            raise InputError("only a planner can honour this; add allocator: reservations", "jobs", position, given[0])
     return policy
 
 

@@ -6,7 +6,8 @@ from testbed.formats import optorsim
 from testbed.formats.replay import read_replay
 from testbed.formats.submit import read_submit
 from testbed.formats.swf import read_swf
-from testbed.formats.text import kind_suffixes
+from testbed.formats.text import kind_suffixes, read_bytes
+from testbed.formats.wfformat import read_wfformat
 from testbed.model.errors import InputError
 from testbed.model.jobs import Trace
 
@@ -17,6 +18,8 @@ def is_job_file(path: Path) -> bool:
     suffixes = set(kind_suffixes(path))
     if ".conf" in suffixes and not path.is_dir():
         return optorsim.is_job_file(path)
+    if ".json" in suffixes and not path.is_dir():  # An experiment may be JSON too.
+        return b'"schemaVersion"' in read_bytes(path)
     return path.is_dir() or bool(suffixes & {".swf", *_SUBMIT_SUFFIXES})
 
 
@@ -29,9 +32,13 @@ def read_job_file(path: Path, first: int | None = None, count: int | None = None
         return read_swf(path, first)
     if suffixes & _SUBMIT_SUFFIXES:
         return read_submit(path, first)
+    if ".json" in suffixes:
+        if first is not None:
+            raise InputError("a workflow is run whole; remove first:")
+        return read_wfformat(path)
     if ".conf" in suffixes:
         return optorsim.read_jobs(path, count or first, seed)
     raise InputError(
-        f"{path.name} is {'of no known kind' if path.exists() else 'not there'}; jobs can come from a trace (.swf), an "
-        "HTCondor submit file (.sub), an OptorSim job file (.conf) or a folder of results"
+        f"{path.name} is {'of no known kind' if path.exists() else 'not there'}; jobs can come from a trace (.swf), a "
+        "WfFormat workflow (.json), an HTCondor submit file (.sub), an OptorSim job file (.conf) or a folder of results"
     )

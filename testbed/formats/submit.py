@@ -82,7 +82,9 @@ class _Reader:
                     attributes[key[1:]] = text or "undefined"
                 else:
                     expressions.append(text and check_expression(text))
-        return self._ads.setdefault((*attributes.items(), *expressions), JobAd(attributes, expressions[0], expressions[1]))
+        return self._ads.setdefault(
+            (*attributes.items(), *expressions), JobAd(attributes, expressions[0], expressions[1])
+        )
 
     def _command(self, job: Queued) -> tuple[Command, tuple[ReadEntry, ...]]:
         value, here = self._file.value, self._file.path.parent.absolute()

@@ -10,6 +10,8 @@ from typing import Literal
 import msgspec
 
 GivenUp = Literal["failed", "unplaced"]
+# How the reason begins for which a job was killed at the end of its booking.
+OVERRAN = "it overran its booking"
 
 
 def _kind_of(class_name: str) -> str:
@@ -190,6 +192,32 @@ class ReplicaEvicted(Event, frozen=True):
     file: str
 
 
+class Booked(msgspec.Struct, frozen=True, gc=False):
+    job: str
+    worker: str
+    cpus: int
+    start_s: float
+    end_s: float | None
+
+
+class GroupBooked(Event, frozen=True):
+    group: str
+    bookings: tuple[Booked, ...]
+
+
+class GroupRejected(Event, frozen=True):
+    group: str
+    cause: str
+
+
+class ScheduleSampled(Event, frozen=True):
+    """The state of a planner's schedule just before it answered for a group."""
+
+    group: str
+    utilization: float
+    fragmentation: float
+
+
 class TimerFired(Event, frozen=True):
     tag: str
 
@@ -240,6 +268,9 @@ AnyEvent = (
     | CopyEnded
     | DatasetRemoved
     | ReplicaEvicted
+    | GroupBooked
+    | GroupRejected
+    | ScheduleSampled
     | TimerFired
     | LinksSampled
     | MachineSampled

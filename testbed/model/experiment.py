@@ -1,7 +1,7 @@
 """One experiment, fully resolved: what a single run needs, whatever the engine."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,12 +13,13 @@ from testbed.model.catalogue import Catalogue
 from testbed.model.datasets import Brought, Dataset, DatasetEntry, Listing
 from testbed.model.errors import InputError, under
 from testbed.model.expectations import ExpectEntry
-from testbed.model.jobs import JobEntry, Task, Trace
+from testbed.model.jobs import Job, JobEntry, Task, Trace
 from testbed.model.network import Network
 from testbed.model.schema import Count, Factor, FileName, Percentage, Section, Size, Text
 from testbed.model.timed_events import EventEntry
 from testbed.model.topology import TopologyEntry
 from testbed.model.units import format_size
+from testbed.model.workflows import generate
 
 # TCP's payload in a 1500-byte packet with timestamps, and that packet's size as a link counts it.
 SEGMENT_BYTES = 1448
@@ -168,6 +169,17 @@ class Experiment:
         return any(task.command for task in self.tasks)
 
     @property
+    def request_count(self) -> int:
+        return sum(entry.count or 1 for entry in self.entry.jobs if entry.book_only)
+
+    def requests(self) -> Iterator[Iterator[tuple[Job, ...]]]:
+        """For each entry, the workflows that are only to be booked, made as they are needed."""
+        for position, entry in enumerate(self.entry.jobs):
+            if entry.book_only:
+                site = self.network.site(entry.site).name if entry.site is not None else None
+                yield generate(workload.name_of(entry, position), entry, site, self.entry.seed)
+
+    @property
     def locates_reads(self) -> bool:
         """Whether jobs ask the broker where each input is, as they come to it."""
         limited = any(site.entry.storage_slots for site in self.network.sites.values())
@@ -190,7 +202,7 @@ class Experiment:
 
     def check_runnable(self) -> None:
         """Refuse what is valid to describe but could not run: no jobs, or a gap in the network that matters."""
-        if not self.tasks:
+        if not (self.tasks or self.request_count):
             raise InputError("there is nothing to run; add jobs, or try `testbed up` or `testbed probe`", "jobs")
         if not self.network.worker_count:
             raise InputError("no site has workers; give one some, such as workers: 2", "topology")

@@ -1,5 +1,6 @@
 """Jobs: as a file declares them, as a policy sees them, and as a worker must run them."""
 
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
@@ -10,9 +11,11 @@ from testbed.model.ads import Ad, Expression, JobAd
 from testbed.model.datasets import Brought
 from testbed.model.distributions import DrawnDuration
 from testbed.model.schema import (
+    Count,
     Duration,
     FileName,
     Misplaced,
+    Percentage,
     PositiveCount,
     Section,
     Size,
@@ -64,6 +67,47 @@ def _named_outputs(given: Any) -> Any:
     return {DEFAULT_OUTPUT: given}
 
 
+class NormalEntry(Section):
+    mean: Duration
+    deviation: Duration
+
+    def draw(self, rng: random.Random) -> float:
+        return rng.normalvariate(self.mean, self.deviation)
+
+
+def _normal(mean: str, deviation: str) -> Any:
+    return Field({"mean": mean, "deviation": deviation}, validate_default=True)
+
+
+_Range = Annotated[
+    tuple[Annotated[Count, Field(le=1000)], ...], BeforeValidator(listed), Field(min_length=1, max_length=2)
+]
+
+
+class GeneratorEntry(Section):
+    """Random workflows. The defaults are those of Gehr and Schneider."""
+
+    tasks: _Range = (4, 10)
+    duration: DrawnDuration = Field({"uniform": ["250 s", "750 s"]}, validate_default=True)
+    cpus: Annotated[tuple[PositiveCount, ...], BeforeValidator(listed), Field(min_length=1)] = tuple(
+        2**n for n in range(1, 9)
+    )
+    dependencies: _Range = (0, 3)
+    synchronous: Percentage = 1 / 3
+    gap: NormalEntry = _normal("100 s", "1000 s")
+    book_ahead: NormalEntry = _normal("150 s", "300 s")
+    slack: NormalEntry = _normal("0 s", "300 s")
+
+    @model_validator(mode="after")
+    def _ranges_rise(self) -> Self:
+        for key, least in {"tasks": 1, "dependencies": 0}.items():
+            if not least <= getattr(self, key)[0] <= getattr(self, key)[-1]:
+                raise Misplaced(f"give a number, or [LEAST, MOST], from {least}", key)
+        if self.synchronous > 1:
+            raise Misplaced("a share cannot exceed 100 %", "synchronous")
+        return self
+
+
 class JobEntry(Section):
     name: FileName | None = None
     trace: Text | None = Field(None, alias="from")
@@ -90,12 +134,20 @@ class JobEntry(Section):
     ad: Ad = {}
     async_output: bool = False
     duplicate_after: Duration | None = None
+    workflow: FileName | None = None
+    together: Texts = ()
+    book_ahead: Duration | None = None
+    deadline: Duration | None = None
+    generate: GeneratorEntry | None = None
+    book_only: bool = False
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         given = {"from" if name == "trace" else name for name, value in self if value not in (None, (), {})}
-        given -= set() if self.burn else {"burn"}
-        for key, needed in {"first": "from", "cwd": "command", "env": "command"}.items():
+        given -= {name for name, value in self if value is False} | {"submit"}
+        if self.generate and (extra := given - {"generate", "name", "count", "site", "book_only", "burn"}):
+            raise Misplaced("this cannot be combined with generate:; remove one", min(extra))
+        for key, needed in {"first": "from", "cwd": "command", "env": "command", "book_only": "generate"}.items():
             if key in given and needed not in given:
                 raise Misplaced(f"this goes with {needed}:, which is missing", key)
         excluded = {
@@ -140,6 +192,10 @@ class Job:
     estimate_s: float | None
     after: tuple[str, ...]
     intensive: str | None = None
+    together: tuple[str, ...] = ()
+    book_ahead_s: float = 0.0
+    deadline_s: float | None = None
+    book_only: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,7 +239,10 @@ class TraceJob:
 
 @dataclass(frozen=True)
 class Trace:
+    """One that `is_workflow` is submitted whole, and comes round again whole."""
+
     jobs: tuple[TraceJob, ...]
     skipped: int
     notes: tuple[str, ...]
     datasets: Mapping[str, Brought] = field(default_factory=dict)
+    is_workflow: bool = False

@@ -3,7 +3,7 @@
 import random
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from testbed.model.ads import Ad, Expression
 from testbed.model.distributions import Distribution, Speeds
@@ -11,7 +11,6 @@ from testbed.model.errors import InputError, under
 from testbed.model.schema import (
     Count,
     Duration,
-    Factor,
     Misplaced,
     Percentage,
     PositiveCount,
@@ -19,7 +18,6 @@ from testbed.model.schema import (
     Section,
     Size,
     Text,
-    listed,
     validate,
 )
 

@@ -16,6 +16,7 @@ from testbed.model.distributions import Distribution, drawn
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.jobs import JOB_LIMIT, Command, Input, Job, JobEntry, ReadEntry, Task, Trace, TraceJob
 from testbed.model.network import Network
+from testbed.model.workflows import generate, synchronous_groups
 
 _PLAIN = TraceJob(0.0, 0.0, 1, None)
 
@@ -29,11 +30,16 @@ def expand(
     seed: int,
 ) -> list[Task]:
     """`traces` holds what each `from:` named, by the entry's position. `folder` is where commands start."""
-    groups: list[_Group] = []
+    groups: list[_Group | _Generated] = []
     members: dict[str, Sequence[str]] = {}  # What a name in `after` stands for.
     for position, entry in enumerate(entries):
         with under(position):
-            group = _Group(entry, position, traces.get(position), catalogue, JOB_LIMIT + len(entries) - len(members))
+            room = JOB_LIMIT + len(entries) - len(members)
+            group = (
+                _Generated(entry, position, network, seed, room)
+                if entry.generate
+                else _Group(entry, position, traces.get(position), catalogue, room)
+            )
             named: dict[str, Sequence[str]] = {group.name: group.job_names}
             for name, jobs in (named | {job: (job,) for job in group.job_names}).items():
                 if members.setdefault(name, jobs) is not jobs:
@@ -43,30 +49,76 @@ def expand(
     for position, group in enumerate(groups):
         with under(position):
             tasks += group.tasks(members, network, folder, seed)
+    _check_order([task.job for task in tasks], groups)
+    return tasks
+
+
+def name_of(entry: JobEntry, position: int) -> str:
+    return entry.name or f"job{position}"
+
+
+def _check_order(jobs: Sequence[Job], groups: Sequence["_Group | _Generated"]) -> None:
+    def position_of(name: str) -> int:
+        return next(position for position, group in enumerate(groups) if name in group.job_names)
+
+    leaders: dict[str, str] = {}
+    if any(job.together for job in jobs):
+        for first, *others in synchronous_groups(jobs):
+            leaders |= {job.name: first.name for job in others}
+            if apart := [job.name for job in others if job.group != first.group]:
+                problem = f"{first.name} and {apart[0]} can start together only if they have the same workflow:"
+                raise InputError(problem, position_of(apart[0]))
+    order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for job in (job for job in jobs if job.after):
+        order.add(leaders.get(job.name, job.name), *(leaders.get(parent, parent) for parent in job.after))
     try:
-        graphlib.TopologicalSorter({task.job.name: task.job.after for task in tasks if task.job.after}).prepare()
+        order.prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        position = next(position for position, group in enumerate(groups) if cycle[0] in group.job_names)
-        raise InputError(f"these jobs wait for each other: {' -> '.join(cycle)}; break the cycle", position) from None
-    return tasks
+        whole = ", or for jobs that they start together with" * any(leader in cycle for leader in leaders.values())
+        problem = f"these jobs wait for each other{whole}: {' -> '.join(cycle)}; break the cycle"
+        raise InputError(problem, position_of(cycle[0])) from None
+
+
+class _Generated:
+    """Random workflows. Those that are only booked make no jobs here."""
+
+    def __init__(self, entry: JobEntry, position: int, network: Network, seed: int, room: int) -> None:
+        assert entry.generate
+        self.name, self._entry = name_of(entry, position), entry
+        with under("site"):
+            site = network.site(entry.site).name if entry.site is not None else None
+        if not entry.book_only and (entry.count or 1) * entry.generate.tasks[-1] > room:
+            raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs; book_only: true has no such limit")
+        self._jobs = [] if entry.book_only else list(itertools.chain(*generate(self.name, entry, site, seed)))
+        self.job_names = [job.name for job in self._jobs]
+
+    def tasks(self, *_context: object) -> Iterator[Task]:
+        ad = JobAd()
+        return (Task(job, job.estimate_s or 0.0, {}, None, ad, self._entry) for job in self._jobs)
 
 
 class _Group:
     """The jobs of one entry. With `count`, a file's jobs come round again until there are that many."""
 
     def __init__(self, entry: JobEntry, position: int, trace: Trace | None, catalogue: Catalogue, room: int) -> None:
-        self.name = entry.name or f"job{position}"
+        self.name = name_of(entry, position)
         self._entry, self._catalogue = entry, catalogue
         with under("each"):
             self._each = catalogue.matching(entry.each) if entry.each is not None else []
         self._traced = trace.jobs if trace else (_PLAIN,)
-        count = entry.count or len(self._each) or (len(trace.jobs) if trace else 0)
+        # How many jobs arrive at once, and are planned together.
+        self._batch = len(trace.jobs) if trace and trace.is_workflow else 1
+        count = (entry.count or 0) * self._batch or len(self._each) or (len(trace.jobs) if trace else 0)
         if count > room:
             raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
         self._numbers = {job.name: number for number, job in enumerate(self._traced) if job.name}
         if self._numbers and count == len(self._traced):
             self.job_names = [f"{entry.name}-{name}" if entry.name else name for name in self._numbers]
+        elif self._batch > 1:
+            self.job_names = [
+                f"{self.name}-{copy}-{name}" for copy in range(count // self._batch) for name in self._numbers
+            ]
         else:
             self.job_names = [f"{self.name}-{index}" for index in range(count)] or [self.name]
         for name, own in zip(self.job_names, itertools.cycle(self._traced), strict=False):
@@ -77,27 +129,25 @@ class _Group:
         entry, catalogue = self._entry, self._catalogue
         with under("site"):
             site = network.site(entry.site).name if entry.site is not None else None
-        command = _command(entry, folder)
+        command, ahead_s = _command(entry, folder), entry.book_ahead or 0.0
         ad_of = functools.cache(functools.partial(_ad, entry))
         # A stream for each kind of draw, so that changing one leaves the others as they were.
         reading, arrivals, running = (random.Random(f"{seed}/{use}/{self.name}") for use in ("reads", "every", "run"))
-        arrival_s = 0.0
+        arrival_s, in_copies = 0.0, 1 < self._batch < len(self.job_names)
         for index, (name, own) in enumerate(zip(self.job_names, itertools.cycle(self._traced), strict=False)):
             inputs = self._inputs(index, own, reading)
             parents = [catalogue.writers[read.file] for read in inputs if read.file in catalogue.writers]
             parents += (self._sibling(parent, index) for parent in own.after)
-            for parent in (parent.replace("{index}", str(index)) for parent in entry.after):
-                if parent not in members:
-                    raise InputError(f'there is no job "{parent}"; {suggestion(parent, members)}', "after")
-                parents += members[parent]
+            parents += _named(entry.after, index, members, "after")
+            arrival, within = divmod(index, self._batch)
             if isinstance(entry.every, Distribution):
-                arrival_s += entry.every.draw(arrivals) if index else 0.0
+                arrival_s += entry.every.draw(arrivals) if arrival and not within else 0.0
             else:
-                arrival_s = own.submit_s if entry.every is None else index * entry.every
+                arrival_s = own.submit_s if entry.every is None else arrival * entry.every
             writes = entry.writes or own.writes or entry.writes
             job = Job(
                 name=name,
-                group=self.name,
+                group=entry.workflow or (f"{self.name}-{arrival}" if in_copies else self.name),
                 index=index,
                 submit_s=entry.submit + arrival_s,
                 cpus=entry.cpus or own.cpus,
@@ -107,6 +157,9 @@ class _Group:
                 estimate_s=own.estimate_s if entry.estimate is None else entry.estimate,
                 after=tuple(dict.fromkeys(parents)),
                 intensive=entry.intensive,
+                together=tuple(other for other in _named(entry.together, index, members, "together") if other != name),
+                book_ahead_s=ahead_s,
+                deadline_s=None if entry.deadline is None else entry.submit + arrival_s + ahead_s + entry.deadline,
             )
             compute_s = own.run_s if entry.compute is None else drawn(entry.compute, running)
             # With compute, a file's command is modelled and not run.
@@ -139,6 +192,15 @@ class _Group:
             return read
         _, writer, output = (read.file or "").split("/", 2)
         return read.model_copy(update={"file": f"{OUTPUTS}/{self._sibling(writer, index)}/{output}"})
+
+
+def _named(names: Sequence[str], index: int, members: Mapping[str, Sequence[str]], key: str) -> list[str]:
+    jobs: list[str] = []
+    for name in names:
+        if (name := name.replace("{index}", str(index))) not in members:
+            raise InputError(f'there is no job "{name}"; {suggestion(name, members)}', key)
+        jobs += members[name]
+    return jobs
 
 
 def _command(entry: JobEntry, folder: Path) -> Command | None:

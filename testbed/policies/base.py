@@ -8,6 +8,8 @@ from testbed.model.events import Event
 from testbed.model.jobs import Job
 from testbed.policies.grid import Grid, Worker
 
+Bookings = Mapping[Job, tuple[Worker, float] | tuple[Worker, float, float]]
+
 
 class Desk(Protocol):
     """Where the broker takes a policy's requests."""
@@ -20,9 +22,11 @@ class Desk(Protocol):
 
     def stage(self, dataset: str, site: str) -> None: ...
 
-    def book(self, bookings: Mapping[Job, tuple[Worker, float]]) -> None: ...
+    def book(self, bookings: Bookings, strictly: bool) -> None: ...
 
-    def reject(self, job: Job, reason: str) -> None: ...
+    def record_schedule(self, job: Job, utilization: float, fragmentation: float) -> None: ...
+
+    def reject(self, job: Job, reason: str, cause: str) -> None: ...
 
 
 class Policy:
@@ -63,16 +67,23 @@ class Allocator(Policy, ABC):
 
 
 class Planner(Policy, ABC):
-    """Places all the jobs of one entry together, with start times, or none of them."""
+    """Places all the jobs of one entry or workflow together, with start times, or none of them."""
 
     @abstractmethod
     def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
         """Called when the first of the jobs is due. Answer with `book` or `reject`, now or from `observe`."""
 
-    def book(self, bookings: Mapping[Job, tuple[Worker, float]]) -> None:
-        """Give every job of a group its worker and the time at which it joins that worker's queue."""
-        self._desk.book(bookings)
+    def book(self, bookings: Bookings, *, strictly: bool = False) -> None:
+        """Give every job of a group its worker, the time at which it joins that worker's queue, and perhaps an end.
 
-    def reject(self, jobs: Sequence[Job], reason: str) -> None:
-        """End a whole group as unplaced."""
-        self._desk.reject(jobs[0], reason)
+        With `strictly`, a job that runs for longer than it was booked is killed.
+        """
+        self._desk.book(bookings, strictly)
+
+    def reject(self, jobs: Sequence[Job], reason: str, cause: str = "") -> None:
+        """End a whole group as unplaced. Rejections are counted by `cause`, which is one word."""
+        self._desk.reject(jobs[0], reason, cause)
+
+    def record_schedule(self, job: Job, utilization: float, fragmentation: float) -> None:
+        """Log the schedule's state, each from 0 to 1, before answering for the job's group."""
+        self._desk.record_schedule(job, utilization, fragmentation)

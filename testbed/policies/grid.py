@@ -73,6 +73,10 @@ class Grid(ABC):
         """Those of them that could start it now and that it ranks highest, in no particular order."""
 
     @abstractmethod
+    def suiting(self, job: Job) -> Sequence[Worker]:
+        """The workers that suit any one job, whatever its rank. For planners, whose view shows all workers."""
+
+    @abstractmethod
     def holders(self, file: str | Input) -> Collection[Worker]:
         """Those of them whose cache holds some of the file."""
 

@@ -1,7 +1,7 @@
 """An allocator that chooses, site by site, between reading remotely and staging the data first."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -90,7 +90,8 @@ class StageOrRemote(Allocator):
         paces = {site: self._pace(jobs, workers[site], len(waiting), coming[site]) for site in workers if options}
         ends_s = {
             (name, site): _end_s(
-                paces | {site: self._pace(jobs, workers[site], len(waiting), coming[site] | {name: time_s})}, len(waiting)
+                paces | {site: self._pace(jobs, workers[site], len(waiting), coming[site] | {name: time_s})},
+                len(waiting),
             )
             for (name, site), time_s in options.items()
             if (name, site) not in self._tried

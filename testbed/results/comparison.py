@@ -64,6 +64,12 @@ class Comparison:
             raise InputError(
                 f"no run has this setting; {suggestion(baseline, settings)}", place=f"--baseline {baseline}"
             )
+        if (
+            metric == DEFAULT_METRIC
+            and "rejection_ratio" in known
+            and not any(run.saved.manifest.job_count for run in runs)
+        ):
+            metric = "rejection_ratio"
         self.runs, self.metric, self.baseline = runs, metric, baseline
         grouped: dict[frozenset[tuple[str, str]], list[JudgedRun]] = defaultdict(list)
         for run in runs:

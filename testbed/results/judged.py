@@ -37,7 +37,11 @@ class JudgedRun:
             name, varied = f"{source}/{name}", {"results": source} | varied
         metrics = measure(saved)
         taken = {"run", "engine", "seed", "fidelity", "outcome", *varied, *metrics}
-        added = saved.ending.policy_metrics if saved.ending and saved.outcome == "complete" else {}
+        added = (
+            saved.reservations.metrics() | saved.ending.policy_metrics
+            if saved.ending and saved.outcome == "complete"
+            else {}
+        )
         policy_metrics = {f"policy_{key}" if key in taken else key: value for key, value in added.items()}
         verdict = judge(saved)
         overloaded = any(item.overload > 1 for item in verdict.concerns)
@@ -80,6 +84,10 @@ def _remarks(run: SavedRun) -> Iterator[str]:
             yield f"Staging {copy.name} to {copy.site} had copied {size} when the run ended."
         elif not ending.reason:
             yield f"Staging {copy.name} to {copy.site} copied {size} in {format_duration(ending.t - copy.t)}."
+    if requests := run.reservations.requests:
+        causes = ", ".join(f"{cause} {count:,}" for cause, count in run.reservations.causes.most_common())
+        rejected = f"; the rest were rejected, by cause: {causes}" * bool(causes)
+        yield f"{run.reservations.booked:,} of {counted(requests, 'workflow')} booked{rejected}."
     if replicas := sum(copy.purpose == "replication" for copy in run.copies.values()):
         yield f"Replication began {counted(replicas, 'transfer')}."
     if run.aborted:

@@ -12,6 +12,7 @@ from testbed.model.experiment import ExperimentEntry
 from testbed.model.jobs import JobEntry
 from testbed.model.network import Network, Site
 from testbed.model.schema import validate
+from testbed.results.reservations import Reservations
 
 _MOST_DRAWN_JOBS = 20_000
 
@@ -83,6 +84,7 @@ class SavedRun:
         self.link_samples: list[events.LinksSampled] = []
         self.machine_samples: list[events.MachineSampled] = []
         self.lost_workers: list[events.WorkerLost] = []
+        self.reservations = Reservations()
         self.warmed_up_s: float | None = None
         self.ending: events.RunEnded | None = None
         self.last_s = 0.0
@@ -137,6 +139,8 @@ class SavedRun:
                 self.machine_samples.append(event)
             case events.WorkerLost():
                 self.lost_workers.append(event)
+            case events.ScheduleSampled() | events.GroupBooked() | events.GroupRejected():
+                self.reservations.note(event)
             case events.WarmUpEnded():
                 self.warmed_up_s = event.t
             case events.RunEnded():

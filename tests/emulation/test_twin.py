@@ -34,7 +34,8 @@ def test_real_programs_are_replayed_on_either_engine_and_at_any_size(write, tmp_
             + """
 datasets: {d: {at: home, from: data}}
 jobs:
-  - {name: cut, command: "cat /chirp/home/d/deep/* > /dev/null; sleep 0.5; head -c 700000 /dev/zero > $TESTBED_OUT/part"}
+  - name: cut
+    command: cat /chirp/home/d/deep/* > /dev/null; sleep 0.5; head -c 700000 /dev/zero > $TESTBED_OUT/part
   - {name: sum, after: cut, command: "cat /chirp/home/outputs/cut/part /chirp/home/d/deep/* | cksum; sleep 0.3"}
   - {name: broken, submit: 3 s, command: "exit 1"}
 """,
@@ -71,5 +72,13 @@ def test_a_submit_file_runs_with_its_files_sent_there_and_back(write):
     write(submit, "job/shout.sub")
     results = run(write(GRID + "jobs: [{name: shout, from: job/shout.sub}]"))
     assert results.output_of("shout-1") == "away-w0\ntyped"
-    assert {path.name: path.read_text() for path in (results.run / "outputs/shout-1").iterdir()} == {"loud 1": "QUIET WORDS"}
-    assert {row["file"].rpartition("/")[2] for row in results.transfers} == {"shout.sh", "in put.txt", "keys", "loud 0", "loud 1"}
+    assert {path.name: path.read_text() for path in (results.run / "outputs/shout-1").iterdir()} == {
+        "loud 1": "QUIET WORDS"
+    }
+    assert {row["file"].rpartition("/")[2] for row in results.transfers} == {
+        "shout.sh",
+        "in put.txt",
+        "keys",
+        "loud 0",
+        "loud 1",
+    }

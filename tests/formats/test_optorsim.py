@@ -80,7 +80,9 @@ def test_public_files(corpus, name, facts):
 
 def test_the_public_cms_testbed_runs_and_other_files_are_refused(corpus, simulate):
     folder = corpus / "optorsim"
-    run = simulate(f"topology: {folder}/cms_testbed_grid.conf\njobs: [{{from: {folder}/cms_testbed_jobs.conf, count: 20}}]")
+    run = simulate(
+        f"topology: {folder}/cms_testbed_grid.conf\njobs: [{{from: {folder}/cms_testbed_jobs.conf, count: 20}}]"
+    )
     assert {job.worker.split("-")[0] for job in run.jobs.values()} <= {f"site{n}" for n in (5, 6, 8, 9, 11, 16, 17)}
     assert run.metrics["jobs_done"] == 20
     for name in ("parameters", "cms_testbed_bandwidths"):

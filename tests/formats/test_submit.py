@@ -17,8 +17,14 @@ def printed(job):
 @pytest.mark.parametrize(
     ("text", "outputs"),
     [
-        ("arguments = [%s] one\t$(Process) {index} $HOME;ls\nqueue 2", [f"[one][{n}][{{index}}][$HOME;ls]" for n in "01"]),
-        ("""arguments = "[%s] 'two words' 'it''s' ""quoted"" '' x$$(Name)y"\nqueue""", ["[two words][it's][\"quoted\"][][xa by]"]),
+        (
+            "arguments = [%s] one\t$(Process) {index} $HOME;ls\nqueue 2",
+            [f"[one][{n}][{{index}}][$HOME;ls]" for n in "01"],
+        ),
+        (
+            """arguments = "[%s] 'two words' 'it''s' ""quoted"" '' x$$(Name)y"\nqueue""",
+            ['[two words][it\'s]["quoted"][][xa by]'],
+        ),
         ("A = 1\nA = $(A)2\nArguments = [%s] $(a) \\\n # between\n $(none:3) $(DOLLAR)(A)\nQUEUE", ["[12][3][$(A)]"]),
         ("arguments = %s-%s $(x) $(Step)\nqueue 2 x in (a, b)", ["a-0", "a-1", "b-0", "b-1"]),
         ("arguments = \"%s/%s $(x) '$(y)'\"\nqueue x, y from (\n  1, a b\n# no\n  2 c\n)", ["1/a b", "2/c"]),
@@ -51,7 +57,12 @@ def test_ads_files_and_what_is_not_supported(write):
     """
     trace = read_submit(write(text, "job.sub"))
     (job,) = trace.jobs
-    assert (job.cpus, job.command.env, job.ad.requirements, job.ad.rank) == (2, {"A": "1", "B": "x y"}, 'OpSys == ""', "Speed")
+    assert (job.cpus, job.command.env, job.ad.requirements, job.ad.rank) == (
+        2,
+        {"A": "1", "B": "x y"},
+        'OpSys == ""',
+        "Speed",
+    )
     assert job.ad.attributes == {"cmd": '"run.sh"', "project": '"cms"', "size": "3"}
     assert trace.datasets["job-inputs"].sizes == {"0/run.sh": 5, "1/a.txt": 5}
     assert [note.rpartition(": ")[2] for note in trace.notes] == ["request_memory", "os", "osdf:///far/away"]
@@ -68,7 +79,7 @@ def test_ads_files_and_what_is_not_supported(write):
         ("a = $(b)\nb = $(a)$(a)\narguments = $(a)\nqueue", ":5: its macros refer to each other"),
         ("universe = parallel\nqueue", ":3: universe: the parallel universe is not supported"),
         ("requirements = a = b\nqueue", ":3: requirements: 'a = b' is not a ClassAd expression"),
-        ("arguments = \"it's\"\nqueue", ":3: arguments: a quote is not closed"),
+        ('arguments = "it\'s"\nqueue', ":3: arguments: a quote is not closed"),
         ("queue 99999999999", ":3: a submit file may queue at most"),
         ("queue x from (\na", ":3: this list of items never ends"),
         ("queue x from absent.txt", ":3: cannot read"),
@@ -84,7 +95,10 @@ def test_what_cannot_be_read_is_named_and_nothing_is_run(write, tmp_path, monkey
 
 
 def test_public_submit_files(corpus):
-    traces = {name: read_submit(corpus / "submit" / name) for name in ("chtc-llm.sub", "dollardollar.sub", "stashcache-test.sub", "tutorial02.submit")}
+    traces = {
+        name: read_submit(corpus / "submit" / name)
+        for name in ("chtc-llm.sub", "dollardollar.sub", "stashcache-test.sub", "tutorial02.submit")
+    }
     assert [len(trace.jobs) for trace in traces.values()] == [1] * 4
     assert traces["chtc-llm.sub"].jobs[0].ad.requirements == "(Target.CUDADriverVersion >= 10.1)"
     assert traces["dollardollar.sub"].jobs[0].command.env["WONTBE"] == "$$(wontbethere:/be/here/now)"

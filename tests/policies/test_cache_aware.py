@@ -18,7 +18,9 @@ def workers_of(simulate, allocator, *reads, seed=3):
     return [job.worker for job in run.jobs.values()], run
 
 
-@pytest.mark.parametrize("allocator", ["data-partitioning", "data-partitioning-all-items", "resource-partitioning", "earliest-finish"])
+@pytest.mark.parametrize(
+    "allocator", ["data-partitioning", "data-partitioning-all-items", "resource-partitioning", "earliest-finish"]
+)
 def test_a_job_goes_to_the_idle_worker_that_has_its_data(simulate, allocator):
     workers, run = workers_of(simulate, allocator, *["d/big"] * 6)
     assert len(set(workers)) == 1
@@ -47,14 +49,18 @@ def test_a_delay_makes_the_directory_stale(simulate, name):
 
 def test_messages_are_charged_as_the_paper_counts_them(simulate):
     def busy_bytes(allocator):
-        return workers_of(simulate, allocator, "d/big", "d/big")[1].saved.ending.policy_metrics["directory_busy_s"] * 1e6
+        return (
+            workers_of(simulate, allocator, "d/big", "d/big")[1].saved.ending.policy_metrics["directory_busy_s"] * 1e6
+        )
 
     assert busy_bytes("load-balancing") == pytest.approx(2 * 212)
     # Query, holder list at both its ends, answer and load reports; and the insertion that the second job finds.
     assert busy_bytes("data-partitioning") == pytest.approx(2 * (150 + 2 * 50 + 3 * 54) + 2 * 4 + 150)
     # Two levels make three ends. A query has two hashes of 11 bits.
     assert busy_bytes("resource-partitioning") == pytest.approx(2 * (2 * 3 * 310 + 3 * 53 + 54))
-    assert busy_bytes("{name: resource-partitioning, access_points: 2}") == pytest.approx(2 * (2 * 5 * 310 + 3 * 53 + 54))
+    assert busy_bytes("{name: resource-partitioning, access_points: 2}") == pytest.approx(
+        2 * (2 * 5 * 310 + 3 * 53 + 54)
+    )
 
 
 def test_a_counting_filter_forgets_only_what_is_removed():
@@ -76,11 +82,17 @@ def test_the_schemes_keep_their_order_and_ratios_in_small(simulate):
     smaller = ("jobs.job.count=4000", "datasets.items.files=4300", "topology.sites.grid.workers=64")
     slower = "jobs.job.every={hyper_exponential: [{share: 3.46 %, mean: 2400 s}, {share: 96.54 %, mean: 129 s}]}"
     names = ["data-partitioning", "resource-partitioning", "load-balancing", "round-robin", "random"]
-    runs = [simulate(REPOSITORY / "workloads/cache_aware_small.yaml", *smaller, slower, f"allocator={name}") for name in names]
+    runs = [
+        simulate(REPOSITORY / "workloads/cache_aware_small.yaml", *smaller, slower, f"allocator={name}")
+        for name in names
+    ]
     overheads = [run.metrics["mean_overhead_s"] for run in runs]
     assert overheads == sorted(overheads)
     assert 0.75 < overheads[0] / overheads[2] < 0.9
-    assert len({tuple((job.submitted_s, round(job.span.end.compute_s, 4)) for job in run.jobs.values()) for run in runs}) == 1
+    assert (
+        len({tuple((job.submitted_s, round(job.span.end.compute_s, 4)) for job in run.jobs.values()) for run in runs})
+        == 1
+    )
 
 
 def test_asjs_scores_follow_the_worked_example():

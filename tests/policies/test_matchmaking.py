@@ -133,7 +133,11 @@ def test_jobs_leave_home_only_at_night(simulate):
 
 
 def test_a_job_waits_for_its_hour_but_not_for_one_that_never_comes(simulate):
-    run = simulate(with_jobs({"name": "late", "requirements": "ClockHour == 3"}, {"name": "never", "requirements": "ClockHour == 24"}))
+    run = simulate(
+        with_jobs(
+            {"name": "late", "requirements": "ClockHour == 3"}, {"name": "never", "requirements": "ClockHour == 24"}
+        )
+    )
     assert run.jobs["late"].started_s == pytest.approx(15 * 3600, abs=1)
     assert (run.jobs["never"].state, run.saved.last_s < 16 * 3600) == ("unplaced", True)
 
@@ -154,13 +158,17 @@ def test_like_jobs_share_their_evaluations(load):
 
 
 def test_jobs_that_differ_where_it_matters_are_told_apart(load):
-    played = Played(load(with_jobs({"name": "j", "count": 200, "requirements": 'Name == strcat("bare-w", ProcId % 4)'})))
+    played = Played(
+        load(with_jobs({"name": "j", "count": 200, "requirements": 'Name == strcat("bare-w", ProcId % 4)'}))
+    )
     assert all(event.worker == f"bare-w{int(job[2:]) % 4}" for job, event in played.started.items())
     assert len(played.finished) == 200
 
 
 def test_the_reason_names_each_clause_and_counts_its_workers(load):
-    experiment = load(with_jobs({"name": "j", "requirements": '(NearestStorage.HasCMSData && Cpus == 1) && Site == "bare"'}))
+    experiment = load(
+        with_jobs({"name": "j", "requirements": '(NearestStorage.HasCMSData && Cpus == 1) && Site == "bare"'})
+    )
     assert Played(experiment).abandoned["j"].reason == (
         'no worker matches: its requirement Site == "bare" is false on 6 of 10 workers; '
         "its requirement NearestStorage.HasCMSData is undefined on 4 of 10 workers"
@@ -186,7 +194,9 @@ def test_an_ad_is_carried_only_while_the_whole_dataset_is_held(simulate):
 def test_a_queued_job_whose_match_has_gone_is_not_claimed(simulate):
     job = {"count": 12, "compute": "10 s", "requirements": "NearestStorage.HasCMSData"}
     run = simulate(with_jobs(job, more="events: [{at: 5 s, remove: cms, from: goose}]"), "allocator=round-robin")
-    assert [event.reason[:22] for event in run.logged("job_requeued")] == [f"the claim on goose-w{n} " for n in range(3)]
+    assert [event.reason[:22] for event in run.logged("job_requeued")] == [
+        f"the claim on goose-w{n} " for n in range(3)
+    ]
     assert not [job for job in run.jobs.values() if job.started_s > 5 and job.worker.startswith("goose")]
     assert run.metrics["jobs_done"] == 12
 
@@ -195,10 +205,17 @@ def test_a_job_whose_data_keeps_going_fails_in_the_end(simulate):
     flapping = [
         event
         for t in range(0, 200, 20)
-        for event in ({"at": f"{t + 3} s", "remove": "cms", "from": "goose"}, {"at": f"{t + 15} s", "stage": "cms", "to": "goose"})
+        for event in (
+            {"at": f"{t + 3} s", "remove": "cms", "from": "goose"},
+            {"at": f"{t + 15} s", "stage": "cms", "to": "goose"},
+        )
     ]
     job = {"name": "j", "site": "goose", "requirements": "NearestStorage.HasCMSData", "reads": ["slow/0", "cms/0"]}
-    run = simulate(with_jobs(job, more=f"events: {json.dumps(flapping)}"), "datasets.slow={at: turkey, size: 1 GB}", "topology.sites.turkey.storage=2 GB")
+    run = simulate(
+        with_jobs(job, more=f"events: {json.dumps(flapping)}"),
+        "datasets.slow={at: turkey, size: 1 GB}",
+        "topology.sites.turkey.storage=2 GB",
+    )
     assert (run.jobs["j"].state, run.jobs["j"].reason) == ("failed", "cms had gone from goose, after 3 attempts")
 
 

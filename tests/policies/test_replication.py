@@ -74,7 +74,12 @@ def test_an_appliance_with_one_slot_serves_in_turn(simulate):
 
 def test_jobs_that_miss_together_share_a_copy_and_a_file_being_read_stays(simulate):
     jobs = "jobs: [{count: 2, site: a, reads: d/double}, {name: late, site: a, submit: 5 s, reads: d/x}]"
-    run = simulate(f"{GRID}replication: lru\n{jobs}", "topology.sites.a.workers=3", "topology.sites.a.lan=1 Mbit/s", "topology.sites.a.storage_rate=1 Gbit/s")
+    run = simulate(
+        f"{GRID}replication: lru\n{jobs}",
+        "topology.sites.a.workers=3",
+        "topology.sites.a.lan=1 Mbit/s",
+        "topology.sites.a.storage_rate=1 Gbit/s",
+    )
     assert [copy.name for copy in run.logged("copy_started")] == ["d/double"]
     assert run.jobs["late"].span.transfers[0].source == "master"
 

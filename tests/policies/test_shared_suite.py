@@ -8,12 +8,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from testbed import Allocator
 from testbed.formats.study import Study
 from testbed.results.saved_run import read_runs
 from tests.simulated import audit
 from tests.support import cli, rows
 
-ALLOCATORS = sorted(entry_points(group="testbed.allocators").names)
+ALLOCATORS = sorted(
+    each.name for each in entry_points(group="testbed.allocators") if issubclass(each.load(), Allocator)
+)
 REPLICATIONS = sorted(entry_points(group="testbed.replication").names)
 GRID = """
 topology:
@@ -48,7 +51,9 @@ def test_every_policy_runs_every_job_and_the_bytes_add_up(write, tmp_path, engin
     path = write(f"{GRID}{JOBS}vary: {{case: {json.dumps(cases)}}}")
     cli("run", path, "--engine", engine, "--out", tmp_path / "out")
     study = Study(path)
-    for run, saved, row in zip(study.runs, read_runs(tmp_path / "out"), rows(tmp_path / "out/summary.csv"), strict=True):
+    for run, saved, row in zip(
+        study.runs, read_runs(tmp_path / "out"), rows(tmp_path / "out/summary.csv"), strict=True
+    ):
         audit(study.experiment(run), saved)
         transfers = rows(saved.folder / "transfers.csv")
         crossing = [each for each in transfers if each["source"].split("-")[0] != each["destination"].split("-")[0]]
@@ -83,7 +88,10 @@ def test_every_job_ends_once_whatever_happens(simulate, allocator, replication, 
     settings = [f"allocator={allocator}", f"replication={replication}", f"events={json.dumps(events)}", f"seed={seed}"]
     settings += ["datasets.small={at: home, files: 2, size: 1 MB}", "jobs.wide.reads=small"]
     if duplicates:
-        settings += ["jobs.scan.duplicate_after=10 ms", "topology.sites.edge.comes_and_goes={present: 0.2 s, absent: 0.1 s}"]
+        settings += [
+            "jobs.scan.duplicate_after=10 ms",
+            "topology.sites.edge.comes_and_goes={present: 0.2 s, absent: 0.1 s}",
+        ]
     run = simulate(GRID + JOBS, *settings)
     assert run.metrics["jobs_done"] + run.metrics["jobs_failed"] == 28
     assert run.metrics["jobs_done"] == 28 or any("leave" in event or "remove" in event for event in events)

@@ -12,7 +12,7 @@ vary:
   topology.sites.a.speed: [{label: slow, value: 1}, {label: fast, value: 2}]
   jobs.0.count: [1, 3]
 expect:
-  - {metric: makespan_s, of: {topology.sites.a.speed: slow, jobs.0.count: 3}, value: 0.55 min, within: 10 %, source: <b>}
+  - {metric: makespan_s, of: {topology.sites.a.speed: slow, jobs.0.count: 3}, value: 33 s, within: 10 %, source: <b>}
   - {metric: makespan_s, order: [fast, slow], by: 50 %}
   - {metric: makespan_s, of: 3, over: 1, at_least: 2.9, at_most: 3.1}
   - {metric: mean_response_s, of: slow, at_most: 15 s}

@@ -21,7 +21,10 @@ _LINK_BINS = 120
 
 def comparison_chart(comparison: Comparison) -> Figure:
     combinations = comparison.combinations
-    metrics = list(dict.fromkeys([comparison.metric, "makespan_s", "mean_response_s", "wan_bytes"]))[:3]
+    usual = ["makespan_s", "mean_response_s", "wan_bytes"]
+    if not any(run.saved.manifest.job_count for run in comparison.runs):
+        usual = ["booked_utilization", "mean_fragmentation"]
+    metrics = list(dict.fromkeys([comparison.metric, *usual]))[:3]
     figure = new_figure(0.5 + 0.3 * len(combinations))
     for axes, metric in zip(figure.subplots(1, len(metrics), sharey=True), metrics, strict=True):
         for row, each in enumerate(combinations):

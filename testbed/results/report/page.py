@@ -10,7 +10,7 @@ from testbed.results.comparison import Comparison, format_metric, title_of
 from testbed.results.expectations import outcomes
 from testbed.results.findings import findings
 from testbed.results.judged import JudgedRun
-from testbed.results.report import charts
+from testbed.results.report import charts, reservation_charts
 from testbed.results.report.method import method
 from testbed.results.report.style import COLOURS, house_style, svg_of
 from testbed.results.report.timeline import timeline_chart
@@ -54,6 +54,7 @@ def render(comparison: Comparison) -> str:
             expectations=outcomes(runs),
             tables=_tables(runs),
             charts=charts,
+            reservation_charts=reservation_charts,
             timeline_chart=timeline_chart,
             topology_chart=topology_chart,
         )
@@ -62,7 +63,6 @@ def render(comparison: Comparison) -> str:
 def _tables(runs: Sequence[JudgedRun]) -> list[list[str]]:
     """The metrics, in as many tables as the page's width needs."""
     metrics = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
-    shown = metrics[:_MOST_COLUMNS] + [
-        name for name in metrics[_MOST_COLUMNS:] if any(run.metric(name) for run in runs)
-    ]
+    always = _MOST_COLUMNS if any(run.saved.manifest.job_count for run in runs) else 0
+    shown = metrics[:always] + [name for name in metrics[always:] if any(run.metric(name) for run in runs)]
     return [shown[start : start + _MOST_COLUMNS] for start in range(0, len(shown), _MOST_COLUMNS)]

@@ -1,0 +1,105 @@
+"""A planner's schedule: its bookings, its state over time, and what was rejected in which state."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from testbed.model.events import Booked
+from testbed.results.report.style import COLOURS, line_style, new_figure, shortened, time_unit
+from testbed.results.reservations import BIN
+from testbed.results.saved_run import SavedRun
+
+_MOST_POINTS = 300
+_FEWEST_IN_A_BIN = 10
+_MOST_NAMED_WORKERS = 30
+
+
+def booking_chart(run: SavedRun) -> Figure:
+    """CPUs against time. A booking's CPUs have no numbers, so it is stacked on the earlier ones that it overlaps."""
+    by_worker: dict[str, list[tuple[int, Booked]]] = defaultdict(list)
+    for number, booking in run.reservations.bookings:
+        by_worker[booking.worker].append((number, booking))
+    workers = [name for site in run.network.sites.values() for name in site.worker_names]
+    tops = [0, *itertools.accumulate(run.site_of[worker].cpus for worker in workers)]
+    unit, unit_s = time_unit(max(booking.end_s or 0 for _, booking in run.reservations.bookings))
+    boxes, colours = [], []
+    for worker, top in zip(workers, tops, strict=False):
+        own = sorted(by_worker[worker], key=lambda pair: pair[1].start_s)
+        for left, right in itertools.pairwise(sorted({t or 0 for _, each in own for t in (each.start_s, each.end_s)})):
+            level = top
+            for number, each in (pair for pair in own if pair[1].start_s <= left < (pair[1].end_s or 0)):
+                boxes.append(
+                    [
+                        (t / unit_s, y)
+                        for t, y in (
+                            (left, level),
+                            (right, level),
+                            (right, level + each.cpus),
+                            (left, level + each.cpus),
+                        )
+                    ]
+                )
+                colours.append(COLOURS[number % 6])
+                level += each.cpus
+    figure = new_figure(3.2)
+    axes = figure.subplots()
+    edges = {"edgecolors": "white", "linewidths": 0.3} if len(boxes) < 400 else {"linewidths": 0, "rasterized": True}
+    axes.add_collection(PolyCollection(boxes, facecolors=colours, antialiaseds=len(boxes) < 400, **edges))
+    step = -(-len(workers) // _MOST_NAMED_WORKERS)
+    axes.set_yticks(
+        [(low + high) / 2 for low, high in itertools.pairwise(tops)][::step],
+        [shortened(name) for name in workers[::step]],
+    )
+    for top in tops[::step]:
+        axes.axhline(top, color="#555555", linewidth=0.5)
+    axes.autoscale_view()
+    axes.set(xlabel=f"Time ({unit})", xlim=(0, None), ylim=(tops[-1], 0))
+    axes.grid(False)
+    return figure
+
+
+def schedule_chart(run: SavedRun) -> Figure:
+    samples = np.array(run.reservations.samples)
+    means = np.array([part.mean(axis=0) for part in np.array_split(samples, min(len(samples), _MOST_POINTS))])
+    unit, unit_s = time_unit(samples[-1, 0])
+    figure = new_figure(2.2)
+    axes = figure.subplots()
+    for number, name in enumerate(("Utilization", "Fragmentation")):
+        marker = "o" if len(means) < 40 else ""
+        axes.plot(
+            means[:, 0] / unit_s, means[:, number + 1], label=name, marker=marker, markersize=3, **line_style(number)
+        )
+    axes.set(xlabel=f"Time of the request ({unit})", xlim=(0, None), ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure
+
+
+def rejection_chart(runs: Sequence[SavedRun]) -> Figure | None:
+    _, utilization, fragmentation, rejected = np.array([each for run in runs for each in run.reservations.samples]).T
+    edges = np.linspace(0, 1, round(1 / BIN) + 1)
+    counts = np.histogram2d(fragmentation, utilization, [edges, edges])[0]
+    if counts.max() < _FEWEST_IN_A_BIN:
+        return None
+    rejections = np.histogram2d(fragmentation, utilization, [edges, edges], weights=rejected)[0]
+    rates = np.ma.masked_where(counts < _FEWEST_IN_A_BIN, rejections / np.maximum(counts, 1))
+    figure = new_figure(3.6)
+    axes = figure.subplots()
+    mesh = axes.pcolormesh(edges, edges, rates, cmap="cividis", vmin=0, vmax=1)
+    rows, columns = np.nonzero(counts >= _FEWEST_IN_A_BIN)
+    for row, column in zip(rows, columns, strict=True):
+        rate, x, y = rates[row, column], edges[column] + BIN / 2, edges[row] + BIN / 2
+        axes.text(
+            x, y, f"{100 * rate:.0f}", ha="center", va="center", fontsize=7, color="black" if rate > 0.55 else "white"
+        )
+    axes.set(xlabel="Utilization", ylabel="Fragmentation", ylim=(0, edges[rows.max() + 1]))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid(False)
+    figure.colorbar(mesh, label="Rejected", format=PercentFormatter(1))
+    return figure
