@@ -79,7 +79,9 @@ def main() -> None:
     score = Scorecard()
     workflows = [Path(argument).absolute() for argument in sys.argv[1:] if argument != "--cms"]
     for path, allocator in itertools.product(workflows, ("load-balancing", "reservations")):
-        compare(score, f"{path.name}, {allocator}", _THREE_SITES | {"jobs": [{"from": str(path)}]}, f"allocator={allocator}")
+        compare(
+            score, f"{path.name}, {allocator}", _THREE_SITES | {"jobs": [{"from": str(path)}]}, f"allocator={allocator}"
+        )
     for name, experiment in () if workflows else SCENARIOS.items():
         compare(score, name, experiment)
     for case in _CMS_CASES if "--cms" in sys.argv else ():

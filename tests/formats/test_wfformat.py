@@ -12,8 +12,16 @@ def file(link, name, size=1_000_000):
 
 def instance(**changes):
     tasks = {
-        "split": {"runtime": 2, "files": [file("input", "/raw/in [1]"), file("output", "a/x"), file("output", "a_x", 5)]},
-        "left": {"runtime": 3, "cores": 2, "parents": ["split"], "files": [file("input", "a/x"), file("output", "out")]},
+        "split": {
+            "runtime": 2,
+            "files": [file("input", "/raw/in [1]"), file("output", "a/x"), file("output", "a_x", 5)],
+        },
+        "left": {
+            "runtime": 3,
+            "cores": 2,
+            "parents": ["split"],
+            "files": [file("input", "a/x"), file("output", "out")],
+        },
         "right": {"runtime": 1, "files": [file("input", "a_x", 5)]},
     }
     jobs = [{"name": name, **task, **changes.get(name, {})} for name, task in tasks.items()]
@@ -24,7 +32,9 @@ def test_files_flow_from_task_to_task_and_copies_are_planned_apart(write, simula
     write(instance(), "flow.json")
     text = "topology: {sites: {a: {workers: 2, cpus: 2}}}\njobs: [{name: w, from: flow.json, count: 2, every: 1 min}]"
     run = simulate(text, "allocator=reservations")
-    assert [(each.file, each.size_bytes) for each in run.jobs["w-1-right"].span.transfers] == [("outputs/w-1-split/a_x~2", 5)]
+    assert [(each.file, each.size_bytes) for each in run.jobs["w-1-right"].span.transfers] == [
+        ("outputs/w-1-split/a_x~2", 5)
+    ]
     assert [(event.group, event.t) for event in run.logged("group_booked")] == [("w-0", 0), ("w-1", 60)]
     assert [job.cpus for job in run.jobs.values() if job.name.endswith("left")] == [2, 2]
     assert "1 task made to wait for the writer of an input too" in " ".join(run.experiment.notes)

@@ -51,7 +51,9 @@ def test_it_equals_the_definition_demand_by_demand(free, p):
     assert fragmentation(free, 10, p=p) == pytest.approx(sum(values) / (sum(map(bool, values)) or 1))
 
 
-@pytest.mark.parametrize("options", [{"capacity": 2}, {"mode": "mean"}, {"mode": "weighted"}, {"weights": {1: 1}}, {"p": 0}])
+@pytest.mark.parametrize(
+    "options", [{"capacity": 2}, {"mode": "mean"}, {"mode": "weighted"}, {"weights": {1: 1}}, {"p": 0}]
+)
 def test_nonsense_is_refused(options):
     with pytest.raises(ValueError, match=r"must|cannot"):
         fragmentation([3, 0, 3], **{"capacity": 4} | options)

@@ -36,7 +36,9 @@ def placed(run):
     synchronous=st.sampled_from([0, 33, 90]),
     placement=st.sampled_from(["earliest", "snug"]),
 )
-def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadline(simulate, seed, gap_s, synchronous, placement):
+def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadline(
+    simulate, seed, gap_s, synchronous, placement
+):
     law = {
         "tasks": [1, 7],
         "cpus": [1, 2, 3, 4, 8],
@@ -58,7 +60,9 @@ def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadli
         assert run.finished_s(name) - 1e-6 <= own.end_s <= job.deadline_s + 1e-6
         assert all(booked[parent].end_s <= own.start_s for parent in job.after)
         assert all(booked[partner].start_s == own.start_s for partner in job.together)
-        beside = [each for each in booked.values() if each.worker == own.worker and each.start_s <= own.start_s < each.end_s]
+        beside = [
+            each for each in booked.values() if each.worker == own.worker and each.start_s <= own.start_s < each.end_s
+        ]
         assert sum(each.cpus for each in beside) <= run.saved.site_of[own.worker].cpus
 
 
@@ -107,7 +111,9 @@ def test_an_overrun_delays_the_others_or_is_killed(simulate):
 
 def test_partners_wait_for_each_other_when_one_is_held_up(simulate):
     late = task("late", 1, 2, workflow="w") | {"compute": "6 s"}
-    run = booking(simulate, late, task("a", 1, 1, workflow="w", after="late"), task("b", 1, 1, workflow="w", together="a"))
+    run = booking(
+        simulate, late, task("a", 1, 1, workflow="w", after="late"), task("b", 1, 1, workflow="w", together="a")
+    )
     assert placed(run)["a"][1] == placed(run)["b"][1] == 6
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 from dataclasses import dataclass
 
 import simpy
@@ -12,6 +13,9 @@ from testbed.model.network import Site
 
 # Mathis and others (1997): a loss rate of p holds the mean window to this many segments over the root of p.
 _MATHIS_SEGMENTS = math.sqrt(1.5)
+# No two real round trips are equal. If they were, like jobs would stay in step for ever, a balance that the least
+# difference upsets. How small the difference is hardly matters.
+_ROUND_TRIP_SPREAD = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +31,6 @@ class Path:
     window_bytes: float
     queues: tuple[tuple[Channel, float], ...]
 
-    def answer_s(self) -> float:
-        """The round trip of a small request, which waits behind what TCP keeps queued at the full links."""
-        delay_s = self.round_trip_s
-        for channel, queue_bytes in self.queues:
-            if channel.full:
-                waiting_bytes = channel.in_flight_bytes - channel.capacity * self.round_trip_s
-                delay_s += min(max(waiting_bytes, 0.0), queue_bytes) / channel.capacity
-        return delay_s
-
 
 class SimulatedNetwork:
     """A host is a site, for its appliance, or one of its workers by name."""
@@ -44,6 +39,7 @@ class SimulatedNetwork:
         self.env, self.flows = env, Flows(env)
         self.ideal = experiment.entry.ideal_links
         self._entry, self._network = experiment.entry, experiment.network
+        self._rng = random.Random(f"{experiment.entry.seed}/round-trips")
         self._channels: dict[str, Channel] = {}
         self._sampled_bytes: dict[str, float] = {}
         self._path = functools.cache(self._find_path)
@@ -53,6 +49,17 @@ class SimulatedNetwork:
         sender = from_worker and (from_worker if source.cpus > 1 else "*")
         receiver = to_worker and (to_worker if target.cpus > 1 else "*")
         return self._path(source, sender, target, receiver)
+
+    def answer_s(self, path: Path) -> float:
+        """The round trip of a small request, which waits behind what TCP keeps queued at the full links."""
+        if self.ideal:
+            return path.round_trip_s
+        delay_s = path.round_trip_s * (1 + _ROUND_TRIP_SPREAD * self._rng.random())
+        for channel, queue_bytes in path.queues:
+            if channel.full:
+                waiting_bytes = channel.in_flight_bytes - channel.capacity * path.round_trip_s
+                delay_s += min(max(waiting_bytes, 0.0), queue_bytes) / channel.capacity
+        return delay_s
 
     def _payload(self, rate_bps: float) -> float:
         return rate_bps / 8 / self._entry.header_factor
@@ -83,7 +90,7 @@ class SimulatedNetwork:
         window_bytes = self._entry.tcp.window or math.inf
         if route.loss and not self.ideal:
             window_bytes = min(window_bytes, SEGMENT_BYTES * _MATHIS_SEGMENTS / math.sqrt(route.loss))
-        return Path(tuple(channels), cap, round_trip_s, window_bytes, () if self.ideal else tuple(queues))
+        return Path(tuple(channels), cap, round_trip_s, window_bytes, tuple(queues))
 
     def sample(self) -> dict[str, int]:
         """The bytes on each busy link since the last call, headers included."""

@@ -28,13 +28,13 @@ class Connection:
 
     def round_trips(self, count: int) -> Steps:
         if count and self.path.round_trip_s:
-            yield self._network.env.timeout(count * self.path.answer_s())
+            yield self._network.env.timeout(count * self._network.answer_s(self.path))
 
     def read(self, size_bytes: int) -> Steps:
         """Open a file and read it, as a worker's agent does."""
         self.sent_bytes = 0.0
         if self.path.round_trip_s:
-            yield self._network.env.timeout(self.path.answer_s())
+            yield self._network.env.timeout(self._network.answer_s(self.path))
         yield from self.send(size_bytes, math.inf if self._network.ideal else _FIRST_BLOCK_BYTES)
 
     def send(self, size_bytes: float, first_round_bytes: float = math.inf) -> Steps:
