@@ -48,8 +48,14 @@ class Read(TypedDict):
     length: int | None
 
 
+class Message(TypedDict):
+    job: str
+    worker: str
+    size_bytes: int
+
+
 class Order(TypedDict):
-    """Run a job: its `command` if it has one, else its reads, its computing and its writes.
+    """Run a job: its `command` if it has one, else its reads, its computing, its sends and its writes.
 
     If `located`, it asks for each input's `Source` first. It is killed if a dataset has gone from a site that
     `guarded` gives for it. `log` is the stem of a command's log files.
@@ -64,6 +70,7 @@ class Order(TypedDict):
     reads: list[Read]
     compute_s: float
     burn: bool
+    sends: list[Message]
     writes: dict[str, int]
     timeout_s: float | None
     log: str

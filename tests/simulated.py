@@ -38,9 +38,10 @@ def audit(experiment, saved):
     for span in saved.done:
         job, worker = tasks[span.end.job].job, span.end.worker
         fetched = sum(each.size_bytes for each in span.transfers if each.destination == worker)
+        written = [each for each in span.transfers if each.source == worker and each.file.startswith("outputs/")]
         delivered = sum(each.size_bytes for each in span.transfers if each.destination == experiment.broker)
         assert fetched + span.end.bytes_from_cache == span.end.bytes_read == sum(read.size_bytes for read in job.inputs)
-        assert delivered >= job.output_bytes == sum(each.size_bytes for each in span.transfers if each.source == worker)
+        assert delivered >= job.output_bytes == sum(each.size_bytes for each in written)
         assert job.site in (None, saved.site_of[worker].name)
         assert all(saved.jobs[parent].span.finished_s <= span.started_s for parent in job.after)
     _audit_workers(saved, log, tasks)

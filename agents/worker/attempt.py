@@ -7,10 +7,11 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from typing import IO
 
 import psutil
 
-from agents.control import Channel, Finished, Order, Source, Usage
+from agents.control import Channel, Finished, Order, Source, Transfer, Usage
 from agents.processes import family, fork, kill_family
 from agents.worker import synthetic
 
@@ -34,8 +35,10 @@ class Attempt:
         asking = None
         if order["located"]:
             self.questions, asking = map(Channel, socket.socketpair())
+        # In memory, since it is read only once the job has ended, and may be more than a socket holds.
+        self._account = open(os.memfd_create("account"), "w+")  # noqa: SIM115
         childs_ends = [child, asking.socket] if asking else [child]
-        self._pid = fork(lambda: _become_job(order, child, asking, log_folder), [end.fileno() for end in childs_ends])
+        self._pid = fork(lambda: _become_job(order, child, self._account, asking, log_folder), [self._account.fileno(), *(end.fileno() for end in childs_ends)])
         for end in childs_ends:
             end.close()
         self.exit_fd = os.pidfd_open(self._pid)
@@ -91,8 +94,11 @@ class Attempt:
             compute_s=max(0.0, ran_s - located_s - usage["read_s"] - usage["write_s"]),
             error=None,
         )
-        with self._line, suppress(OSError, ValueError):  # A command, or a killed job, says nothing.
-            phases.update(json.loads(self._line.recv(1 << 16, socket.MSG_DONTWAIT)))
+        with self._line, self._account, suppress(ValueError):  # A command, or a killed job, says nothing.
+            self._account.seek(0)
+            told = json.load(self._account)
+            usage["transfers"] += told.pop("sent", ())
+            phases.update(told)
         accounted_s = phases["read_s"] + phases["compute_s"] + phases["write_s"]
         is_command = self.order["command"] is not None
         return Finished(
@@ -111,11 +117,13 @@ class Attempt:
         )
 
 
-def _become_job(order: Order, line: socket.socket, asking: Channel | None, log_folder: str) -> int:
+def _become_job(order: Order, line: socket.socket, account: IO[str], asking: Channel | None, log_folder: str) -> int:
     line.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
     if order["command"] is None:
-        phases = synthetic.perform(order, asking)
-        line.sendall(json.dumps(phases).encode())
+        sent: list[Transfer] = []
+        phases = synthetic.perform(order, asking, sent)
+        account.write(json.dumps(phases | {"sent": sent}))
+        account.flush()
         return 1 if phases["error"] else 0
     command = order["command"]
     for index in range(len(order["reads"])):
@@ -133,5 +141,6 @@ def _become_job(order: Order, line: socket.socket, asking: Channel | None, log_f
         environment = os.environ | {"PWD": order["cwd"]} | order["env"]
         os.execve("/bin/sh", ["sh", "-c", command], environment)
     except OSError as error:
-        line.sendall(json.dumps({"error": f"could not start: {error}"}).encode())
+        account.write(json.dumps({"error": f"could not start: {error}"}))
+        account.flush()
         return 127

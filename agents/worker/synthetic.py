@@ -1,9 +1,10 @@
-"""The body of a job without a command: read, compute, write."""
+"""The body of a job without a command: read, compute, send, write."""
 
 import time
 from typing import TypedDict
 
-from agents.control import MOUNT_POINT, Channel, Order, Read
+from agents.control import MOUNT_POINT, Channel, Order, Read, Transfer
+from agents.worker import messages
 
 _CHUNK_BYTES = 128 << 10
 
@@ -15,7 +16,7 @@ class Phases(TypedDict):
     error: str | None
 
 
-def perform(order: Order, asking: Channel | None) -> Phases:
+def perform(order: Order, asking: Channel | None, sent: list[Transfer]) -> Phases:
     marks = [time.monotonic()]
     path = error = None
     try:
@@ -29,6 +30,9 @@ def perform(order: Order, asking: Channel | None) -> Phases:
         marks.append(time.monotonic())
         _compute(order["compute_s"], order["burn"])
         marks.append(time.monotonic())
+        for message in order["sends"]:
+            path = message["worker"]
+            sent.append(messages.send(message))
         for path, size_bytes in order["writes"].items():
             _write(path, size_bytes)
     except OSError as failure:

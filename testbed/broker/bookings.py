@@ -81,6 +81,7 @@ class Bookings:
             if not job.book_only:
                 entry = self._jobs.entries[job.name]
                 self._agenda.at(start_s, partial(self._on_start, entry, slot), promising=True)
+                self._execution.booked_on[job.name] = slot.name
                 if booking.strictly and end_s is not None:
                     self._execution.limits_s[entry] = end_s - start_s
         for together in () if first.book_only else synchronous_groups(group):
@@ -88,7 +89,7 @@ class Bookings:
             self._partners |= dict.fromkeys(entries, entries)
         self._unrun_bookings += first.book_only
         is_logged = not first.book_only or self._unrun_bookings <= _UNRUN_BOOKINGS_LOGGED
-        self._agenda.emit(events.GroupBooked(now, first.group, tuple(booked) if is_logged else ()))
+        self._agenda.emit(events.GroupBooked(now, first.group, tuple(booked) if is_logged else (), booking.note))
 
     def _answered_group(self, job: Job) -> Sequence[Job]:
         if job.group not in self.unanswered:

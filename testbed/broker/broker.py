@@ -10,6 +10,7 @@ from typing import Any
 from testbed.broker.agenda import Agenda, Output
 from testbed.broker.bookings import Bookings
 from testbed.broker.changes import Changes
+from testbed.broker.commands import CallService
 from testbed.broker.copies import Copies
 from testbed.broker.desk import Booking, PolicyDesk, Rejection, Sample, Staging, Timer
 from testbed.broker.execution import Execution
@@ -77,17 +78,21 @@ class Broker:
             events.FileCopied: agenda.emit,
             events.CopyEnded: copies.on_ended,
             events.WorkerLost: self._changes.on_lost,
+            events.ServiceAnswered: self._on_answered,
             events.LinksSampled: paths.sampled,
         }
         self._warm_up_jobs = int(experiment.entry.warm_up * len(experiment.tasks)) or -1
         self._timers = self._fruitless_timers = self._turns_at_last_placing = 0
         self._started = False
+        self._unanswered_calls = 0
+        self.services = dict(self._desk.call(policy.services, None, GridView(pools.everyone, self._shown)))
+        self._desk.served_sites = self.services.keys()
 
     @property
     def finished(self) -> bool:
-        return not (
-            self._jobs.unended or self._execution.under_way or (self._bookings and self._bookings.requests_left)
-        )
+        if self._jobs.unended or self._execution.under_way or self._unanswered_calls:
+            return False
+        return not (self._bookings and self._bookings.requests_left)
 
     @property
     def wake_at(self) -> float:
@@ -160,6 +165,9 @@ class Broker:
                     self._bookings.book(booking)
                 case Rejection() as rejection if self._bookings:
                     self._bookings.reject(rejection)
+                case CallService() as call:
+                    self._unanswered_calls += 1
+                    self._agenda.order(call)
                 case Sample(group, utilization, fragmentation):
                     self._agenda.emit(events.ScheduleSampled(self._agenda.now, group, utilization, fragmentation))
 
@@ -193,6 +201,10 @@ class Broker:
         held = self._replicas.site_cached[report.site]
         held.add(report.file) if report.held_bytes else held.discard(report.file)
 
+    def _on_answered(self, report: events.ServiceAnswered) -> None:
+        self._unanswered_calls -= 1
+        self._agenda.unobserved.append(report)
+
     def _on_timer(self, tag: str) -> None:
         self._timers -= 1
         self._fruitless_timers += not self._hopeful
@@ -206,7 +218,7 @@ class Broker:
     @property
     def _hopeful(self) -> bool:
         """Whether something is bound to happen that may let a waiting job run."""
-        expected = self._execution.under_way or self._copies.under_way or self._agenda.promising
+        expected = self._execution.under_way or self._copies.under_way or self._agenda.promising or self._unanswered_calls
         return bool(expected) or self._jobs.next_s < math.inf
 
     def _end_if_stuck(self) -> None:

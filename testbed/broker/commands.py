@@ -15,7 +15,8 @@ class RunJob(Command):
     """Start an attempt now. `sources` gives, for each input, the sites that hold it, best first.
 
     `guarded` gives the sites that held each dataset that the job counts on: if it has gone from one, the attempt
-    is aborted. With `spool` it writes to its own site's appliance, for `SendOutput` to pass on.
+    is aborted. With `spool` it writes to its own site's appliance, for `SendOutput` to pass on. `sends` gives the
+    job, its worker and the bytes of each message that it sends after computing.
     """
 
     worker: str
@@ -26,6 +27,7 @@ class RunJob(Command):
     macros: Mapping[str, str]
     guarded: Mapping[str, Sequence[str]]
     spool: str | None
+    sends: Sequence[tuple[str, str, int]] = ()
 
     @property
     def provisional(self) -> bool:
@@ -80,3 +82,11 @@ class RemoveFiles(Command):
     site: str
     dataset: str
     files: Sequence[str] | None
+
+
+@dataclass(slots=True)
+class CallService(Command):
+    request: int
+    site: str
+    path: str
+    body: str

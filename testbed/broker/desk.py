@@ -1,13 +1,15 @@
 """The broker's dealings with its policies: guarded calls to them, and the requests that they make."""
 
+import itertools
 import math
 import re
 import traceback
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from testbed.broker.commands import CallService
 from testbed.broker.ledger import Slot
 from testbed.model.errors import InputError, PolicyError
 from testbed.model.experiment import Experiment
@@ -34,6 +36,7 @@ class Staging:
 class Booking:
     places: Mapping[Job, tuple[Worker, float, float | None]]
     strictly: bool
+    note: str
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,9 @@ class PolicyDesk(Guard):
 
     def __init__(self, policy: Policy, experiment: Experiment) -> None:
         super().__init__("allocator", experiment.entry.allocator["name"])
-        self.requests: deque[Timer | Staging | Booking | Rejection | Sample] = deque()
-        self._experiment = experiment
+        self.requests: deque[Timer | Staging | Booking | Rejection | Sample | CallService] = deque()
+        self.served_sites: Collection[str] = ()
+        self._experiment, self._numbers = experiment, itertools.count(1)
         self._metrics: dict[str, float] = {}
         self._messages = self._message_bytes = self._handled_bytes = 0
         policy._desk = self
@@ -120,6 +124,12 @@ class PolicyDesk(Guard):
         except InputError as error:
             raise ValueError(error.problem) from None
 
+    def request(self, site: str, path: str, body: bytes) -> int:
+        if site not in self.served_sites:
+            raise ValueError(f"it has no service at {site!r}")
+        self.requests.append(call := CallService(next(self._numbers), site, path, body.decode()))
+        return call.request
+
     def add_metric(self, name: str, amount: float) -> None:
         if name not in self._metrics and not re.fullmatch(r"[A-Za-z]\w*", name):
             raise ValueError(f"a metric's name must be a word of letters, digits and _, not {name!r}")
@@ -127,14 +137,14 @@ class PolicyDesk(Guard):
             raise ValueError(f"the metric {name} was given {amount}")
         self._metrics[name] = self._metrics.get(name, 0.0) + float(amount)
 
-    def book(self, bookings: Bookings, strictly: bool) -> None:
+    def book(self, bookings: Bookings, strictly: bool, note: str) -> None:
         checked = {
             job: (place[0], float(place[1]), float(place[2]) if len(place) == 3 else None)
             for job, place in bookings.items()
         }
         if not checked or not all(isinstance(job, Job) for job in checked):
             raise ValueError("book() takes a mapping from each job to its worker and start time")
-        self.requests.append(Booking(checked, strictly))
+        self.requests.append(Booking(checked, strictly, str(note)))
 
     def reject(self, job: Job, reason: str, cause: str) -> None:
         if not isinstance(job, Job):

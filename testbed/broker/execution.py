@@ -45,6 +45,7 @@ class Execution:
         # Attempts and deliveries that are still to be reported.
         self.under_way = 0
         self._delivering: dict[Entry, bool] = {}  # Whether the job itself succeeded.
+        self.booked_on: dict[str, str] = {}
         self.limits_s: dict[Entry, float] = {}
         self.overdue: dict[tuple[Pool, str], dict[Attempt, None]] = defaultdict(dict)
 
@@ -82,6 +83,9 @@ class Execution:
         run = RunJob(
             slot.name, task, entry.attempts_made, compute_s, sources, macros, guarded, site if spools else None
         )
+        if task.job.sends:
+            others = ((job, self.booked_on[job], size_bytes) for job, size_bytes in task.job.sends)
+            run.sends = [send for send in others if send[1] != slot.name]
         attempt = slot.running[task.job.name] = Attempt(entry, slot, run)
         entry.running += (attempt,)
         slot.free_cpus -= task.job.cpus

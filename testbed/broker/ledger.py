@@ -104,6 +104,10 @@ class WorkerView(Worker):
         return self._slot.speed
 
     @property
+    def lan_bps(self) -> float:
+        return self._slot.site.lan_bps
+
+    @property
     def free_cpus(self) -> int:
         return self._slot.free_cpus
 

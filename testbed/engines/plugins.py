@@ -22,9 +22,9 @@ def load_policy(experiment: Experiment) -> Allocator | Planner:
     if isinstance(policy, Planner) and any(job.duplicate_after is not None for job in experiment.entry.jobs):
         raise InputError("a duplicate would take a worker that the planner has booked; remove duplicate_after", "jobs")
     for position, job in enumerate(() if isinstance(policy, Planner) else experiment.entry.jobs):
-        keys = ("together", "book_ahead", "deadline", "generate")
+        keys = ("together", "book_ahead", "deadline", "generate", "talks")
         if given := [key for key in keys if getattr(job, key) not in (None, ())]:
-            raise InputError("only a planner can honour this; add allocator: reservations", "jobs", position, given[0])
+            raise InputError("only a planner can honour this; add allocator: reservations, or zonal", "jobs", position, given[0])
     return policy
 
 
@@ -47,6 +47,8 @@ def _load(key: str, choice: dict[str, Any], bases: tuple[type, ...], folder: Pat
             raise InputError(f"{name} must define {' and '.join(sorted(vars(found)['__abstractmethods__']))}()")
         try:
             return found(**options)
+        except InputError:
+            raise
         except Exception as error:
             takes = ", ".join(inspect.signature(found).parameters) or "none"
             raise InputError(f"{name} could not be built: {error}; its options are: {takes}") from error

@@ -203,6 +203,7 @@ class Booked(msgspec.Struct, frozen=True, gc=False):
 class GroupBooked(Event, frozen=True):
     group: str
     bookings: tuple[Booked, ...]
+    note: str = ""
 
 
 class GroupRejected(Event, frozen=True):
@@ -216,6 +217,14 @@ class ScheduleSampled(Event, frozen=True):
     group: str
     utilization: float
     fragmentation: float
+
+
+class ServiceAnswered(Event, frozen=True):
+    """For the policy that asked. Not logged."""
+
+    request: int
+    status: int
+    body: str
 
 
 class TimerFired(Event, frozen=True):

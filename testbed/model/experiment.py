@@ -133,8 +133,8 @@ class Experiment:
         traces: Mapping[int, Trace],
         notes: Sequence[str],
     ) -> "Experiment":
-        entry = entry.model_copy(update={"topology": entry.topology.with_speeds_drawn(entry.seed)})
         with under("topology"):
+            entry = entry.model_copy(update={"topology": entry.topology.with_copies_made().with_speeds_drawn(entry.seed)})
             network = Network.of(entry.topology)
         with under("broker"):
             broker = network.site(entry.broker).name if entry.broker else _default_broker(network)
@@ -167,6 +167,10 @@ class Experiment:
     @property
     def has_commands(self) -> bool:
         return any(task.command for task in self.tasks)
+
+    @property
+    def has_talks(self) -> bool:
+        return any(entry.talks for entry in self.entry.jobs)
 
     @property
     def request_count(self) -> int:

@@ -108,6 +108,32 @@ class GeneratorEntry(Section):
         return self
 
 
+class TalksEntry(Section):
+    """What each of an entry's jobs sends to each other: a `matrix`, or teams whose first members talk to job 0."""
+
+    matrix: tuple[tuple[Size, ...], ...] | None = None
+    teams_of: Annotated[PositiveCount, Field(le=1000)] | None = None
+    within: Size = 0
+    between: Size = 0
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (not self.matrix) == (self.teams_of is None) or (self.matrix and (self.within or self.between)):
+            raise Misplaced("give either matrix:, or teams_of: with within: and between:")
+        return self
+
+    def sent_by(self, index: int, count: int) -> list[tuple[int, int]]:
+        """Beginning with the next job, so that not all send to the same one at once."""
+        if self.teams_of:
+            first = index - index % self.teams_of
+            sizes = dict.fromkeys(range(0, count if index == 0 else index == first, self.teams_of), self.between)
+            sizes |= dict.fromkeys(range(first, min(first + self.teams_of, count)), self.within)
+        else:
+            sizes = dict(enumerate((self.matrix or ())[index]))
+        order = sorted(sizes, key=lambda other: (other - index) % count)
+        return [(other, sizes[other]) for other in order if other != index and sizes[other]]
+
+
 class JobEntry(Section):
     name: FileName | None = None
     trace: Text | None = Field(None, alias="from")
@@ -140,6 +166,7 @@ class JobEntry(Section):
     deadline: Duration | None = None
     generate: GeneratorEntry | None = None
     book_only: bool = False
+    talks: TalksEntry | None = None
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -151,14 +178,18 @@ class JobEntry(Section):
             if key in given and needed not in given:
                 raise Misplaced(f"this goes with {needed}:, which is missing", key)
         excluded = {
-            "from": ("each", "command"),
+            "from": ("each", "command", "talks"),
             "each": ("count",),
-            "command": ("burn",),
+            "command": ("burn", "talks"),
         }
         for key, others in excluded.items():
             for other in others:
                 if {key, other} <= given:
                     raise Misplaced(f"this cannot be combined with {key}:; remove one", other)
+        if self.talks and self.count is None:
+            raise Misplaced("this goes with count:, which is missing", "talks")
+        if self.talks and self.talks.matrix and {len(self.talks.matrix), *map(len, self.talks.matrix)} != {self.count}:
+            raise Misplaced(f"give {self.count} rows of {self.count} sizes, one for each job", "talks", "matrix")
         if self.timeout == 0:
             raise Misplaced("a timeout of 0 would end the job at once; remove it for no limit", "timeout")
         for variable in self.env or ():
@@ -196,6 +227,7 @@ class Job:
     book_ahead_s: float = 0.0
     deadline_s: float | None = None
     book_only: bool = False
+    sends: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A topology as users write it: sites and links, in YAML or in a script."""
 
+import itertools
 import random
 from typing import Annotated, Any, Self
 
@@ -22,6 +23,7 @@ from testbed.model.schema import (
 )
 
 WORKER_LIMIT = 100_000
+COPY_LIMIT = 10_000
 # Less than two full packets would drop most of any burst.
 SMALLEST_QUEUE_BYTES = 3028
 
@@ -40,6 +42,7 @@ class Presence(Section):
 
 
 class SiteEntry(Section):
+    copies: Annotated[PositiveCount, Field(le=COPY_LIMIT)] | None = None
     workers: Annotated[Count, Field(le=WORKER_LIMIT)] = 0
     cpus: PositiveCount = 1
     speed: Speeds = (1.0,)
@@ -98,6 +101,23 @@ class LinkEntry(DirectionEntry):
 class TopologyEntry(Section):
     sites: dict[Text, SiteEntry]
     links: tuple[LinkEntry, ...] = ()
+
+    def with_copies_made(self) -> Self:
+        """A site with `copies` becomes NAME0, NAME1, ..., each with all of its links."""
+        names = {label: [f"{label}{n}" for n in range(site.copies)] for label, site in self.sites.items() if site.copies}
+        sites: dict[str, SiteEntry] = {}
+        for label, site in self.sites.items():
+            for name in names.get(label, [label]):
+                if name in sites or (name != label and name in self.sites):
+                    raise InputError(f"{name} is both a site and a copy of one; rename either", "sites", label)
+                sites[name] = site.model_copy(update={"copies": None})
+        links = []
+        for index, link in enumerate(self.links):
+            if all(end in names for end in link.between):
+                raise InputError("only one end of a link may have copies; join them through a router", "links", index)
+            ends = itertools.product(*(names.get(end, [end]) for end in link.between))
+            links += [link.model_copy(update={"between": pair}) for pair in ends]
+        return self.model_copy(update={"sites": sites, "links": tuple(links)})
 
     def with_speeds_drawn(self, seed: int) -> Self:
         sites = dict(self.sites)

@@ -54,6 +54,7 @@ _DURATION = _Dimension(
     "s",
     {
         **dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), Decimal("1e-6")),
+        "ns": Decimal("1e-9"),
         "ms": Decimal("1e-3"),
         **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
         **dict.fromkeys(("min", "minute", "minutes"), 60),

@@ -159,12 +159,17 @@ class _Group:
                 intensive=entry.intensive,
                 together=tuple(other for other in _named(entry.together, index, members, "together") if other != name),
                 book_ahead_s=ahead_s,
+                sends=self._sends(index),
                 deadline_s=None if entry.deadline is None else entry.submit + arrival_s + ahead_s + entry.deadline,
             )
             compute_s = own.run_s if entry.compute is None else drawn(entry.compute, running)
             # With compute, a file's command is modelled and not run.
             runs = command or (own.command if entry.compute is None else None)
             yield Task(job, compute_s, writes, runs, ad_of(own.ad, _macros(runs) if runs else ()), entry)
+
+    def _sends(self, index: int) -> tuple[tuple[str, int], ...]:
+        names, talks = self.job_names, self._entry.talks
+        return tuple((names[other], size) for other, size in talks.sent_by(index, len(names))) if talks else ()
 
     def _inputs(self, index: int, own: TraceJob, rng: random.Random) -> list[Input]:
         inputs = [self._catalogue.whole(self._each[index])] if self._each else []

@@ -7,6 +7,7 @@ from typing import Protocol
 from testbed.model.events import Event
 from testbed.model.jobs import Job
 from testbed.policies.grid import Grid, Worker
+from testbed.policies.service import Service
 
 Bookings = Mapping[Job, tuple[Worker, float] | tuple[Worker, float, float]]
 
@@ -22,7 +23,9 @@ class Desk(Protocol):
 
     def stage(self, dataset: str, site: str) -> None: ...
 
-    def book(self, bookings: Bookings, strictly: bool) -> None: ...
+    def book(self, bookings: Bookings, strictly: bool, note: str) -> None: ...
+
+    def request(self, site: str, path: str, body: bytes) -> int: ...
 
     def record_schedule(self, job: Job, utilization: float, fragmentation: float) -> None: ...
 
@@ -34,6 +37,14 @@ class Policy:
 
     # Set by the broker before `start`, so that a subclass's constructor need not call ours.
     _desk: Desk
+
+    def services(self, grid: Grid) -> Mapping[str, Service]:
+        """Called once, before the run: what is to be served at which sites."""
+        return {}
+
+    def request(self, site: str, path: str, body: bytes) -> int:
+        """Send text to the service at a site. A `service_answered` event follows, with the number returned here."""
+        return self._desk.request(site, path, body)
 
     def start(self, grid: Grid) -> None:
         """Called once, at time 0, with a view of the whole grid that stays valid."""
@@ -73,12 +84,12 @@ class Planner(Policy, ABC):
     def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
         """Called when the first of the jobs is due. Answer with `book` or `reject`, now or from `observe`."""
 
-    def book(self, bookings: Bookings, *, strictly: bool = False) -> None:
+    def book(self, bookings: Bookings, *, strictly: bool = False, note: str = "") -> None:
         """Give every job of a group its worker, the time at which it joins that worker's queue, and perhaps an end.
 
-        With `strictly`, a job that runs for longer than it was booked is killed.
+        With `strictly`, a job that runs for longer than it was booked is killed. `note` goes into the log.
         """
-        self._desk.book(bookings, strictly)
+        self._desk.book(bookings, strictly, note)
 
     def reject(self, jobs: Sequence[Job], reason: str, cause: str = "") -> None:
         """End a whole group as unplaced. Rejections are counted by `cause`, which is one word."""

@@ -36,6 +36,10 @@ class Worker(ABC):
 
     @property
     @abstractmethod
+    def lan_bps(self) -> float: ...
+
+    @property
+    @abstractmethod
     def free_cpus(self) -> int: ...
 
     @property

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchmarks.twin import SCENARIOS
-from tests.support import run
+from tests.support import Results, cli, run
 
 GRID = """
 topology:
@@ -82,3 +82,16 @@ def test_a_submit_file_runs_with_its_files_sent_there_and_back(write):
         "loud 0",
         "loud 1",
     }
+
+
+def test_zonal_schedulers_serve_on_their_hosts_and_their_processes_talk(tmp_path):
+    cases = "vary.grid=[4-small-emulated, 4-small]"
+    shorter = ("jobs.application.compute=1 s", "jobs.application.talks.within=300 kB")
+    settings = (word for setting in (cases, "allocator.flat=zoned", *shorter) for word in ("--set", setting))
+    cli("run", "zones", "--out", tmp_path / "out", *settings)
+    emulated, simulated = Results(tmp_path / "out", 0), Results(tmp_path / "out", 1)
+    assert (emulated.summary["engine"], len(emulated.transfers)) == ("emulate", 16 * 3 + 6)
+    assert emulated.summary["wan_bytes"] == simulated.summary["wan_bytes"] != "0"
+    # Each is a few round trips of 100 ms, which a scheduler on the wrong host would not pay.
+    for metric in ("gathering_s", "scheduling_s", "completion_s"):
+        assert 0.7 < float(emulated.summary[metric]) / float(simulated.summary[metric]) < 3

@@ -6,7 +6,7 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -30,6 +30,7 @@ from testbed.model import events
 from testbed.model.errors import Error, MachineError
 from testbed.model.experiment import REMEMBER_ATTRIBUTES_S, Experiment
 from testbed.model.host_names import broker_name
+from testbed.policies.service import Service
 
 
 def emulate(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
@@ -94,7 +95,7 @@ class EmulatedHosts:
                     remember_attributes_s=experiment.scale.real_s(REMEMBER_ATTRIBUTES_S),
                 )
                 worker = WorkerSettings(host, broker, str(self._files.logs)) if broker else None
-                workers.append(plan.WorkerPlan(host, mount, worker))
+                workers.append(plan.WorkerPlan(host, mount, worker, experiment.has_talks))
         prepared = prepare_appliances(experiment, scratch, self._files.outputs, self._keepers, fill=fill)
         return plan.StartAgents(prepared, workers)
 
@@ -104,8 +105,11 @@ class EmulatedHosts:
         listener.bind((self._seal.address_of(host), 0))
         return listener
 
-    def start_agents(self, broker: Contact) -> None:
-        self._seal.ask(self.agents(broker, fill=self._experiment.has_commands))
+    def start_agents(self, broker: Contact, services: Mapping[str, Service]) -> None:
+        experiment = self._experiment
+        self._seal.ask(self.agents(broker, fill=experiment.has_commands))
+        if services:
+            self._seal.ask(plan.StartServices(services, broker_name(experiment.broker), broker, experiment.scale.time))
 
     def facts(self) -> dict[str, Any]:
         network = self._seal.plan

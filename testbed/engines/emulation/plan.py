@@ -1,11 +1,14 @@
 """What passes between a run and its sealed process. Quantities are real: scaling has been applied."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agents.appliance.tree import Folder
+from agents.control import Contact
 from agents.keeper.agent import KeeperSettings
 from agents.pfs.settings import MountSettings
 from agents.worker.agent import WorkerSettings
+from testbed.policies.service import Service
 
 GRID_PREFIX = "10.0.0.0/8"
 # The low bits of an address number the hosts of a site; the rest name the site.
@@ -91,6 +94,7 @@ class WorkerPlan:
     host: str
     mount: MountSettings
     worker: WorkerSettings | None
+    takes_messages: bool
 
 
 # Requests
@@ -106,6 +110,16 @@ class OpenSocket:
 class StartAgents:
     appliances: list[AppliancePlan]
     workers: list[WorkerPlan]
+
+
+@dataclass(frozen=True)
+class StartServices:
+    """They are held until sampling starts, which is time 0."""
+
+    services: Mapping[str, Service]
+    courier: str
+    broker: Contact
+    time_scale: float
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from agents.control import Contact
@@ -21,6 +21,8 @@ from testbed.engines.live.switchboard import Switchboard
 from testbed.model import events
 from testbed.model.errors import Error, MachineError, PolicyError
 from testbed.model.experiment import Experiment
+from testbed.model.host_names import broker_name
+from testbed.policies.service import Service
 
 
 class Hosts(Protocol):
@@ -32,7 +34,7 @@ class Hosts(Protocol):
     def broker_socket(self) -> socket.socket:
         """A bound socket on the broker's host."""
 
-    def start_agents(self, broker: Contact) -> None: ...
+    def start_agents(self, broker: Contact, services: Mapping[str, Service]) -> None: ...
 
     def facts(self) -> dict[str, Any]:
         """How the grid was made, for the manifest."""
@@ -61,9 +63,10 @@ class _Driver:
     def __init__(self, experiment: Experiment, broker: Broker, hosts: Hosts, journal: Journal) -> None:
         self._experiment, self._broker, self._hosts, self._journal = experiment, broker, hosts, journal
         self._secret = secrets.token_hex()
+        self._vital = [*experiment.appliances, *[broker_name(experiment.broker)] * bool(broker.services)]
         workers = [name for site in experiment.network.sites.values() for name in site.worker_names]
         self._switchboard = Switchboard(
-            [*workers, *experiment.appliances], self._secret, self._on_message, self._on_lost
+            [*workers, *self._vital], self._secret, self._on_message, self._on_lost
         )
         self._orders = Orders(experiment, hosts.work_folder)
         self._translator: Translator | None = None
@@ -79,7 +82,7 @@ class _Driver:
         listener = self._hosts.broker_socket()
         server = await self._switchboard.listen(listener)
         try:
-            self._hosts.start_agents(Contact(listener.getsockname(), self._secret))
+            self._hosts.start_agents(Contact(listener.getsockname(), self._secret), self._broker.services)
             self._hosts.watch(self._stop)
             gathering = asyncio.ensure_future(self._switchboard.all_present())
             either: list[asyncio.Future[Any]] = [gathering, self._stopped]
@@ -131,8 +134,8 @@ class _Driver:
             self._step(sample)
 
     def _on_lost(self, worker: str, reason: str) -> None:
-        if worker in self._experiment.network.sites:
-            self._stop(MachineError(f"the appliance at {worker} was lost: {reason}"))
+        if worker in self._vital:
+            self._stop(MachineError(f"the agent on {worker} was lost: {reason}"))
         elif self._translator:
             self._step(events.WorkerLost(self._translator.time_of(time.monotonic()), worker, reason))
         else:

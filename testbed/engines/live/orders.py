@@ -2,14 +2,16 @@
 
 import posixpath
 from collections.abc import Mapping
+from dataclasses import asdict
 
 from agents import control
 from agents.control import MOUNT_POINT, SITE_FOLDER
-from testbed.broker.commands import Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
+from testbed.broker.commands import CallService, Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
 from testbed.engines.live.job_files import folder_of, log_of, spool_of
 from testbed.model import commands
 from testbed.model.datasets import OUTPUTS, dataset_of
 from testbed.model.experiment import Experiment
+from testbed.model.host_names import broker_name
 
 
 class Orders:
@@ -27,6 +29,8 @@ class Orders:
                 return command.run.worker, self._source(command)
             case KillJob(run):
                 return run.worker, {"kind": "kill", "job": run.task.job.name, "attempt": run.attempt}
+            case CallService():
+                return broker_name(self._experiment.broker), {"kind": "request", **asdict(command)}
             case CopyFiles():
                 return command.site, self._copy(command)
             case RemoveFiles(site, dataset, files):
@@ -63,6 +67,7 @@ class Orders:
             reads=reads,
             compute_s=scale.real_s(run.compute_s),
             burn=task.entry.burn,
+            sends=[control.Message(job=to, worker=at, size_bytes=scale.real_bytes(size)) for to, at, size in run.sends],
             writes={f"{out}/{name}": scale.real_bytes(size_bytes) for name, size_bytes in task.writes.items()},
             timeout_s=task.entry.timeout and scale.real_s(task.entry.timeout),
             log=log_of(run),

@@ -39,6 +39,8 @@ class Translator:
                 for file, held_bytes in message["usage"]["cache_changes"].items():
                     yield events.CacheChanged(t, host, _printable(file), self._size(held_bytes))
                 yield self._ending(t, host, message)
+            case "answered":
+                yield events.ServiceAnswered(t, message["request"], message["status"], message["body"])
             case "cached":
                 yield events.SiteCacheChanged(t, host, _printable(message["file"]), self._size(message["held_bytes"]))
             case "copied":

@@ -10,10 +10,11 @@ from functools import partial
 import simpy
 
 from testbed.broker.broker import Broker
-from testbed.broker.commands import Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
+from testbed.broker.commands import CallService, Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
 from testbed.engines.journal import Journal
 from testbed.engines.simulation.appliances import Appliances
 from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.services import SimulatedServices
 from testbed.engines.simulation.tcp import Steps
 from testbed.engines.simulation.worker import SimulatedWorker
 from testbed.model import events
@@ -61,6 +62,8 @@ class _Simulation:
                 self._workers[worker] = SimulatedWorker(
                     worker, site, self._network, self._appliances, self._tell, located
                 )
+        self._services = SimulatedServices(broker.services, experiment.network, self._network)
+        self._broker_site = experiment.broker
         self._unwritten: list[events.Event] = []
         self._alarm_s = math.inf
         self._stopped_by: BaseException | None = None
@@ -73,6 +76,7 @@ class _Simulation:
             step = self._env.step
             while not self._over:
                 step()
+        self._services.close()
         cause = self._stopped_by
         self._journal.record(
             *self._unwritten,
@@ -147,6 +151,13 @@ class _Simulation:
                 self._later(self._down_s[site], partial(appliances.remove, command))
             case SendOutput(run=run):
                 self._later(self._down_s[run.worker], lambda: process(appliances.deliver(run)))
+            case CallService():
+                process(self._call(command))
+
+    def _call(self, call: CallService) -> Steps:
+        reply = yield from self._services.exchange(self._broker_site, call.site, call.path, call.body.encode())
+        status, body = (200, reply.decode()) if isinstance(reply, bytes) else (reply.status, str(reply))
+        self._step(events.ServiceAnswered(self._env.now, call.request, status, body))
 
     def _tell_attempt(self, command: ReadFrom | KillJob) -> None:
         attempt = self._workers[command.run.worker].attempts.get(command.run.task.job.name)

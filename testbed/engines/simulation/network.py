@@ -39,16 +39,21 @@ class SimulatedNetwork:
         self.env, self.flows = env, Flows(env)
         self.ideal = experiment.entry.ideal_links
         self._entry, self._network = experiment.entry, experiment.network
+        self._has_talks = experiment.has_talks
         self._rng = random.Random(f"{experiment.entry.seed}/round-trips")
         self._channels: dict[str, Channel] = {}
         self._sampled_bytes: dict[str, float] = {}
         self._path = functools.cache(self._find_path)
 
     def path(self, source: Site, target: Site, *, from_worker: str = "", to_worker: str = "") -> Path:
-        # A worker of one CPU moves one file at a time, so all such workers of a site have the same paths.
+        # A worker of one CPU moves one file at a time, so all such workers of a site have the same paths,
+        # unless other workers send to them.
         sender = from_worker and (from_worker if source.cpus > 1 else "*")
-        receiver = to_worker and (to_worker if target.cpus > 1 else "*")
+        receiver = to_worker and (to_worker if target.cpus > 1 or self._has_talks else "*")
         return self._path(source, sender, target, receiver)
+
+    def between_routers(self, source: Site, target: Site) -> Path:
+        return self._path(source, None, target, None)
 
     def answer_s(self, path: Path) -> float:
         """The round trip of a small request, which waits behind what TCP keeps queued at the full links."""
@@ -71,7 +76,7 @@ class SimulatedNetwork:
                 self._sampled_bytes[key] = 0.0
         return self._channels[key]
 
-    def _find_path(self, source: Site, sender: str, target: Site, receiver: str) -> Path:
+    def _find_path(self, source: Site, sender: str | None, target: Site, receiver: str | None) -> Path:
         route, back = self._network.route(source.name, target.name), self._network.route(target.name, source.name)
         round_trip_s = route.delay_s + back.delay_s
         channels, cap = [], math.inf
@@ -79,7 +84,7 @@ class SimulatedNetwork:
             rate_bps = site.lan_bps if worker else site.storage_bps
             if worker == "*":
                 cap = min(cap, self._payload(rate_bps))
-            elif rate_bps < math.inf:
+            elif worker is not None and rate_bps < math.inf:
                 channels.append(self._channel(form.format(worker or site.name), rate_bps, sampled=not worker))
         queues = []
         for link in (*route.links, *back.links):

@@ -113,6 +113,8 @@ class Attempt:
             if run.compute_s:
                 yield env.timeout(run.compute_s)
             marks.append(env.now)
+            for message in run.sends:
+                yield from self._send(*message)
             for name, size_bytes in task.writes.items():
                 yield from self._write(name, size_bytes)
         except simpy.Interrupt as interrupt:
@@ -137,7 +139,7 @@ class Attempt:
         )
         if run.spool:
             worker.appliances.spooled[job.name, run.attempt] = [
-                each for each in self.transfers if each.source == worker.name
+                each for each in self.transfers if (each.source, each.destination) == (worker.name, run.spool)
             ]
         worker.tell(worker.name, report)
 
@@ -200,6 +202,16 @@ class Attempt:
     def _require(self, source: str, file: str) -> None:
         if not self._worker.appliances.holds(source, file):
             raise _Gone(f"{dataset_of(file)} had gone from {source}")
+
+    def _send(self, job: str, other: str, size_bytes: int) -> Steps:
+        """Over a new connection, until the other worker has said that it has it all."""
+        worker, network, began_s = self._worker, self._worker.network, self._worker.network.env.now
+        site = worker.appliances.sites[other.rpartition("-")[0]]
+        connection = Connection(network, network.path(worker.site, site, from_worker=worker.name, to_worker=other))
+        yield from connection.round_trips(1)
+        yield from connection.send(size_bytes)
+        yield from connection.round_trips(1)
+        self._note(f"to {job}", worker.name, other, size_bytes, began_s)
 
     def _write(self, name: str, size_bytes: int) -> Steps:
         worker, folder = self._worker, f"{OUTPUTS}/{self.run.task.job.name}"

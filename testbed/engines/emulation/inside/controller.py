@@ -35,7 +35,7 @@ def _serve(channel: Connection, scratch: str) -> None:
     network = EmulatedNetwork(network_plan)
     channel.send(network.build())
     vital = {network.delay_line_pid: "the delay line"} if network.delay_line_pid else {}
-    monitor = None
+    monitor = holding_services = None
     while True:
         requested = channel.poll(monitor.next_tick_in_s if monitor else _IDLE_CHECK_S)
         for pid, name in vital.items():
@@ -49,7 +49,15 @@ def _serve(channel: Connection, scratch: str) -> None:
             case plan.StartAgents() as agents:
                 vital |= start_agents(network, agents)
                 channel.send(None)
+            case plan.StartServices() as services:
+                from testbed.engines.emulation.inside.services import start_services
+
+                processes, holding_services = start_services(network, services)
+                vital |= processes
+                channel.send(None)
             case plan.StartSampling():
+                if holding_services is not None:
+                    os.close(holding_services)
                 monitor = Monitor(network)
                 channel.send(None)
             case plan.StopSampling() if monitor:

@@ -16,6 +16,7 @@ from agents.keeper.agent import Keeper
 from agents.pfs.agent import serve_mount
 from agents.processes import fork
 from agents.worker.agent import work
+from agents.worker.messages import receive_for_ever
 from testbed.engines.emulation.inside.hosts import GridHost
 from testbed.engines.emulation.inside.network import EmulatedNetwork
 from testbed.engines.emulation.plan import PATIENCE_S, AppliancePlan, StartAgents
@@ -38,6 +39,8 @@ def start_agents(network: EmulatedNetwork, agents: StartAgents) -> dict[int, str
     mounts = {}
     for plan in agents.workers:
         _, mounts[plan.host] = _start(network.host(plan.host), partial(serve_mount, plan.mount))
+        if plan.takes_messages:
+            _, starting[f"the receiver on {plan.host}"] = _start(network.host(plan.host), receive_for_ever)
     for name, line in (starting | {f"/chirp on {host}": line for host, line in mounts.items()}).items():
         try:
             line.socket.settimeout(_START_LIMIT_S)

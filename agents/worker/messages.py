@@ -1,0 +1,49 @@
+"""The traffic between an application's processes: bytes sent to another worker, which takes them and says so."""
+
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+
+from agents.control import Channel, Message, Transfer
+
+PORT = 9096
+_LENGTH = struct.Struct("!Q")
+_CHUNK_BYTES = 256 << 10
+
+
+def send(message: Message) -> Transfer:
+    began, zeros = time.monotonic(), memoryview(bytes(_CHUNK_BYTES))
+    with socket.create_connection((message["worker"], PORT)) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.sendall(_LENGTH.pack(message["size_bytes"]), socket.MSG_MORE)
+        for done_bytes in range(0, message["size_bytes"], _CHUNK_BYTES):
+            connection.sendall(zeros[: message["size_bytes"] - done_bytes])
+        if not connection.recv(1):
+            raise ConnectionResetError(f"{message['worker']} did not take the message")
+    return Transfer(
+        file=f"to {message['job']}",
+        server=message["worker"],
+        upload=True,
+        size_bytes=message["size_bytes"],
+        started_at=began,
+        finished_at=time.monotonic(),
+    )
+
+
+def receive_for_ever(starter: Channel) -> None:
+    with socket.create_server(("", PORT), backlog=socket.SOMAXCONN) as listener:
+        starter.send({"kind": "listening"})
+        while True:
+            threading.Thread(target=_receive, args=listener.accept()[:1], daemon=True).start()
+
+
+def _receive(connection: socket.socket) -> None:
+    buffer = bytearray(_CHUNK_BYTES)
+    with connection, suppress(OSError, struct.error):
+        (left,) = _LENGTH.unpack(connection.recv(_LENGTH.size, socket.MSG_WAITALL))
+        while left and (count := connection.recv_into(buffer, min(left, _CHUNK_BYTES), socket.MSG_WAITALL)):
+            left -= count
+        if not left:
+            connection.sendall(b"!")

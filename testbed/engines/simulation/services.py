@@ -1,0 +1,111 @@
+"""A policy's services on SimPy's clock, with HTTP's round trips and bytes on the simulated links."""
+
+import types
+from collections import defaultdict
+from collections.abc import Coroutine, Generator, Mapping
+from typing import Any
+
+import simpy
+
+from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.tcp import Connection, Steps
+from testbed.model.network import Network
+from testbed.policies.service import UNREACHABLE, Refusal, Service, Work
+
+_HEADER_BYTES = 200
+
+
+@types.coroutine
+def _after(steps: Generator[simpy.Event, Any, Any]) -> Generator[simpy.Event, Any, Any]:
+    return (yield from steps)
+
+
+def _until(event: simpy.Event) -> Generator[simpy.Event, Any, Any]:
+    return (yield event)
+
+
+def _steps_of(work: Coroutine[Any, Any, Any]) -> Generator[simpy.Event, Any, Any]:
+    return (yield from work.__await__())
+
+
+class _Signal:
+    def __init__(self, env: simpy.Environment) -> None:
+        self._env, self._event = env, env.event()
+
+    def set(self) -> None:
+        if not self._event.triggered:
+            self._event.succeed()
+
+    async def wait(self, limit_s: float) -> bool:
+        if not self._event.triggered:
+            await _after(_until(self._event | self._env.timeout(limit_s)))
+        return self._event.triggered
+
+
+class SimulatedServices:
+    """Nothing passes to or from a site that is `silent`."""
+
+    def __init__(self, services: Mapping[str, Service], sites: Network, network: SimulatedNetwork) -> None:
+        self.services = services
+        self.silent: set[str] = set()
+        self._sites, self._network, self.env = sites, network, network.env
+        self._idle: dict[tuple[str, str], list[tuple[Connection, Connection]]] = defaultdict(list)
+        self._unfinished: set[Work] = set()
+        for site, service in services.items():
+            self.spawn(service.run(SimulatedNet(self, site)))
+
+    def spawn(self, work: Work) -> None:
+        def steps() -> Steps:
+            yield from _steps_of(work)
+            self._unfinished.discard(work)
+
+        self._unfinished.add(work)
+        self.env.process(steps())
+
+    def close(self) -> None:
+        for work in self._unfinished:
+            work.close()
+
+    def exchange(self, site: str, other: str, path: str, body: bytes) -> Generator[simpy.Event, Any, bytes | Refusal]:
+        if {site, other} & self.silent:
+            yield self.env.event()
+        one, far = self._sites.sites[site], self._sites.sites[other]
+        is_new = not self._idle[site, other]
+        ways = (self._network.between_routers(one, far), self._network.between_routers(far, one))
+        out, back = tuple(Connection(self._network, way) for way in ways) if is_new else self._idle[site, other].pop()
+        yield from out.round_trips(is_new)
+        yield from out.send(len(body) + _HEADER_BYTES)
+        yield self.env.timeout(self._sites.route(site, other).delay_s)
+        try:
+            reply: bytes | Refusal = yield from _steps_of(self.services[other].answer(path, body))
+        except Refusal as refusal:
+            reply = refusal
+        yield from back.send(len(reply if isinstance(reply, bytes) else str(reply)) + _HEADER_BYTES)
+        yield self.env.timeout(self._sites.route(other, site).delay_s)
+        self._idle[site, other].append((out, back))
+        return reply
+
+
+class SimulatedNet:
+    def __init__(self, services: SimulatedServices, site: str) -> None:
+        self._services, self._env, self._site = services, services.env, site
+
+    def now(self) -> float:
+        return self._env.now
+
+    def signal(self) -> _Signal:
+        return _Signal(self._env)
+
+    def spawn(self, work: Work) -> None:
+        self._services.spawn(work)
+
+    async def call(self, site: str, path: str, body: bytes, limit_s: float) -> bytes:
+        exchange = self._env.process(self._services.exchange(self._site, site, path, body))
+        await _after(_until(exchange | self._env.timeout(limit_s)))
+        reply = exchange.value if exchange.triggered else Refusal(UNREACHABLE, f"{site} does not answer")
+        if not isinstance(reply, bytes):
+            raise reply  # type: ignore[misc]
+        return reply
+
+    async def spend(self, duration_s: float) -> None:
+        await _after(_until(self._env.timeout(duration_s)))

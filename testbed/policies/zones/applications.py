@@ -1,0 +1,104 @@
+"""An application's processes and their traffic: its teams, and the greedy mapper that both schedulers use."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+import networkx as nx
+import numpy as np
+
+from testbed.policies.service import Refusal
+from testbed.policies.zones.messages import element, number
+
+
+@dataclass(frozen=True)
+class Process:
+    """`home_bytes` is its input and output."""
+
+    work_s: float
+    cpus: int
+    home_bytes: float
+
+
+@dataclass(frozen=True)
+class Application:
+    """`traffic` gives the bytes that one rank sends to another."""
+
+    processes: Mapping[int, Process]
+    traffic: Mapping[tuple[int, int], float]
+
+    @classmethod
+    def of(cls, message: Element) -> "Application":
+        processes = {
+            int(number(each, "rank")): Process(number(each, "work"), int(number(each, "cpus")), number(each, "bytes"))
+            for each in message.findall("process")
+        }
+        pairs = message.findall("traffic")
+        traffic = {(int(number(each, "from")), int(number(each, "to"))): number(each, "bytes") for each in pairs}
+        ranks_known = all(rank in processes for pair in traffic for rank in pair)
+        if not (processes and ranks_known and all(process.cpus for process in processes.values())):
+            raise Refusal(400, "an application needs processes, each with CPUs, and traffic only between them")
+        return cls(processes, traffic)
+
+    def elements(self) -> list[Element]:
+        return [
+            *(element("process", rank=n, work=p.work_s, cpus=p.cpus, bytes=p.home_bytes) for n, p in self.processes.items()),
+            *(element("traffic", **{"from": one, "to": other, "bytes": size}) for (one, other), size in self.traffic.items()),
+        ]
+
+    def teams(self, threshold: float) -> list["Application"]:
+        """Processes that are joined by more than that share of the heaviest traffic. The largest team comes first."""
+        graph: nx.Graph[int] = nx.Graph()
+        graph.add_nodes_from(self.processes)
+        least_bytes = threshold * max(self.traffic.values(), default=0)
+        graph.add_edges_from(pair for pair, size in self.traffic.items() if size > least_bytes)
+        ranks = sorted((sorted(team) for team in nx.connected_components(graph)), key=lambda team: (-len(team), team))
+        return [Application({rank: self.processes[rank] for rank in team}, {}) for team in ranks]
+
+    def outside_bytes(self, team: "Application") -> float:
+        inside = team.processes
+        crossing = (size for (one, other), size in self.traffic.items() if (one in inside) != (other in inside))
+        return sum(crossing) + sum(process.home_bytes for process in inside.values())
+
+
+@dataclass(frozen=True)
+class Node:
+    speed: float
+    cpus: int
+    bandwidth: float
+
+
+class Mapper:
+    """Weighs every node for each process in turn. `zones` numbers each node's zone; `wide` gives the zones' bandwidths."""
+
+    def __init__(self, nodes: Sequence[Node], zones: Sequence[int] = (), wide: Sequence[float] = (np.inf,)) -> None:
+        self.free = np.array([node.cpus for node in nodes], dtype=int)
+        self._speeds = np.array([node.speed for node in nodes])
+        self._bandwidths = np.array([node.bandwidth for node in nodes])
+        self._zones, self._wide = np.array(zones or [0] * len(nodes), dtype=int), np.array(wide)
+        self.evaluations = 0
+
+    def map(self, application: Application, taken: Iterable[tuple[int, int]] = ()) -> dict[int, int] | None:
+        """Each rank's node, or None. `taken` gives more nodes and CPUs to count as in use. Nothing is reserved."""
+        free, nodes = self.free.copy(), {}
+        for node, cpus in taken:
+            free[node] -= cpus
+        partners: dict[int, list[tuple[int, float]]] = defaultdict(list)
+        for (one, other), size in application.traffic.items():
+            partners[one].append((other, size))
+            partners[other].append((one, size))
+        for rank, process in sorted(application.processes.items(), key=lambda item: -item[1].cpus):
+            self.evaluations += len(free)
+            crossing_s = process.home_bytes / self._wide
+            for partner, size in partners[rank]:
+                if partner in nodes:
+                    there = self._zones[nodes[partner]]
+                    crossing_s += np.where(np.arange(len(self._wide)) == there, 0, size / np.minimum(self._wide, self._wide[there]))
+            sending_s = sum(size for _, size in partners[rank]) / self._bandwidths
+            costs = np.where(free >= process.cpus, process.work_s / self._speeds + sending_s + crossing_s[self._zones], np.inf)
+            if not np.isfinite(costs).any():
+                return None
+            nodes[rank] = int(costs.argmin())
+            free[nodes[rank]] -= process.cpus
+        return nodes

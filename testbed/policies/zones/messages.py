@@ -1,0 +1,64 @@
+"""The zonal schedulers' XML: flat elements whose values are attributes."""
+
+import math
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element, ParseError, tostring
+
+import defusedxml.ElementTree
+
+from testbed.policies.service import MESSAGE_LIMIT_BYTES, Refusal
+
+
+def element(tag: str, children: Iterable[Element] = (), /, **values: object) -> Element:
+    made = Element(tag, {name: str(value) for name, value in values.items()})
+    made.extend(list(children))
+    return made
+
+
+def encode(message: Element) -> bytes:
+    return tostring(message, encoding="unicode").encode()
+
+
+def decode(body: bytes) -> Element:
+    if len(body) > MESSAGE_LIMIT_BYTES:
+        raise Refusal(413, f"a message may have at most {MESSAGE_LIMIT_BYTES:,} bytes")
+    try:
+        message: Element = defusedxml.ElementTree.fromstring(body, forbid_dtd=True)
+    except (ParseError, ValueError, LookupError) as error:
+        raise Refusal(400, f"this is not plain, well-formed XML: {error}") from None
+    return message
+
+
+def text(message: Element, name: str) -> str:
+    if name not in message.attrib:
+        raise Refusal(400, f"<{message.tag[:40]}> lacks {name}")
+    return message.attrib[name]
+
+
+def number(message: Element, name: str) -> float:
+    try:
+        value = float(text(message, name))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= 1e30:
+        raise Refusal(400, f"{name} must be a number, 0 or more")
+    return value
+
+
+def to_rsl(mapping: Element) -> str:
+    """A multi-request in Globus's Resource Specification Language, with a part for each zone."""
+
+    def quoted(value: str) -> str:
+        return '"' + value.replace('"', '""') + '"'
+
+    by_zone: dict[str, list[Element]] = {}
+    for process in mapping.iter("process"):
+        by_zone.setdefault(text(process, "uri"), []).append(process)
+    parts = (
+        f"(&(resourceManagerContact={quoted(uri)})(count={len(processes)})"
+        f"(executable={quoted(text(mapping, 'application'))})(environment="
+        + "".join(f"({quoted('PROCESS_' + text(each, 'rank'))} {quoted(text(each, 'handle'))})" for each in processes)
+        + "))"
+        for uri, processes in sorted(by_zone.items())
+    )
+    return "+" + "".join(parts)

@@ -1,0 +1,174 @@
+"""Zonal scheduling (Prabhakar, Ribbens and Bora) as a planner: it sets the schedulers up, and is their client."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+from xml.etree.ElementTree import Element
+
+from pydantic import Field
+
+from testbed.model import events
+from testbed.model.jobs import Job
+from testbed.model.schema import Duration, Percentage, Section, Text, Texts, validate
+from testbed.policies.base import Planner
+from testbed.policies.grid import Grid, Worker
+from testbed.policies.service import Service
+from testbed.policies.zones.applications import Application, Node, Process
+from testbed.policies.zones.messages import decode, element, encode, number, text, to_rsl
+from testbed.policies.zones.scheduler import ZonalScheduler
+from testbed.policies.zones.selection import FIXED_WEIGHTS, Factors
+from testbed.policies.zones.settings import Rules, Zone
+
+# Stands for a link without a limit, so that it can be summed and multiplied.
+_MOST_BYTES_PER_S = 1e14
+_NO_ROOM = 409
+_Weight = Annotated[float, Field(ge=0, le=1e6)]
+
+
+class _ZonePolicy(Section):
+    admits: Texts | None = None
+    reservations: bool = True
+    outside_share: Percentage = 1.0
+
+
+class _Options(Section):
+    flat: bool = False
+    home: Text | None = None
+    gather: Literal["home", "all"] = "home"
+    distance: Literal["published", "corrected"] = "corrected"
+    load: Literal["published", "mean", "speed-aware"] = "speed-aware"
+    weights: tuple[_Weight, _Weight, _Weight] | Literal["learned"] = FIXED_WEIGHTS
+    ask: Annotated[int, Field(ge=1, le=10)] = 1
+    threshold: Percentage = 0.1
+    keep_alive: Annotated[Duration, Field(ge=0.01)] = 5.0
+    team_threshold: Percentage = 0.1
+    evaluation: Duration = 1e-8
+    policies: dict[Text, _ZonePolicy] = {}
+
+
+@dataclass
+class _Request:
+    jobs: Sequence[Job]
+    arrived_s: float
+    booked_s: float = 0.0
+    unended: int = 0
+
+
+class Zonal(Planner):
+    """Each site with workers is a zone, and each group of jobs an application, with a job for each process."""
+
+    def __init__(self, **options: Any) -> None:
+        self._options = validate(_Options, options)
+        self._asked: dict[int, tuple[str, _Request]] = {}
+        self._request_of: dict[str, _Request] = {}
+        self._without_room: list[_Request] = []
+        self._totals: dict[str, float] = defaultdict(float)
+
+    def services(self, grid: Grid) -> Mapping[str, Service]:
+        options, self._grid, self._home = self._options, grid, self._options.home or grid.broker
+        self._workers: dict[str, list[Worker]] = defaultdict(list)
+        for worker in grid.workers:
+            self._workers[worker.site].append(worker)
+        zones = list(self._workers)
+        named = {self._home, *options.policies, *(site for each in options.policies.values() for site in each.admits or ())}
+        if unknown := named - {*zones, grid.broker}:
+            raise ValueError(f"{min(unknown)} is not the host name of the broker's site or of a site with workers")
+        rules = Rules(
+            *(grid.broker, len(zones), options.flat, Factors(options.distance, options.load)),
+            weights=None if options.weights == "learned" else options.weights,
+            asked_at_once=options.ask,
+            threshold=options.threshold,
+            keep_alive_s=options.keep_alive,
+            team_threshold=options.team_threshold,
+            evaluation_s=options.evaluation,
+            seed=grid.rng.random(),
+        )
+        credentials = {site: secrets.token_hex(16) for site in dict.fromkeys([*zones, grid.broker])}
+        self._zones = {site: self._zone(site, zones, credentials) for site in credentials}
+        return {site: ZonalScheduler(zone, rules) for site, zone in self._zones.items()}
+
+    def _zone(self, site: str, zones: Sequence[str], credentials: Mapping[str, str]) -> Zone:
+        def credential_for(other: str) -> str:
+            admits = self._options.policies.get(other, _ZonePolicy()).admits
+            return credentials[other] if admits is None or site in (other, *admits) else "none"
+
+        peers = None
+        if site == self._home or self._options.gather == "all":
+            rates = ((other, self._grid.route(other, site).rate_bps / 8) for other in zones)
+            peers = {other: (credential_for(other), min(rate, _MOST_BYTES_PER_S)) for other, rate in rates}
+        nodes = [Node(each.speed, each.cpus, min(each.lan_bps / 8, _MOST_BYTES_PER_S)) for each in self._workers.get(site, ())]
+        policy = self._options.policies.get(site, _ZonePolicy())
+        keys = (secrets.token_hex(16) for _ in range(2))
+        return Zone(site, nodes, credentials[site], next(keys), next(keys), policy.reservations, policy.outside_share, peers)
+
+    def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
+        if any(job.after or job.book_ahead_s or job.deadline_s is not None or job.book_only for job in jobs):
+            self.reject(jobs, "zones start all of an application at once; dependencies and deadlines need reservations")
+        elif any(len(grid.suiting(job)) < sum(worker.cpus >= job.cpus for worker in grid.workers) for job in {(j.site, j.cpus): j for j in jobs}.values()):
+            self.reject(jobs, "zones choose among all workers, so its jobs cannot have a site or requirements")
+        else:
+            self._ask_for_mapping(_Request(jobs, grid.now))
+
+    def _send(self, verb: str, request: _Request, children: Sequence[Element] = (), **values: float) -> None:
+        credential = self._zones[self._home].client_credential
+        message = element(verb, children, credential=credential, request=request.jobs[0].group, **values)
+        self._asked[self.request(self._home, f"/client/{verb}", encode(message))] = (verb, request)
+
+    def _ask_for_mapping(self, request: _Request) -> None:
+        ranks = {job.name: rank for rank, job in enumerate(request.jobs)}
+        processes = {
+            ranks[job.name]: Process(job.estimate_s or 1.0, job.cpus, job.output_bytes + sum(each.size_bytes for each in job.inputs))
+            for job in request.jobs
+        }
+        traffic = {(ranks[job.name], ranks[other]): float(size) for job in request.jobs for other, size in job.sends}
+        self._send("schedule", request, Application(processes, traffic).elements())
+
+    def observe(self, event: events.Event) -> None:
+        if isinstance(event, events.ServiceAnswered):
+            self._on_answer(event, *self._asked.pop(event.request))
+        elif isinstance(event, events.JobFinished | events.JobAbandoned) and (request := self._request_of.pop(event.job, None)):
+            request.unended -= 1
+            if not request.unended:
+                self._add_time("completion_s", completion_s := event.t - request.booked_s)
+                self._send("finish", request, cost=max(0.0, completion_s) / max(job.estimate_s or 1.0 for job in request.jobs))
+
+    def _on_answer(self, answer: events.ServiceAnswered, verb: str, request: _Request) -> None:
+        if verb == "finish":
+            counts = decode(answer.body.encode()).attrib if answer.status == 200 else {}
+            for name, metric in _COUNTS.items():
+                self._raise_to(metric, float(counts.get(name, 0)))
+            waiting, self._without_room = self._without_room, []
+            for each in waiting:
+                self._ask_for_mapping(each)
+        elif answer.status == 200:
+            self._start(request, decode(answer.body.encode()))
+        elif answer.status == _NO_ROOM and (self._request_of or any(verb == "finish" for verb, _ in self._asked.values())):
+            self._without_room.append(request)
+        else:
+            self.reject(request.jobs, answer.body, "utilization" if answer.status == _NO_ROOM else "unknown")
+
+    def _start(self, request: _Request, mapping: Element) -> None:
+        """Starting jobs is each zone's own business, so here its handles can be read."""
+        now, name = self._grid.now, "flat" if self._options.flat else f"{self._home}/{request.jobs[0].group}"
+        sites = {text(process, "site") for process in mapping}
+        workers = {handle: worker for site in sites for handle, worker in zip(self._zones[site].handles(name), self._workers[site], strict=True)}
+        bookings = {request.jobs[int(number(each, "rank"))]: (workers[text(each, "handle")], now) for each in mapping}
+        request.booked_s, request.unended = now, len(request.jobs)
+        self._request_of |= dict.fromkeys((job.name for job in request.jobs), request)
+        self._add_time("gathering_s", (gathered_s := number(mapping, "gathered")) - self._totals["gathering_s"])
+        self._add_time("scheduling_s", now - max(request.arrived_s, gathered_s))
+        self.book(bookings, note=to_rsl(mapping))
+
+    def _add_time(self, metric: str, duration_s: float) -> None:
+        self._totals[metric] += duration_s
+        self.add_metric(metric, duration_s)
+        self.add_metric("total_s", duration_s)
+
+    def _raise_to(self, metric: str, total: float) -> None:
+        self.add_metric(metric, max(0.0, total - self._totals[metric]))
+        self._totals[metric] = max(total, self._totals[metric])
+
+
+_COUNTS = {"evaluations": "evaluations", "retries": "retries", "messages": "zone_messages", "bytes": "zone_bytes"}
