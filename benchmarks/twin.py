@@ -6,6 +6,7 @@
 import itertools
 import sys
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from benchmarks.harness import Scorecard, run
@@ -67,12 +68,16 @@ _THREE_SITES: dict[str, Any] = {
 }
 
 
-def compare(score: Scorecard, name: str, experiment: dict[str, Any] | Path, *settings: str) -> None:
-    emulated, simulated = (run(experiment, *settings, f"engine={engine}")[0] for engine in ("emulate", "simulate"))
+def compare(score: Scorecard, name: str, experiment: dict[str, Any] | Path, *settings: str, seeds: int = 1) -> None:
+    emulated, simulated = (
+        [run(experiment, *settings, f"engine={engine}", f"seed={seed + 1}")[0] for seed in range(seeds)]
+        for engine in ("emulate", "simulate")
+    )
+    verdicts = "/".join(sorted({row["fidelity"] for row in emulated}))
     for metric in ("makespan_s", "mean_response_s"):
-        real, model = float(emulated[metric]), float(simulated[metric])
-        measured = f"{real:.4g} emulated ({emulated['fidelity']}), {model:.4g} simulated, {model / real - 1:+.1%}"
-        score.add(f"{name}, {metric}", measured, "10%", abs(model / real - 1) <= 0.1 and emulated["fidelity"] == "ok")
+        real, model = (fmean(float(row[metric]) for row in rows) for rows in (emulated, simulated))
+        measured = f"{real:.4g} emulated ({verdicts}), {model:.4g} simulated, {model / real - 1:+.1%}"
+        score.add(f"{name}, {metric}", measured, "10%", abs(model / real - 1) <= 0.1 and verdicts == "ok")
 
 
 def main() -> None:
@@ -83,7 +88,8 @@ def main() -> None:
             score, f"{path.name}, {allocator}", _THREE_SITES | {"jobs": [{"from": str(path)}]}, f"allocator={allocator}"
         )
     for name, experiment in () if workflows else SCENARIOS.items():
-        compare(score, name, experiment)
+        # Which worker falls idle first decides what each cache holds, so one run says little.
+        compare(score, name, experiment, seeds=3 if name == "worker caches" else 1)
     for case in _CMS_CASES if "--cms" in sys.argv else ():
         compare(score, f"CMS {case}", Path("cms"), f"case={case}", "expect=[]")
     score.exit()

@@ -1,4 +1,4 @@
-"""How good a zone each definition of the factors picks, as its time over the best zone's, under a cost model of ours."""
+"""How good a zone each form of the factors picks: its time over the best zone's, under a cost model of ours."""
 
 import math
 import random
@@ -15,7 +15,11 @@ VARIANTS = {
     "both, speed-aware": Factors("corrected", "speed-aware"),
 }
 # From an independent trial of the same model. A random zone comes first.
-EXPECTED = {4: [2.04, 1.79, 1.45, 1.48, 1.23, 1.13], 16: [3.01, 2.61, 1.68, 1.99, 1.25, 1.06], 64: [3.74, 3.03, 1.65, 2.55, 1.39, 1.05]}
+EXPECTED = {
+    4: [2.04, 1.79, 1.45, 1.48, 1.23, 1.13],
+    16: [3.01, 2.61, 1.68, 1.99, 1.25, 1.06],
+    64: [3.74, 3.03, 1.65, 2.55, 1.39, 1.05],
+}
 _TEAM, _INPUT_MB, _WORK, _TRAFFIC_MB = 8, 500, 200, 2100
 
 
@@ -47,7 +51,12 @@ def main() -> None:
     score = Scorecard()
     for zone_count, expected in EXPECTED.items():
         for name, ratio, target in zip(["random", *VARIANTS], mean_ratios(zone_count, 1000), expected, strict=True):
-            score.add(f"{zone_count} zones, {name}", f"{ratio:.2f}", f"{target} within 10%", math.isclose(ratio, target, rel_tol=0.1))
+            score.add(
+                f"{zone_count} zones, {name}",
+                f"{ratio:.2f}",
+                f"{target} within 10%",
+                math.isclose(ratio, target, rel_tol=0.1),
+            )
     score.exit()
 
 

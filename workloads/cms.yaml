@@ -1,5 +1,5 @@
 # 300 runs of the CMS simulation, from "Gathering at the Well" (Thain and others, 2001): should the jobs read their
-# database across the ocean, or should it be copied to them first? All cases take about 40 minutes to emulate.
+# database across the ocean, or should it be copied to them first? All cases take about an hour and a half to emulate.
 #   testbed run cms --set case=uw-stage        one case
 #   testbed run cms --engine simulate          all of them, modelled
 topology: ../topologies/infn_uw.py
@@ -24,7 +24,8 @@ jobs:
 
 vary:
   case:
-    - {label: infn, set: {jobs.cms.site: infn, scale.time: 20}}
+    # Jobs come 2 s apart, five times as fast as they end: 30 starting at once would not allow this pace.
+    - {label: infn, set: {jobs.cms.site: infn, jobs.cms.every: 2 s, scale.time: 15}}
     - {label: uw-remote, set: {scale.time: 10, jobs.cms.site: uw}}
     - label: uw-stage
       set: {jobs.cms.site: uw, jobs.cms.requirements: NearestStorage.HasCMSData, events: &stage [{at: 0 s, stage: cms, to: uw}]}

@@ -38,7 +38,10 @@ class Attempt:
         # In memory, since it is read only once the job has ended, and may be more than a socket holds.
         self._account = open(os.memfd_create("account"), "w+")  # noqa: SIM115
         childs_ends = [child, asking.socket] if asking else [child]
-        self._pid = fork(lambda: _become_job(order, child, self._account, asking, log_folder), [self._account.fileno(), *(end.fileno() for end in childs_ends)])
+        self._pid = fork(
+            lambda: _become_job(order, child, self._account, asking, log_folder),
+            [self._account.fileno(), *(end.fileno() for end in childs_ends)],
+        )
         for end in childs_ends:
             end.close()
         self.exit_fd = os.pidfd_open(self._pid)

@@ -218,7 +218,9 @@ class Broker:
     @property
     def _hopeful(self) -> bool:
         """Whether something is bound to happen that may let a waiting job run."""
-        expected = self._execution.under_way or self._copies.under_way or self._agenda.promising or self._unanswered_calls
+        expected = (
+            self._execution.under_way or self._copies.under_way or self._agenda.promising or self._unanswered_calls
+        )
         return bool(expected) or self._jobs.next_s < math.inf
 
     def _end_if_stuck(self) -> None:

@@ -24,7 +24,9 @@ def load_policy(experiment: Experiment) -> Allocator | Planner:
     for position, job in enumerate(() if isinstance(policy, Planner) else experiment.entry.jobs):
         keys = ("together", "book_ahead", "deadline", "generate", "talks")
         if given := [key for key in keys if getattr(job, key) not in (None, ())]:
-            raise InputError("only a planner can honour this; add allocator: reservations, or zonal", "jobs", position, given[0])
+            raise InputError(
+                "only a planner can honour this; add allocator: reservations, or zonal", "jobs", position, given[0]
+            )
     return policy
 
 

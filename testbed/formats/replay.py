@@ -74,7 +74,11 @@ class _Replay:
         end, submitted = self._ends[name], self._submitted[name]
         reads = tuple(entry for read in end.reads for entry in self._reads(read, self._started_s[name, end.attempt]))
         written: Counter[str] = Counter()
-        for transfer in (transfer for transfer in end.transfers if transfer.source == end.worker and transfer.destination not in self._speeds):
+        for transfer in (
+            transfer
+            for transfer in end.transfers
+            if transfer.source == end.worker and transfer.destination not in self._speeds
+        ):
             written[_flattened(transfer.file.removeprefix(f"{OUTPUTS}/{name}/"))] += transfer.size_bytes
         self._writes[name] = dict(written)
         after = tuple(parent for parent in submitted.after if parent in self._writes)

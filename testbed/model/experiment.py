@@ -134,7 +134,9 @@ class Experiment:
         notes: Sequence[str],
     ) -> "Experiment":
         with under("topology"):
-            entry = entry.model_copy(update={"topology": entry.topology.with_copies_made().with_speeds_drawn(entry.seed)})
+            entry = entry.model_copy(
+                update={"topology": entry.topology.with_copies_made().with_speeds_drawn(entry.seed)}
+            )
             network = Network.of(entry.topology)
         with under("broker"):
             broker = network.site(entry.broker).name if entry.broker else _default_broker(network)

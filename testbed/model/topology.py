@@ -104,7 +104,9 @@ class TopologyEntry(Section):
 
     def with_copies_made(self) -> Self:
         """A site with `copies` becomes NAME0, NAME1, ..., each with all of its links."""
-        names = {label: [f"{label}{n}" for n in range(site.copies)] for label, site in self.sites.items() if site.copies}
+        names = {
+            label: [f"{label}{n}" for n in range(site.copies)] for label, site in self.sites.items() if site.copies
+        }
         sites: dict[str, SiteEntry] = {}
         for label, site in self.sites.items():
             for name in names.get(label, [label]):

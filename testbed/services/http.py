@@ -57,7 +57,9 @@ class HttpNet:
     async def call(self, site: str, path: str, body: bytes, limit_s: float) -> bytes:
         timeout = aiohttp.ClientTimeout(limit_s / self._time_scale)
         try:
-            async with self._session.post(f"http://{self._address_of(site)}{path}", data=body, timeout=timeout) as reply:
+            async with self._session.post(
+                f"http://{self._address_of(site)}{path}", data=body, timeout=timeout
+            ) as reply:
                 if reply.content_length is None or reply.content_length > MESSAGE_LIMIT_BYTES:
                     raise Refusal(413, f"{site} gave too long an answer")
                 if reply.status != 200:
@@ -85,7 +87,9 @@ async def serve(
 
     async def answer(request: web.Request) -> web.Response:
         try:
-            return web.Response(body=await service.answer(request.path, await request.read()), content_type="application/xml")
+            return web.Response(
+                body=await service.answer(request.path, await request.read()), content_type="application/xml"
+            )
         except Refusal as refusal:
             return web.Response(status=refusal.status, text=str(refusal))
 
@@ -112,7 +116,13 @@ async def carry_requests(broker: control.Channel) -> None:
             status, body = 200, (await net.call(order["site"], order["path"], order["body"].encode(), 0)).decode()
         except Refusal as refusal:
             status, body = refusal.status, str(refusal)
-        answer = {"kind": "answered", "request": order["request"], "status": status, "body": body, "at": time.monotonic()}
+        answer = {
+            "kind": "answered",
+            "request": order["request"],
+            "status": status,
+            "body": body,
+            "at": time.monotonic(),
+        }
         writer.write(control.encode(answer))
 
     async def beat() -> None:

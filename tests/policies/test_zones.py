@@ -28,7 +28,9 @@ from tests.support import REPOSITORY
 SITES = ["a", "b", "c", "d"]
 GRID = {
     "sites": {site: {"workers": 4} for site in SITES},
-    "links": [{"between": ["a", site], "rate": "100 Mbit/s", "rtt": f"{20 * n} ms"} for n, site in enumerate(SITES[1:], 1)],
+    "links": [
+        {"between": ["a", site], "rate": "100 Mbit/s", "rtt": f"{20 * n} ms"} for n, site in enumerate(SITES[1:], 1)
+    ],
 }
 
 
@@ -56,7 +58,9 @@ class Zones:
     def __init__(self, load, zones=None, **changes):
         experiment = load(f"topology: {json.dumps(GRID)}")
         self.env, self.messages = simpy.Environment(), []
-        self.schedulers = {site: ZonalScheduler((zones or {}).get(site) or zone(site), rules(**changes)) for site in SITES}
+        self.schedulers = {
+            site: ZonalScheduler((zones or {}).get(site) or zone(site), rules(**changes)) for site in SITES
+        }
         for site, scheduler in self.schedulers.items():
             scheduler.answer = self._tapped(site, scheduler.answer)
         self.net = SimulatedServices(self.schedulers, experiment.network, SimulatedNetwork(self.env, experiment))
@@ -122,7 +126,13 @@ def test_teams_stay_whole_home_comes_first_and_no_message_tells_of_a_node(zones)
     assert sites_of(grid.ask("a", "/client/schedule", request("one", 4, 3, 3))) == [*"aaaabbbccc"]
     grid.env.run(20)
     between = [(path, ElementTree.fromstring(body)) for _, path, body in grid.messages if path.startswith("/peer/")]
-    assert {path for path, _ in between} >= {"/peer/register", "/peer/summary", "/peer/alive", "/peer/map", "/peer/reserve"}
+    assert {path for path, _ in between} >= {
+        "/peer/register",
+        "/peer/summary",
+        "/peer/alive",
+        "/peer/map",
+        "/peer/reserve",
+    }
     for _, message in between:
         assert {each.tag for each in message} <= {"process", "beside"}
         assert all(set(each.attrib) <= {"rank", "cpus", "work", "bytes", "handle"} for each in message)
@@ -147,7 +157,9 @@ def test_overlapping_reservations_never_deadlock_or_overbook(zones, seed):
         reply = yield grid.start(site, "/client/schedule", request(f"r{number}", *rng.choices([1, 2, 3], k=3)))
         assert min(grid.free().values()) >= 0
         yield grid.env.timeout(rng.uniform(0, 0.5))
-        yield grid.start(site, "/client/finish", encode(element("finish", credential="user", request=f"r{number}", cost=1)))
+        yield grid.start(
+            site, "/client/finish", encode(element("finish", credential="user", request=f"r{number}", cost=1))
+        )
         return reply
 
     clients = [grid.env.process(client(rng.choice(SITES), number)) for number in range(10)]
@@ -180,7 +192,11 @@ def test_a_reservation_that_fails_is_released_whole(zones):
 
 
 def test_each_zone_has_its_own_policy(zones):
-    closed = {"a": zone("a", peers={"a": ("a-secret", 1e7), "b": ("guess", 1e7), "c": ("c-secret", 1e7), "d": ("d-secret", 1e7)})}
+    closed = {
+        "a": zone(
+            "a", peers={"a": ("a-secret", 1e7), "b": ("guess", 1e7), "c": ("c-secret", 1e7), "d": ("d-secret", 1e7)}
+        )
+    }
     grid = zones(closed | {"c": zone("c", outside_share=0.5), "d": zone("d", takes_reservations=False)})
     assert sites_of(grid.ask("a", "/client/schedule", request("one", 4, 3, 2))) == [*"aaaaccddd"]
     assert [site for site, path, _ in grid.messages if path == "/peer/reserve"] == ["a", "a", "c", "c"]
@@ -197,7 +213,11 @@ def test_over_http_strangers_and_hostile_xml_get_nothing(tmp_path):
         ("/peer/state", b'<state site="x" token="t"/>', 403),
         ("/peer/state", b'<state site="x" token=""/>', 403),
         ("/peer/register", b'<register site="x" token="t" credential="guess"/>', 403),
-        ("/peer/map", b'<map site="x" token="t" request="r"><process rank="0" work="1" cpus="1" bytes="0"/></map>', 403),
+        (
+            "/peer/map",
+            b'<map site="x" token="t" request="r"><process rank="0" work="1" cpus="1" bytes="0"/></map>',
+            403,
+        ),
         ("/peer/summary", b'<summary site="a" token="t" density="0" load="0"/>', 403),
         ("/client/schedule", request("r", 1).replace(b'"user"', b'"a-secret"'), 403),
         ("/client/schedule", request("r", 1).replace(b'cpus="1"', b'cpus="nan"'), 400),
@@ -217,19 +237,25 @@ def test_over_http_strangers_and_hostile_xml_get_nothing(tmp_path):
     async def exchange():
         with socket.create_server(("127.0.0.1", 0)) as listener:
             address = "{}:{}".format(*listener.getsockname())
-            server = asyncio.create_task(serve(ZonalScheduler(zone("a", ["a"]), rules(1)), listener, 1.0, lambda _site: address))
+            server = asyncio.create_task(
+                serve(ZonalScheduler(zone("a", ["a"]), rules(1)), listener, 1.0, lambda _site: address)
+            )
             async with aiohttp.ClientSession() as session:
                 for path, body, status in refused + admitted:
                     async with session.post(f"http://{address}{path}", data=io.BytesIO(body)) as reply:
                         assert (path, reply.status) == (path, status)
-                        assert status == 200 or not {"private", "density"} & set((await reply.text()).replace("=", " ").split())
+                        assert status == 200 or not {"private", "density"} & set(
+                            (await reply.text()).replace("=", " ").split()
+                        )
             server.cancel()
 
     asyncio.run(exchange())
 
 
 def test_the_workload_counts_its_evaluations_and_converts_its_mapping(simulate):
-    flat, zoned = (simulate(REPOSITORY / "workloads/zones.yaml", "grid=4", f"allocator.flat={way}") for way in ("flat", "zoned"))
+    flat, zoned = (
+        simulate(REPOSITORY / "workloads/zones.yaml", "grid=4", f"allocator.flat={way}") for way in ("flat", "zoned")
+    )
     figures = [run.saved.ending.policy_metrics for run in (flat, zoned)]
     assert [each["evaluations"] for each in figures] == [65_536, 16_512]
     for each in figures:

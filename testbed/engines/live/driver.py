@@ -65,9 +65,7 @@ class _Driver:
         self._secret = secrets.token_hex()
         self._vital = [*experiment.appliances, *[broker_name(experiment.broker)] * bool(broker.services)]
         workers = [name for site in experiment.network.sites.values() for name in site.worker_names]
-        self._switchboard = Switchboard(
-            [*workers, *self._vital], self._secret, self._on_message, self._on_lost
-        )
+        self._switchboard = Switchboard([*workers, *self._vital], self._secret, self._on_message, self._on_lost)
         self._orders = Orders(experiment, hosts.work_folder)
         self._translator: Translator | None = None
         self._alarm: asyncio.TimerHandle | None = None

@@ -19,22 +19,34 @@ _FIRST_BLOCK_BYTES = 64 << 10
 class Connection:
     """One direction of one. `sent_bytes` is how far the last `send` got, should it be interrupted."""
 
-    __slots__ = ("_congestion_bytes", "_network", "_used_s", "path", "sent_bytes")
+    __slots__ = ("_congestion_bytes", "_network", "_used_s", "path", "reverse", "sent_bytes")
 
     def __init__(self, network: SimulatedNetwork, path: Path) -> None:
         self._network, self.path = network, path
+        self.reverse: Connection | None = None
         self._congestion_bytes: float = _INITIAL_WINDOW_BYTES
         self._used_s = self.sent_bytes = 0.0
 
+    def _use(self, *, after_silence: bool) -> None:
+        """Linux halves the window for each timeout that passes with nothing sent. Any request has both ends send."""
+        now = self._network.env.now
+        for end in filter(None, (self, self.reverse)):
+            if after_silence:
+                timeouts = min(int((now - end._used_s) / (SHORTEST_TIMEOUT_S + self.path.round_trip_s)), 64)
+                end._congestion_bytes = max(end._congestion_bytes / 2**timeouts, _INITIAL_WINDOW_BYTES)
+            end._used_s = now
+
     def round_trips(self, count: int) -> Steps:
         if count and self.path.round_trip_s:
+            self._use(after_silence=True)
             yield self._network.env.timeout(count * self._network.answer_s(self.path))
+            self._use(after_silence=False)
 
     def read(self, size_bytes: int) -> Steps:
         """Open a file and read it, as a worker's agent does."""
         self.sent_bytes = 0.0
         if self.path.round_trip_s:
-            yield self._network.env.timeout(self._network.answer_s(self.path))
+            yield from self.round_trips(1)
         yield from self.send(size_bytes, math.inf if self._network.ideal else _FIRST_BLOCK_BYTES)
 
     def send(self, size_bytes: float, first_round_bytes: float = math.inf) -> Steps:
@@ -46,11 +58,8 @@ class Connection:
 
     def _in_rounds(self, left_bytes: float, asked_bytes: float) -> Steps:
         env, path, round_trip_s = self._network.env, self.path, self.path.round_trip_s
-        # Linux halves the window for each timeout that passes in silence.
-        silences = min(int((env.now - self._used_s) / (SHORTEST_TIMEOUT_S + round_trip_s)), 64)
-        window_bytes = (
-            math.inf if self._network.ideal else max(self._congestion_bytes / 2**silences, _INITIAL_WINDOW_BYTES)
-        )
+        self._use(after_silence=True)
+        window_bytes = math.inf if self._network.ideal else self._congestion_bytes
         windowed_cap = min(path.cap, path.window_bytes / round_trip_s)
         while left_bytes > (round_bytes := min(window_bytes, path.window_bytes, asked_bytes)):
             if round_bytes == path.window_bytes:
@@ -65,11 +74,14 @@ class Connection:
                 else:  # The window outlasts the round trip, so from here on the links set the pace.
                     rest_bytes = left_bytes - round_bytes
                     yield from self._flow(rest_bytes, windowed_cap, min(rest_bytes, path.window_bytes))
+                    # It goes on growing until the queue is full, which by default is a round trip's worth.
+                    window_bytes = 2 * left_bytes / (env.now - began_s) * round_trip_s
                     round_bytes = left_bytes
             left_bytes -= round_bytes
             asked_bytes = math.inf
         yield from self._flow(left_bytes, path.cap, left_bytes)
-        self._congestion_bytes, self._used_s = max(window_bytes, 2 * left_bytes), env.now
+        self._congestion_bytes = max(window_bytes, 2 * left_bytes)
+        self._use(after_silence=False)
 
     def _flow(self, size_bytes: float, cap: float, in_flight_bytes: float) -> Steps:
         network = self._network

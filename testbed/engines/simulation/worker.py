@@ -54,7 +54,9 @@ class SimulatedWorker:
                 else self.network.path(other, self.site, to_worker=self.name)
             )
             # Jobs that run side by side are given a connection each, which each must warm up.
-            self._connections[appliance, upload] = Connection(self.network, path)
+            made = self._connections[appliance, upload] = Connection(self.network, path)
+            if self.site.cpus == 1 and (reverse := self._connections.get((appliance, not upload))):
+                made.reverse, reverse.reverse = reverse, made
         return self._connections[appliance, upload]
 
     def look_up(self, appliance: str, connection: Connection, path: str, *, cached: bool) -> Steps:

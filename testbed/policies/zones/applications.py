@@ -43,8 +43,14 @@ class Application:
 
     def elements(self) -> list[Element]:
         return [
-            *(element("process", rank=n, work=p.work_s, cpus=p.cpus, bytes=p.home_bytes) for n, p in self.processes.items()),
-            *(element("traffic", **{"from": one, "to": other, "bytes": size}) for (one, other), size in self.traffic.items()),
+            *(
+                element("process", rank=n, work=p.work_s, cpus=p.cpus, bytes=p.home_bytes)
+                for n, p in self.processes.items()
+            ),
+            *(
+                element("traffic", **{"from": one, "to": other, "bytes": size})
+                for (one, other), size in self.traffic.items()
+            ),
         ]
 
     def teams(self, threshold: float) -> list["Application"]:
@@ -70,7 +76,7 @@ class Node:
 
 
 class Mapper:
-    """Weighs every node for each process in turn. `zones` numbers each node's zone; `wide` gives the zones' bandwidths."""
+    """Weighs every node for each process in turn. `zones` gives each node's zone, and `wide` their bandwidths."""
 
     def __init__(self, nodes: Sequence[Node], zones: Sequence[int] = (), wide: Sequence[float] = (np.inf,)) -> None:
         self.free = np.array([node.cpus for node in nodes], dtype=int)
@@ -81,7 +87,8 @@ class Mapper:
 
     def map(self, application: Application, taken: Iterable[tuple[int, int]] = ()) -> dict[int, int] | None:
         """Each rank's node, or None. `taken` gives more nodes and CPUs to count as in use. Nothing is reserved."""
-        free, nodes = self.free.copy(), {}
+        free = self.free.copy()
+        nodes: dict[int, int] = {}
         for node, cpus in taken:
             free[node] -= cpus
         partners: dict[int, list[tuple[int, float]]] = defaultdict(list)
@@ -94,9 +101,13 @@ class Mapper:
             for partner, size in partners[rank]:
                 if partner in nodes:
                     there = self._zones[nodes[partner]]
-                    crossing_s += np.where(np.arange(len(self._wide)) == there, 0, size / np.minimum(self._wide, self._wide[there]))
+                    crossing_s += np.where(
+                        np.arange(len(self._wide)) == there, 0, size / np.minimum(self._wide, self._wide[there])
+                    )
             sending_s = sum(size for _, size in partners[rank]) / self._bandwidths
-            costs = np.where(free >= process.cpus, process.work_s / self._speeds + sending_s + crossing_s[self._zones], np.inf)
+            costs = np.where(
+                free >= process.cpus, process.work_s / self._speeds + sending_s + crossing_s[self._zones], np.inf
+            )
             if not np.isfinite(costs).any():
                 return None
             nodes[rank] = int(costs.argmin())

@@ -38,7 +38,9 @@ class Home(ABC):
     async def _ask(self, site: str, verb: str, children: Sequence[Element] = (), **values: Any) -> Element:
         body = encode(element(verb, children, site=self._zone.site, token=self.token_for(site), **values))
         # A reservation may queue behind one whose holder has died.
-        reply = await self._net.call(site, f"/peer/{verb}", body, self._rules.patience_s * (2 if verb == "reserve" else 1))
+        reply = await self._net.call(
+            site, f"/peer/{verb}", body, self._rules.patience_s * (2 if verb == "reserve" else 1)
+        )
         if site != self._zone.site:
             self._counts.update(messages=2, bytes=len(body) + len(reply))
         return decode(reply)
@@ -70,7 +72,9 @@ class Home(ABC):
         finally:
             own.set()
         processes = (
-            element("process", **place.attrib, site=site, uri=uri_of(site)) for site, some in places.items() for place in some
+            element("process", **place.attrib, site=site, uri=uri_of(site))
+            for site, some in places.items()
+            for place in some
         )
         return element("mapping", processes, application=request, gathered=self._gathered_s)
 
@@ -126,7 +130,9 @@ class ZonedHome(Home):
         return element("done")
 
     def living(self) -> dict[str, _Peer]:
-        return {site: peer for site, peer in self.peers.items() if self._net.now() - peer.heard_s < self._rules.patience_s}
+        return {
+            site: peer for site, peer in self.peers.items() if self._net.now() - peer.heard_s < self._rules.patience_s
+        }
 
     async def _schedule(self, request: str, application: Application) -> Places:
         weights = self._rules.weights or self._learned.choose()
@@ -147,7 +153,9 @@ class ZonedHome(Home):
     async def _rank(self, size_bytes: float, summaries: dict[str, Summary], weights: Sequence[float]) -> list[str]:
         factors = {
             site: (
-                0.0 if site == self._zone.site else self._rules.factors.distance_of(peer.delay_s, self._known[site][1], size_bytes),
+                0.0
+                if site == self._zone.site
+                else self._rules.factors.distance_of(peer.delay_s, self._known[site][1], size_bytes),
                 *summaries.get(site, peer.summary),
             )
             for site, peer in self.living().items()
@@ -157,12 +165,16 @@ class ZonedHome(Home):
         await self._net.spend(len(factors) * self._rules.evaluation_s)
         return order
 
-    async def _find_offer(self, request: str, team: Application, order: list[str], places: Places) -> tuple[str, Element]:
+    async def _find_offer(
+        self, request: str, team: Application, order: list[str], places: Places
+    ) -> tuple[str, Element]:
         """The first to say yes of the best few; if all of them refuse, of the next few."""
         offers: list[tuple[str, Element]] = []
 
         async def ask(site: str) -> None:
-            beside = [element("beside", handle=each.get("handle"), cpus=each.get("cpus")) for each in places.get(site, ())]
+            beside = [
+                element("beside", handle=each.get("handle"), cpus=each.get("cpus")) for each in places.get(site, ())
+            ]
             try:
                 offer = await self._ask(site, "map", [*team.elements(), *beside], request=request)
             except Refusal as refusal:
@@ -238,7 +250,9 @@ class FlatHome(Home):
         sites = sorted(self._nodes)
         every = [(zone, node) for zone, site in enumerate(sites) for node in self._nodes[site]]
         if self._mapper is None:
-            nodes = [Node(number(each, "speed"), int(number(each, "cpus")), number(each, "bandwidth")) for _, each in every]
+            nodes = [
+                Node(number(each, "speed"), int(number(each, "cpus")), number(each, "bandwidth")) for _, each in every
+            ]
             self._mapper = Mapper(nodes, [zone for zone, _ in every], [self._known[site][1] for site in sites] or [1])
         before = self._mapper.evaluations
         mapped = self._mapper.map(application)

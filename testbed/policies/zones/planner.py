@@ -72,7 +72,11 @@ class Zonal(Planner):
         for worker in grid.workers:
             self._workers[worker.site].append(worker)
         zones = list(self._workers)
-        named = {self._home, *options.policies, *(site for each in options.policies.values() for site in each.admits or ())}
+        named = {
+            self._home,
+            *options.policies,
+            *(site for each in options.policies.values() for site in each.admits or ()),
+        }
         if unknown := named - {*zones, grid.broker}:
             raise ValueError(f"{min(unknown)} is not the host name of the broker's site or of a site with workers")
         rules = Rules(
@@ -98,15 +102,23 @@ class Zonal(Planner):
         if site == self._home or self._options.gather == "all":
             rates = ((other, self._grid.route(other, site).rate_bps / 8) for other in zones)
             peers = {other: (credential_for(other), min(rate, _MOST_BYTES_PER_S)) for other, rate in rates}
-        nodes = [Node(each.speed, each.cpus, min(each.lan_bps / 8, _MOST_BYTES_PER_S)) for each in self._workers.get(site, ())]
+        nodes = [
+            Node(each.speed, each.cpus, min(each.lan_bps / 8, _MOST_BYTES_PER_S))
+            for each in self._workers.get(site, ())
+        ]
         policy = self._options.policies.get(site, _ZonePolicy())
         keys = (secrets.token_hex(16) for _ in range(2))
-        return Zone(site, nodes, credentials[site], next(keys), next(keys), policy.reservations, policy.outside_share, peers)
+        return Zone(
+            site, nodes, credentials[site], next(keys), next(keys), policy.reservations, policy.outside_share, peers
+        )
 
     def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
         if any(job.after or job.book_ahead_s or job.deadline_s is not None or job.book_only for job in jobs):
             self.reject(jobs, "zones start all of an application at once; dependencies and deadlines need reservations")
-        elif any(len(grid.suiting(job)) < sum(worker.cpus >= job.cpus for worker in grid.workers) for job in {(j.site, j.cpus): j for j in jobs}.values()):
+        elif any(
+            len(grid.suiting(job)) < sum(worker.cpus >= job.cpus for worker in grid.workers)
+            for job in {(j.site, j.cpus): j for j in jobs}.values()
+        ):
             self.reject(jobs, "zones choose among all workers, so its jobs cannot have a site or requirements")
         else:
             self._ask_for_mapping(_Request(jobs, grid.now))
@@ -119,7 +131,9 @@ class Zonal(Planner):
     def _ask_for_mapping(self, request: _Request) -> None:
         ranks = {job.name: rank for rank, job in enumerate(request.jobs)}
         processes = {
-            ranks[job.name]: Process(job.estimate_s or 1.0, job.cpus, job.output_bytes + sum(each.size_bytes for each in job.inputs))
+            ranks[job.name]: Process(
+                job.estimate_s or 1.0, job.cpus, job.output_bytes + sum(each.size_bytes for each in job.inputs)
+            )
             for job in request.jobs
         }
         traffic = {(ranks[job.name], ranks[other]): float(size) for job in request.jobs for other, size in job.sends}
@@ -128,11 +142,15 @@ class Zonal(Planner):
     def observe(self, event: events.Event) -> None:
         if isinstance(event, events.ServiceAnswered):
             self._on_answer(event, *self._asked.pop(event.request))
-        elif isinstance(event, events.JobFinished | events.JobAbandoned) and (request := self._request_of.pop(event.job, None)):
+        elif isinstance(event, events.JobFinished | events.JobAbandoned) and (
+            request := self._request_of.pop(event.job, None)
+        ):
             request.unended -= 1
             if not request.unended:
                 self._add_time("completion_s", completion_s := event.t - request.booked_s)
-                self._send("finish", request, cost=max(0.0, completion_s) / max(job.estimate_s or 1.0 for job in request.jobs))
+                self._send(
+                    "finish", request, cost=max(0.0, completion_s) / max(job.estimate_s or 1.0 for job in request.jobs)
+                )
 
     def _on_answer(self, answer: events.ServiceAnswered, verb: str, request: _Request) -> None:
         if verb == "finish":
@@ -144,7 +162,9 @@ class Zonal(Planner):
                 self._ask_for_mapping(each)
         elif answer.status == 200:
             self._start(request, decode(answer.body.encode()))
-        elif answer.status == _NO_ROOM and (self._request_of or any(verb == "finish" for verb, _ in self._asked.values())):
+        elif answer.status == _NO_ROOM and (
+            self._request_of or any(verb == "finish" for verb, _ in self._asked.values())
+        ):
             self._without_room.append(request)
         else:
             self.reject(request.jobs, answer.body, "utilization" if answer.status == _NO_ROOM else "unknown")
@@ -153,7 +173,11 @@ class Zonal(Planner):
         """Starting jobs is each zone's own business, so here its handles can be read."""
         now, name = self._grid.now, "flat" if self._options.flat else f"{self._home}/{request.jobs[0].group}"
         sites = {text(process, "site") for process in mapping}
-        workers = {handle: worker for site in sites for handle, worker in zip(self._zones[site].handles(name), self._workers[site], strict=True)}
+        workers = {
+            handle: worker
+            for site in sites
+            for handle, worker in zip(self._zones[site].handles(name), self._workers[site], strict=True)
+        }
         bookings = {request.jobs[int(number(each, "rank"))]: (workers[text(each, "handle")], now) for each in mapping}
         request.booked_s, request.unended = now, len(request.jobs)
         self._request_of |= dict.fromkeys((job.name for job in request.jobs), request)

@@ -28,7 +28,9 @@ class Resources:
         for node, cpus in taken:
             free[node] -= cpus
         utilizations = [min(1.0, 1 - spare / node.cpus) for spare, node in zip(free, nodes, strict=True)]
-        return self._rules.factors.summary([node.speed for node in nodes], [node.bandwidth for node in nodes], utilizations)
+        return self._rules.factors.summary(
+            [node.speed for node in nodes], [node.bandwidth for node in nodes], utilizations
+        )
 
     def _nodes_of(self, request: str, places: Iterable[Element]) -> list[tuple[int, int]]:
         numbers = {handle: node for node, handle in enumerate(self._zone.handles(request))}

@@ -82,7 +82,9 @@ class ZonalScheduler(Service):
             return element("summary", **self.resources.summary()._asdict())
         if verb == "nodes" and self._rules.flat:  # What zones exist to keep to themselves.
             handles = self.zone.handles("flat")
-            return element("nodes", (element("node", handle=handles[n], **vars(node)) for n, node in enumerate(self.zone.nodes)))
+            return element(
+                "nodes", (element("node", handle=handles[n], **vars(node)) for n, node in enumerate(self.zone.nodes))
+            )
         request = f"{site}/{text(message, 'request')}"
         if verb == "map":
             return await self.resources.offer(request, message)

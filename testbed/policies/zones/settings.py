@@ -34,7 +34,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class Zone:
-    """Peers must show `credential` to register, and clients `client_credential`. Outsiders get `outside_share` of the CPUs.
+    """Peers must show `credential` to register, and clients `client_credential`.
 
     A zone that takes clients has `peers`: for each other zone, the credential to show it and the bytes a second to it.
     """
@@ -49,7 +49,7 @@ class Zone:
     peers: Mapping[str, tuple[str, float]] | None = None
 
     def handles(self, request: str) -> list[str]:
-        """What stands for each node in one request. Nobody without the key can tell which is which, or link two requests."""
+        """What stands for each node in one request. Without the key, nobody can tell which, or link two requests."""
         names = (f"{request}/{node}".encode() for node in range(len(self.nodes)))
         return [hashlib.blake2b(name, digest_size=12, key=self.handle_key.encode()).hexdigest() for name in names]
 

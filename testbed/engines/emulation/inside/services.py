@@ -23,7 +23,9 @@ def start_services(network: EmulatedNetwork, plan: StartServices) -> tuple[dict[
     for site, service in plan.services.items():
         router = network.host(network.plan.sites[site].router)
         with network_of(router.pid), socket.create_server(("", PORT), backlog=socket.SOMAXCONN) as listener:
-            pid = fork(partial(_serve, router, service, listener, held, plan.time_scale), keep=[listener.fileno(), held])
+            pid = fork(
+                partial(_serve, router, service, listener, held, plan.time_scale), keep=[listener.fileno(), held]
+            )
         vital[pid] = f"the service at {site}"
     os.close(held)
     return vital, holding
