@@ -17,6 +17,7 @@ from testbed.formats.run_files import MANIFEST, RUNS
 from testbed.formats.study import Study
 from testbed.model import events
 from testbed.model.errors import Error
+from testbed.model.experiment import Experiment
 from testbed.results.recording import new_results_folder
 
 _LINE_EVERY_S = 10.0
@@ -38,7 +39,7 @@ def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
         for number, run in enumerate(study.runs, 1):
             gc.unfreeze()
             experiment = study.experiment(run)
-            with _progress(f"run {run.name} ({number} of {len(study.runs)})", len(experiment.tasks)) as on_events:
+            with _progress(f"run {run.name} ({number} of {len(study.runs)})", experiment) as on_events:
                 runner.execute(study, run, experiment, results, on_ready, on_events)
     except (Error, KeyboardInterrupt):
         loading.join()
@@ -64,8 +65,9 @@ def _report(results: Path) -> bool:
 
 
 @contextmanager
-def _progress(title: str, total: int) -> Iterator[Callable[[Sequence[events.Event]], None]]:
+def _progress(title: str, experiment: Experiment) -> Iterator[Callable[[Sequence[events.Event]], None]]:
     """A bar at a terminal; otherwise a line now and then."""
+    total, noun = (len(experiment.tasks), "jobs") if experiment.tasks else (experiment.request_count, "workflows")
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -90,12 +92,14 @@ def _progress(title: str, total: int) -> Iterator[Callable[[Sequence[events.Even
             elif type(event) is events.JobFinished or type(event) is events.JobAbandoned:
                 running.discard(event.job)
                 ended, failed = ended + 1, failed + bool(event.reason)
+            elif noun == "workflows":
+                ended += isinstance(event, events.GroupBooked | events.GroupRejected)
         text = f"{len(running)} running, {failed} failed, at {happened[-1].t:,.1f} s"
         if at_terminal:
             bar.update(task, completed=ended, status=text)
         elif isinstance(happened[-1], events.RunEnded) or time.monotonic() - printed_at > _LINE_EVERY_S:
             printed_at = time.monotonic()
-            print(f"{title}: {ended}/{total} jobs ended, {text}", file=sys.stderr)
+            print(f"{title}: {ended}/{total} {noun} ended, {text}", file=sys.stderr)
 
     with bar if at_terminal else nullcontext():
         yield on_events

@@ -101,7 +101,7 @@ def read_jobs(path: Path, count: int | None, seed: int) -> Trace:
         raise InputError(f"the jobs' probabilities add up to {sum(chances.values()):g}, not to 1", place=str(path))
     ads = {name: _ad(name, tables["cescheduletable"]) for name in types}
     reads = {name: ReadEntry(file=f"{DATASET}/{name}") for name in sizes}
-    rng, jobs = random.Random(f"{seed}/optorsim/{path.name}"), []
+    rng, jobs = random.Random(f"{seed}/optorsim"), []
     for name in rng.choices(list(chances), list(chances.values()), k=count or DEFAULT_JOB_COUNT):
         files = types[name].words[1:]
         if (row := tables["filesetfraction"].get(name)) and (share := row.numbers(1, 1)[0]) < 1:

@@ -1,5 +1,6 @@
 """A checked topology: sites under their host names, one-way links, and least-delay routes."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -84,6 +85,9 @@ class Network:
     def of(cls, topology: TopologyEntry) -> "Network":
         if not topology.sites:
             raise InputError("a topology needs at least one site", "sites")
+        for (label, site), key in itertools.product(topology.sites.items(), ("storage_slots", "storage_ad")):
+            if getattr(site, key) and not site.storage:
+                raise InputError("this goes with storage:, which is missing", "sites", label, key)
         names = host_names(topology.sites)
         sites = [
             Site(

@@ -59,13 +59,6 @@ class SiteEntry(Section):
     storage_ad: Ad = {}
     requirements: Expression | None = None
 
-    @model_validator(mode="after")
-    def _storage_keys_have_storage(self) -> Self:
-        for key in ("storage_slots", "storage_ad"):
-            if getattr(self, key) and not self.storage:
-                raise Misplaced("this goes with storage:, which is missing", key)
-        return self
-
 
 class DirectionEntry(Section):
     rate: Rate | None = None

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from benchmarks.twin import SCENARIOS
+from tests.formats.test_wfformat import instance
 from tests.support import Results, cli, run
 
 GRID = """
@@ -95,3 +96,20 @@ def test_zonal_schedulers_serve_on_their_hosts_and_their_processes_talk(tmp_path
     # Each is a few round trips of 100 ms, which a scheduler on the wrong host would not pay.
     for metric in ("gathering_s", "scheduling_s", "completion_s"):
         assert 0.7 < float(emulated.summary[metric]) / float(simulated.summary[metric]) < 3
+
+
+def test_a_booked_workflow_starts_on_time_and_its_files_flow(write):
+    write(instance(split={"runtime": 0.3}, left={"runtime": 0.5}, right={"runtime": 0.1}), "flow.json")
+    jobs = """
+allocator: {name: reservations, slot: 0.5 s, margin: 100 %, overrun: kill}
+jobs:
+  - {from: flow.json, book_ahead: 1 s}
+  - {name: greedy, submit: 1.1 s, compute: 60 s, estimate: 0.1 s}
+"""
+    results = run(write(GRID.replace("workers: 1,", "workers: 2, cpus: 2,") + jobs), status=1)
+    lines = map(json.loads, (results.run / "events.jsonl").read_text().splitlines())
+    booked = {each["job"]: each for event in lines for each in event.get("bookings", ())}
+    for name in ("split", "left", "right"):
+        assert 0 < float(results.jobs[name]["started_s"]) - booked[name]["start_s"] < 0.4
+    assert (results.jobs["left"]["bytes_read"], booked["split"]["start_s"]) == ("1000000", 1)
+    assert results.jobs["greedy"]["reason"].startswith("it overran its booking of 0.5 s")

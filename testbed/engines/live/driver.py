@@ -94,7 +94,9 @@ class _Driver:
             server.close()
 
     async def _run_jobs(self) -> BaseException | None:
-        in_use, asked = self._switchboard.congestion_controls, self._experiment.entry.tcp.congestion
+        # An agent on the broker's own host crosses no link.
+        own_host, asked = broker_name(self._experiment.broker), self._experiment.entry.tcp.congestion
+        in_use = {name for host, name in self._switchboard.congestion_controls.items() if host != own_host}
         if in_use != {asked}:
             raise MachineError(f"TCP was to use {asked}, but the workers' connections use {', '.join(in_use)}")
         self._journal.begin(self._hosts.facts() | {"congestion": asked})

@@ -22,7 +22,7 @@ class Switchboard:
         on_lost: Callable[[str, str], None],
     ) -> None:
         self.absent = set(expected)
-        self.congestion_controls: set[str] = set()
+        self.congestion_controls: dict[str, str] = {}
         self._secret = secret
         self._on_message, self._on_lost = on_message, on_lost
         self._writers: dict[str, asyncio.StreamWriter] = {}
@@ -78,7 +78,7 @@ class Switchboard:
         if not hmac.compare_digest(hello["secret"], self._secret) or hello["version"] != control.VERSION:
             raise ValueError("not a worker of this run")
         self.absent.remove(hello["host"])
-        self.congestion_controls.add(hello["congestion"])
+        self.congestion_controls[hello["host"]] = hello["congestion"]
         self._arrival.set()
         return hello["host"]
 
