@@ -6,7 +6,7 @@ import pytest
 from agents import control
 from testbed.engines.live.switchboard import Switchboard
 
-HELLO = {"kind": "hello", "version": control.VERSION, "secret": "sesame", "worker": "a-w0", "congestion": "cubic"}
+HELLO = {"kind": "hello", "version": control.VERSION, "secret": "sesame", "host": "a-w0", "congestion": "cubic"}
 
 
 def answer_to(hello):
@@ -32,7 +32,7 @@ def test_a_worker_of_this_run_is_admitted():
 
 
 @pytest.mark.parametrize(
-    "hello", [HELLO | {"secret": "guess"}, HELLO | {"version": 0}, HELLO | {"worker": "x"}, [1], {}]
+    "hello", [HELLO | {"secret": "guess"}, HELLO | {"version": 0}, HELLO | {"host": "x"}, [1], {}]
 )
 def test_any_other_caller_is_hung_up_on(hello):
     assert answer_to(hello) == b""

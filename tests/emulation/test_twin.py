@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.twin import SCENARIOS
 from tests.formats.test_wfformat import instance
+from tests.policies.test_shared_suite import check_every_policy
 from tests.support import Results, cli, run
 
 GRID = """
@@ -113,3 +114,7 @@ jobs:
         assert 0 < float(results.jobs[name]["started_s"]) - booked[name]["start_s"] < 0.4
     assert (results.jobs["left"]["bytes_read"], booked["split"]["start_s"]) == ("1000000", 1)
     assert results.jobs["greedy"]["reason"].startswith("it overran its booking of 0.5 s")
+
+
+def test_every_policy_passes_the_shared_suite_here_too(write, tmp_path):
+    check_every_policy(write, tmp_path, "emulate")

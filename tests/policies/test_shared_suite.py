@@ -42,10 +42,11 @@ jobs:
 """
 
 
-@pytest.mark.parametrize("engine", ["simulate", "emulate"])
-def test_every_policy_runs_every_job_and_the_bytes_add_up(write, tmp_path, engine, request):
-    if engine == "emulate":
-        request.getfixturevalue("emulator")
+def test_every_policy_runs_every_job_and_the_bytes_add_up(write, tmp_path):
+    check_every_policy(write, tmp_path, "simulate")
+
+
+def check_every_policy(write, tmp_path, engine):
     pairs = zip(ALLOCATORS, itertools.cycle(REPLICATIONS), strict=False)
     cases = [{"label": f"{one}+{other}", "set": {"allocator": one, "replication": other}} for one, other in pairs]
     path = write(f"{GRID}{JOBS}vary: {{case: {json.dumps(cases)}}}")
@@ -59,7 +60,7 @@ def test_every_policy_runs_every_job_and_the_bytes_add_up(write, tmp_path, engin
         crossing = [each for each in transfers if each["source"].split("-")[0] != each["destination"].split("-")[0]]
         assert int(row["wan_bytes"]) == sum(int(each["bytes"]) for each in crossing)
         assert (row["jobs_done"], row["engine"]) == ("28", engine)
-        assert (int(row["copied_bytes"]) > 0) == (not row["case"].endswith("+none")) or "stage" in row["case"]
+        assert (int(row["copied_bytes"]) > 0) == (not row["case"].endswith("+none"))
         assert not [ending for ending in saved.copy_endings.values() if ending.reason]
 
 
