@@ -38,6 +38,7 @@ def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
     try:
         for number, run in enumerate(study.runs, 1):
             gc.unfreeze()
+            gc.collect()  # Or the last run's broker would be frozen again with this one's.
             experiment = study.experiment(run)
             with _progress(f"run {run.name} ({number} of {len(study.runs)})", experiment) as on_events:
                 runner.execute(study, run, experiment, results, on_ready, on_events)

@@ -162,7 +162,8 @@ def cause_of_failure(schedule: Schedule, empty: Schedule, workflow: Workflow) ->
     for need in needs:
         start, end = bounds[need.job.name]
         if not schedule.earliest_places(need.job.cpus, need.lengths, start, end):
-            if schedule.free_cpu_slots(start, end) < need.job.cpus * need.shortest:
+            suitable = [resource for resource, _ in need.lengths]
+            if schedule.free(start, end)[suitable].sum() < need.job.cpus * need.shortest:
                 return "utilization", f"less CPU time is free when {need.job.name} must run than it needs"
             return (
                 "fragmentation",

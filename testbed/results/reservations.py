@@ -47,7 +47,7 @@ class Reservations:
         if not self.requests:
             return {}
         figures: dict[str, float] = {"workflows": self.requests, "rejection_ratio": self.causes.total() / self.requests}
-        figures |= {f"rejected_for_{cause}": count for cause, count in sorted(self.causes.items())}
+        figures |= {f"{cause}_rejections": count for cause, count in sorted(self.causes.items())}
         if self.samples:
             _, utilization, fragmentation, rejected = np.array(self.samples).T
             figures |= {"booked_utilization": utilization.mean(), "mean_fragmentation": fragmentation.mean()}

@@ -17,7 +17,7 @@ from testbed.results.report.timeline import timeline_chart
 from testbed.results.report.topology_map import topology_chart
 
 _MOST_BARS = 60
-_MOST_COLUMNS = 10
+_USUAL_COLUMNS, _OTHER_COLUMNS = 10, 7
 
 
 def render(comparison: Comparison) -> str:
@@ -63,6 +63,7 @@ def render(comparison: Comparison) -> str:
 def _tables(runs: Sequence[JudgedRun]) -> list[list[str]]:
     """The metrics, in as many tables as the page's width needs."""
     metrics = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
-    always = _MOST_COLUMNS if any(run.saved.manifest.job_count for run in runs) else 0
-    shown = metrics[:always] + [name for name in metrics[always:] if any(run.metric(name) for run in runs)]
-    return [shown[start : start + _MOST_COLUMNS] for start in range(0, len(shown), _MOST_COLUMNS)]
+    usual = metrics[:_USUAL_COLUMNS] if any(run.saved.manifest.job_count for run in runs) else []
+    others = [name for name in metrics[len(usual) :] if any(run.metric(name) for run in runs)]
+    tables = [others[start : start + _OTHER_COLUMNS] for start in range(0, len(others), _OTHER_COLUMNS)]
+    return [usual, *tables] if usual else tables

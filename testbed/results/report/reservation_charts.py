@@ -16,7 +16,7 @@ from testbed.results.saved_run import SavedRun
 
 _MOST_POINTS = 300
 _FEWEST_IN_A_BIN = 10
-_MOST_NAMED_WORKERS = 30
+_MOST_NAMED_WORKERS = 22
 
 
 def booking_chart(run: SavedRun) -> Figure:
@@ -50,13 +50,12 @@ def booking_chart(run: SavedRun) -> Figure:
     axes = figure.subplots()
     edges = {"edgecolors": "white", "linewidths": 0.3} if len(boxes) < 400 else {"linewidths": 0, "rasterized": True}
     axes.add_collection(PolyCollection(boxes, facecolors=colours, antialiaseds=len(boxes) < 400, **edges))
-    step = -(-len(workers) // _MOST_NAMED_WORKERS)
-    axes.set_yticks(
-        [(low + high) / 2 for low, high in itertools.pairwise(tops)][::step],
-        [shortened(name) for name in workers[::step]],
-    )
-    for top in tops[::step]:
-        axes.axhline(top, color="#555555", linewidth=0.5)
+    named: dict[str, float] = {}
+    for worker, (top, bottom) in zip(workers, itertools.pairwise(tops), strict=True):
+        if (top + bottom) / 2 - max(named.values(), default=-tops[-1]) > tops[-1] / _MOST_NAMED_WORKERS:
+            named[worker] = (top + bottom) / 2
+            axes.axhline(top, color="#555555", linewidth=0.5)
+    axes.set_yticks(list(named.values()), list(map(shortened, named)))
     axes.autoscale_view()
     axes.set(xlabel=f"Time ({unit})", xlim=(0, None), ylim=(tops[-1], 0))
     axes.grid(False)

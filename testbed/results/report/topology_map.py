@@ -72,7 +72,7 @@ def topology_chart(network: Network, broker: str) -> Figure:
             color="#333333",
             bbox=backing,
         )
-    axes.margins(0.12 if described else 0.04)
+    axes.margins(*(0.12, 0.25) if described else (0.04, 0.04))
     if flat:
         axes.set_ylim(middle_y - 1.5, middle_y + 0.8)
     axes.set_axis_off()
