@@ -1,7 +1,7 @@
 # Advance reservations of random workflows, after Gehr and Schneider, "Measuring Fragmentation of Two-Dimensional
 # Resources Applied to Advance Reservation Grid Scheduling". Workflows are booked and not run; the generator's defaults
 # are the paper's. About ten minutes. For our own placement beside theirs:
-#   testbed run fragmentation --set "vary.allocator.placement=[earliest, snug]" --set repeats=1 --set "expect=[]"
+#   testbed run fragmentation --set "vary.allocator.placement=[earliest, least-fragmenting]" --set "expect=[]"
 engine: simulate
 
 topology:

@@ -51,7 +51,11 @@ class SiteCache:
             while request := mount.receive():
                 answer = self._fetch if request["kind"] == "fetch" else self._look_up
                 try:
-                    reply = {"value": answer(request["kind"], request["origin"], os.path.normpath("/" + request["path"].lstrip("/")))}
+                    reply = {
+                        "value": answer(
+                            request["kind"], request["origin"], os.path.normpath("/" + request["path"].lstrip("/"))
+                        )
+                    }
                 except OSError as error:
                     reply = {"errno": error.errno or errno.EIO}
                 mount.send(reply)

@@ -12,7 +12,6 @@ from testbed.policies.grid import Grid, Worker
 from testbed.policies.schedule import Schedule
 from testbed.policies.workflow_fitting import Need, Workflow
 
-_PLACEMENTS = {"earliest": workflow_fitting.earliest, "snug": workflow_fitting.snug}
 # Finding a file's name free, creating it and closing it, and looking its folders up.
 _ROUND_TRIPS_TO_WRITE = 5
 
@@ -37,11 +36,11 @@ class Reservations(Planner):
         self._gaps = [sample_every] if isinstance(sample_every, int) else list(sample_every)
         if self._slot_s < 0.001:
             raise ValueError("slot must be at least 1 ms")
-        if overrun not in ("delay", "kill") or placement not in _PLACEMENTS:
-            raise ValueError("overrun must be delay or kill, and placement earliest or snug")
+        if overrun not in ("delay", "kill") or placement not in ("earliest", "least-fragmenting"):
+            raise ValueError("overrun must be delay or kill, and placement earliest or least-fragmenting")
         if not all(isinstance(n, int) for n in (skip, *self._gaps)) or not 1 <= self._gaps[0] <= self._gaps[-1]:
             raise ValueError("skip must be a whole number, and sample_every one or [LEAST, MOST], from 1")
-        self._kills, self._choose, self._until_sample = overrun == "kill", _PLACEMENTS[placement], skip
+        self._kills, self._avoids, self._until_sample = overrun == "kill", placement != "earliest", skip
         self._booked: dict[str, tuple[float, float, float]] = {}  # Its start, its end and its deadline.
         self._ends_by: dict[str, float] = {}
 
@@ -58,8 +57,8 @@ class Reservations(Planner):
             return
         workflow = Workflow(self._needs(jobs, grid))
         self._sample(workflow, grid)
-        places = workflow_fitting.fit(self._schedule, workflow, self._choose)
-        if places is None and self._choose is not workflow_fitting.earliest:
+        places = workflow_fitting.fit(self._schedule, workflow, avoid_fragmentation=self._avoids)
+        if places is None and self._avoids:
             places = workflow_fitting.fit(self._schedule, workflow)
         if places is None:
             cause, reason = workflow_fitting.cause_of_failure(self._schedule, self._empty, workflow)
@@ -123,8 +122,7 @@ class Reservations(Planner):
     def _sample(self, workflow: Workflow, grid: Grid) -> None:
         """Over the request's own time, from its earliest start to its deadline."""
         self._until_sample -= 1
-        start = min(need.earliest for need in workflow.needs.values())
-        end = max(need.latest for need in workflow.needs.values())
+        start, end = workflow.window
         if self._until_sample < 0 and start < end:
             self._until_sample = grid.rng.randint(self._gaps[0], self._gaps[-1]) - 1
             job = workflow.stages[0][0].job

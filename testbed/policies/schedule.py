@@ -1,7 +1,8 @@
 """The CPUs that each resource has free in each slot of time."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -73,13 +74,18 @@ class Schedule:
 
     def fragmentation(self, start: int, end: int) -> float:
         """The resources' own, weighted by their capacities."""
-        free = self.free(start, end)
-        begins = np.ones(free.shape, dtype=bool)
-        begins[:, 1:] = free[:, 1:] != free[:, :-1]
-        positions = np.flatnonzero(begins)
-        runs = list(zip(free[begins].tolist(), np.diff(positions, append=free.size).tolist(), strict=True))
-        bounds = [0, *np.cumsum(begins.sum(axis=1)).tolist()]
-        return math.fsum(
-            capacity * fragmentation_of_runs(runs[bounds[row] : bounds[row + 1]], capacity)
-            for row, capacity in enumerate(self.capacities)
-        ) / sum(self.capacities)
+        rows = zip(self.free(start, end), self.capacities, strict=True)
+        return math.fsum(size * fragmentation_of_runs(_runs(row), size) for row, size in rows) / sum(self.capacities)
+
+    def fragmentation_added(self, place: Place, start: int, end: int) -> float:
+        """By taking it, added up over all demands: their mean over the fragmented ones alone would jump about."""
+        row, capacity = self.free(start, end)[place.resource].copy(), self.capacities[place.resource]
+        before = fragmentation_of_runs(_runs(row), capacity, over_all=True)
+        row[place.start - start : place.end - start] -= place.cpus
+        return (fragmentation_of_runs(_runs(row), capacity, over_all=True) - before) * capacity
+
+
+def _runs(row: np.ndarray) -> Iterator[tuple[int, int]]:
+    starts = [0, *(np.flatnonzero(row[1:] != row[:-1]) + 1).tolist()]
+    lengths = (after - before for before, after in itertools.pairwise([*starts, len(row)]))
+    return zip(row[starts].tolist(), lengths, strict=True)

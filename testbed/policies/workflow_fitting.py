@@ -2,7 +2,7 @@
 
 import graphlib
 import heapq
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,6 @@ import numpy as np
 from testbed.model.jobs import Job
 from testbed.model.workflows import synchronous_groups
 from testbed.policies.schedule import Place, Schedule
-
-# Picks one of a task's earliest places on the resources, given the last slot at which it may end.
-Choice = Callable[[Schedule, Sequence[Place], int], Place]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +38,11 @@ class Workflow:
             sorted((self.needs[job.name] for job in groups[number]), key=lambda need: -need.job.cpus)
             for number in _lowest_ready_first(waits)
         ]
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """From its earliest start to its deadline."""
+        return min(need.earliest for need in self.needs.values()), max(need.latest for need in self.needs.values())
 
     def bounds(self) -> dict[str, tuple[int, int]]:
         """For each task, the first slot at which it could start and the last at which it may end, on an empty grid."""
@@ -75,39 +77,30 @@ def _ready_at(stage: Sequence[Need], ends: Mapping[str, int]) -> int:
     return max(max([need.earliest, *(ends[name] for name in need.job.after if name in ends)]) for need in stage)
 
 
-def earliest(_schedule: Schedule, places: Sequence[Place], _latest: int) -> Place:
-    return min(places, key=lambda place: place.start)
-
-
-def snug(schedule: Schedule, places: Sequence[Place], latest: int) -> Place:
-    """The place that leaves the smallest steps in what is free and the least beside it, for the least delay."""
-    first = earliest(schedule, places, latest)
-    slack = max(1, latest - first.end)
+def _least_fragmenting(schedule: Schedule, places: Sequence[Place], workflow: Workflow, latest: int) -> Place:
+    """The place that adds least fragmentation for each of its CPUs, with the share of the task's slack that it costs."""
+    first = min(places, key=lambda place: place.start)
+    slack, window = max(1, latest - first.end), workflow.window
 
     def cost(place: Place) -> float:
-        row = schedule.free(place.start - 1, place.end + 1)[place.resource]
-        before, at_start, at_end, after = int(row[0]), int(row[1]), int(row[-2]), int(row[-1])
-        steps = sum(
-            abs(out - (within - place.cpus)) - abs(out - within)
-            for out, within in ((before, at_start), (after, at_end))
-        )
-        left_over = 1 - place.cpus / int(row[1:-1].min())
-        return steps / (4 * place.cpus) + left_over + (place.start - first.start) / slack
+        return schedule.fragmentation_added(place, *window) / place.cpus + (place.start - first.start) / slack
 
     return min((place for place in places if place.end <= latest), key=cost, default=first)
 
 
-def fit(schedule: Schedule, workflow: Workflow, choose: Choice = earliest) -> dict[str, Place] | None:
+def fit(schedule: Schedule, workflow: Workflow, *, avoid_fragmentation: bool = False) -> dict[str, Place] | None:
     """Takes a place for every task, or for none."""
     places: dict[str, Place] = {}
     ends: dict[str, int] = {}
-    bounds = workflow.bounds() if choose is not earliest else {}
+    bounds = workflow.bounds() if avoid_fragmentation else {}
     for stage in workflow.stages:
         start = _ready_at(stage, ends)
         if len(stage) == 1:
             need = stage[0]
             options = schedule.earliest_places(need.job.cpus, need.lengths, start, need.latest)
-            found = [choose(schedule, options, bounds.get(need.job.name, (0, 0))[1])] if options else None
+            found = [min(options, key=lambda place: place.start)] if options else None
+            if found and avoid_fragmentation:
+                found = [_least_fragmenting(schedule, options, workflow, bounds[need.job.name][1])]
             for place in found or ():
                 schedule.take(place)
         else:
@@ -156,7 +149,7 @@ def cause_of_failure(schedule: Schedule, empty: Schedule, workflow: Workflow) ->
     for place in places.values():
         empty.give_back(place)
     needs, bounds = workflow.needs.values(), workflow.bounds()
-    free = schedule.free_cpu_slots(min(need.earliest for need in needs), max(need.latest for need in needs))
+    free = schedule.free_cpu_slots(*workflow.window)
     if free < sum(need.job.cpus * need.shortest for need in needs):
         return "utilization", "less CPU time is free before its deadline than it needs"
     for need in needs:

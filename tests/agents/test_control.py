@@ -31,8 +31,6 @@ def test_a_worker_of_this_run_is_admitted():
     assert answer_to(HELLO) == control.encode({"kind": "heartbeat"})
 
 
-@pytest.mark.parametrize(
-    "hello", [HELLO | {"secret": "guess"}, HELLO | {"version": 0}, HELLO | {"host": "x"}, [1], {}]
-)
+@pytest.mark.parametrize("hello", [HELLO | {"secret": "guess"}, HELLO | {"version": 0}, HELLO | {"host": "x"}, [1], {}])
 def test_any_other_caller_is_hung_up_on(hello):
     assert answer_to(hello) == b""

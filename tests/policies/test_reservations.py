@@ -34,7 +34,7 @@ def placed(run):
     seed=st.integers(0, 10**6),
     gap_s=st.sampled_from([5, 30]),
     synchronous=st.sampled_from([0, 33, 90]),
-    placement=st.sampled_from(["earliest", "snug"]),
+    placement=st.sampled_from(["earliest", "least-fragmenting"]),
 )
 def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadline(
     simulate, seed, gap_s, synchronous, placement
