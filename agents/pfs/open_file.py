@@ -46,15 +46,24 @@ class OpenFile:
 
     def read(self, offset: int, size: int) -> bytes:
         with self._lock:
-            data = self._cache.read(self.path[1:], offset, size) if self._cache else None
+            # Once a declared read has gone to the server, all the rest of it is on its way, and no byte is a hit.
+            is_fetched = self._planned and self._opened
+            data = self._cache.read(self.path[1:], offset, size) if self._cache and not is_fetched else None
             if data is not None:
                 self.account.bytes_from_cache += len(data)
             else:
+                if self._planned and not self._opened:
+                    self._skip_to(offset, self._planned)
                 afresh, self._stale = self._stale, False
                 data = self._file.read(offset, size, self.stat.size, afresh=afresh)
                 self._keep(offset, data)
             self._count(offset, len(data))
             return data
+
+    def _skip_to(self, offset: int, planned: Read) -> None:
+        """What came before was in the cache."""
+        length = planned["length"] and max(0, planned["offset"] + planned["length"] - offset)
+        self._planned = Read(file=planned["file"], sources=planned["sources"], offset=offset, length=length)
 
     def _count(self, offset: int, size_bytes: int) -> None:
         if self._read is None:

@@ -113,7 +113,7 @@ jobs:
     for name in ("split", "left", "right"):
         assert 0 < float(results.jobs[name]["started_s"]) - booked[name]["start_s"] < 0.4
     assert (results.jobs["left"]["bytes_read"], booked["split"]["start_s"]) == ("1000000", 1)
-    assert results.jobs["greedy"]["reason"].startswith("it overran its booking of 0.5 s")
+    assert results.jobs["greedy"]["reason"].startswith("it overran its booking of 500 ms")
 
 
 def test_every_policy_passes_the_shared_suite_here_too(write, tmp_path):
