@@ -78,7 +78,7 @@ def _ready_at(stage: Sequence[Need], ends: Mapping[str, int]) -> int:
 
 
 def _least_fragmenting(schedule: Schedule, places: Sequence[Place], workflow: Workflow, latest: int) -> Place:
-    """The place that adds least fragmentation for each of its CPUs, with the share of the task's slack that it costs."""
+    """The place that adds least fragmentation for each of its CPUs, plus the share of the slack that it costs."""
     first = min(places, key=lambda place: place.start)
     slack, window = max(1, latest - first.end), workflow.window
 
