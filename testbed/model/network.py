@@ -13,7 +13,7 @@ from testbed.model.host_names import host_names, worker_name
 from testbed.model.topology import DirectionEntry, LinkEntry, SiteEntry, TopologyEntry
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Site:
     """A `cluster` is the sites of one LAN, and lies in one `region`. `entry` holds the rest as it was given."""
 
@@ -29,6 +29,9 @@ class Site:
     cluster: str
     region: str
     entry: SiteEntry
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def speeds(self) -> tuple[float, ...]:
