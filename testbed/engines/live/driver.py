@@ -24,6 +24,9 @@ from testbed.model.experiment import Experiment
 from testbed.model.host_names import broker_name
 from testbed.policies.service import Service
 
+# When the hosts themselves fail, their agents go too, and the hosts' own report says more.
+_HOSTS_FIRST_S = 2.0
+
 
 class Hosts(Protocol):
     """How hosts come to exist and agents are started on them: all that differs between live engines."""
@@ -135,7 +138,7 @@ class _Driver:
 
     def _on_lost(self, worker: str, reason: str) -> None:
         if worker in self._vital:
-            self._stop(MachineError(f"the agent on {worker} was lost: {reason}"))
+            self._loop.call_later(_HOSTS_FIRST_S, self._stop, MachineError(f"the agent on {worker} was lost: {reason}"))
         elif self._translator:
             self._step(events.WorkerLost(self._translator.time_of(time.monotonic()), worker, reason))
         else:
