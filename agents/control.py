@@ -5,11 +5,12 @@ Times are readings of the sender's monotonic clock. Sizes and durations are real
 
 import json
 import socket
+import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 VERSION = 1
 # Where jobs find the appliances.
@@ -25,8 +26,12 @@ LINE_LIMIT_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Contact:
+    """With `rejoin_s`, an agent that loses the broker keeps trying to come back, with that limit on each try."""
+
     address: tuple[str, int]
     secret: str = field(repr=False)
+    heartbeat_s: float = HEARTBEAT_S
+    rejoin_s: float | None = None
 
 
 class Hello(TypedDict):
@@ -38,7 +43,17 @@ class Hello(TypedDict):
 
 
 class Heartbeat(TypedDict):
+    """The broker answers each, and says after how long a silence to give it up."""
+
     kind: Literal["heartbeat"]
+    limit_s: NotRequired[float]
+
+
+class Fallbacks(TypedDict):
+    """For each dataset its sites, best first, and whether each has it whole; and the sites that are lost."""
+
+    sites: Mapping[str, Mapping[str, bool]]
+    lost: Sequence[str]
 
 
 class Read(TypedDict):
@@ -76,6 +91,9 @@ class Order(TypedDict):
     log: str
     located: bool
     guarded: dict[str, list[str]]
+    fallbacks: Fallbacks | None
+    may_freeze: bool
+    patience_s: float
 
 
 class Source(TypedDict):
@@ -107,6 +125,12 @@ class CopyOrder(TypedDict):
     streams: int
 
 
+class CancelOrder(TypedDict):
+    kind: Literal["cancel"]
+    copy: int
+    files: list[str]
+
+
 class RemoveOrder(TypedDict):
     kind: Literal["remove"]
     dataset: str
@@ -118,6 +142,7 @@ class SendOrder(TypedDict):
 
     kind: Literal["send"]
     job: str
+    attempt: int
     folder: str
     site: str
     target: str
@@ -216,10 +241,23 @@ class Channel:
 
 
 @contextmanager
-def joined(broker: Contact, host: str) -> Iterator[Channel]:
-    with socket.create_connection(broker.address, SILENCE_LIMIT_S) as connection:
+def joined(broker: Contact, host: str, limit_s: float = SILENCE_LIMIT_S) -> Iterator[Channel]:
+    with socket.create_connection(broker.address, limit_s) as connection:
+        connection.settimeout(SILENCE_LIMIT_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         congestion = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
         channel = Channel(connection)
         channel.send(Hello(kind="hello", version=VERSION, secret=broker.secret, host=host, congestion=congestion))
         yield channel
+
+
+def attend(broker: Contact, host: str, serve: Callable[[Channel], None]) -> None:
+    """Serve the broker until it is lost, and then again each time that it is found, if the contact says so."""
+    limit_s = SILENCE_LIMIT_S
+    while True:
+        with suppress(OSError), joined(broker, host, limit_s) as channel:
+            serve(channel)
+        if broker.rejoin_s is None:
+            return
+        limit_s = broker.rejoin_s
+        time.sleep(limit_s / 20)

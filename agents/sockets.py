@@ -9,11 +9,11 @@ import struct
 _SLICE_BYTES = 1 << 20
 
 
-def set_stall_limit(connection: socket.socket, limit_s: float) -> None:
+def set_stall_limit(connection: socket.socket, limit_s: float, receive_slices: int = 1) -> None:
     """Make a blocking call that moves nothing for so long fail. Python's own timeout would limit a whole `sendall`."""
     connection.setblocking(True)
-    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-        connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(limit_s), int(limit_s % 1 * 1e6)))
+    for option, own_s in ((socket.SO_RCVTIMEO, limit_s / receive_slices), (socket.SO_SNDTIMEO, limit_s)):
+        connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(own_s), int(own_s % 1 * 1e6)))
 
 
 def send_file(connection: socket.socket, fd: int, offset: int, length: int) -> None:
@@ -24,16 +24,23 @@ def send_file(connection: socket.socket, fd: int, offset: int, length: int) -> N
         offset, length = offset + sent, length - sent
 
 
-def read_body(stream: io.BufferedIOBase, connection: socket.socket, length: int) -> bytes:
+def read_body(stream: io.BufferedIOBase, connection: socket.socket, length: int, slices: int = 1) -> bytes:
     """`length` bytes, or fewer if the peer hangs up. `stream` is the connection's buffer.
 
     The kernel gathers them, since waking up for each packet of a slow link would cost far more than the data.
+    A call's limit runs from its start and not from the last packet, so `slices` short ones time a stall better.
     """
     parts = [stream.read1(length) or b""] if length else []
     left = length - sum(map(len, parts))
+    stalls = 0
     while left and parts[-1]:
-        parts.append(connection.recv(left, socket.MSG_WAITALL))
-        left -= len(parts[-1])
+        try:
+            parts.append(connection.recv(left, socket.MSG_WAITALL))
+        except BlockingIOError:
+            if (stalls := stalls + 1) == slices:
+                raise
+        else:
+            left, stalls = left - len(parts[-1]), 0
     return b"".join(parts)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from testbed.broker.broker import Broker
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.engine import emulate
-from testbed.engines.emulation.planning import plan_network
+from testbed.engines.emulation.planning import NetworkPlanner
 from testbed.engines.plugins import load_policy, load_replication
 from testbed.engines.simulation.engine import check_simulable, simulate
 from testbed.formats.run_files import RUNS, Manifest
@@ -19,7 +19,7 @@ from testbed.results.recording import Recorder
 
 def check_study(study: Study) -> None:
     """Raise for any mistake in any combination, or anything that this machine lacks, before a run starts."""
-    congestions = []
+    emulated = []
     for run in study.runs:
         if run.repeat == 0:
             experiment = study.experiment(run)
@@ -28,12 +28,12 @@ def check_study(study: Study) -> None:
                 load_policy(experiment)
                 load_replication(experiment)
                 if experiment.entry.engine == "emulate":
-                    plan_network(experiment)
-                    congestions.append(experiment.entry.tcp.congestion)
+                    NetworkPlanner(experiment, Path())
+                    emulated.append(experiment.entry)
                 else:
                     check_simulable(experiment)
-    if congestions:
-        machine.require(*congestions)
+    if emulated:
+        machine.require(*emulated)
 
 
 def execute(

@@ -31,16 +31,18 @@ class Simulated:
 def audit(experiment, saved):
     tasks = {task.job.name: task for task in experiment.tasks}
     log = list(read_events(saved.folder / "events.jsonl"))
-    assert Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned")) == Counter(
-        list(tasks)
-    )
+    endings = Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned"))
+    assert endings - Counter(event.job for event in log if event.kind == "output_lost") == Counter(list(tasks))
     assert {job.state for job in saved.jobs.values()} <= {"done", "failed", "unplaced"}
     for span in saved.done:
         job, worker = tasks[span.end.job].job, span.end.worker
         fetched = sum(each.size_bytes for each in span.transfers if each.destination == worker)
         written = [each for each in span.transfers if each.source == worker and each.file.startswith("outputs/")]
         delivered = sum(each.size_bytes for each in span.transfers if each.destination == experiment.broker)
-        assert fetched + span.end.bytes_from_cache == span.end.bytes_read == sum(read.size_bytes for read in job.inputs)
+        assert span.end.bytes_read == sum(read.size_bytes for read in job.inputs)
+        # A real reader that fails over has lost what it had read ahead.
+        wasted = fetched + span.end.bytes_from_cache - span.end.bytes_read
+        assert wasted == 0 or (wasted > 0 and experiment.has_faults and not saved.simulated)
         assert delivered >= job.output_bytes == sum(each.size_bytes for each in written)
         assert job.site in (None, saved.site_of[worker].name)
         assert all(saved.jobs[parent].span.finished_s <= span.started_s for parent in job.after)

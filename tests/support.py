@@ -54,3 +54,8 @@ def wait_until(condition, limit_s=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
+
+
+def machine_state():
+    links = subprocess.check_output(["ip", "-brief", "link"])
+    return links, Path("/proc/mounts").read_text(), Path("/etc/hosts").read_text(), Path("/chirp").exists()

@@ -19,6 +19,7 @@ from agents.chirp.wire import ConnectionLost, Stat, StatFs
 from agents.sockets import read_body, send_file, set_stall_limit
 
 T = TypeVar("T")
+_SLICES = 16
 # Reads what follows a reply's non-negative result.
 Body = Callable[[IO[bytes], int], T]
 
@@ -62,7 +63,7 @@ class Connection:
         self.handshake_s = time.monotonic() - began
         self.failure: OSError | None = None
         self._send_failure: OSError | None = None
-        set_stall_limit(self._socket, patience_s)
+        set_stall_limit(self._socket, patience_s, _SLICES)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sending, self._owing = threading.RLock(), threading.Lock()
         self._pending: deque[tuple[Future[Any], Body[Any]]] = deque()
@@ -159,7 +160,7 @@ class Connection:
             raise wire.os_error(errno.ENOTSUP)
 
     def _counted(self, _stream: IO[bytes], count: int) -> bytes:
-        data = read_body(self._stream, self._socket, min(count, wire.BLOCK_LIMIT_BYTES))
+        data = read_body(self._stream, self._socket, min(count, wire.BLOCK_LIMIT_BYTES), _SLICES)
         if len(data) != count:
             raise ConnectionResetError("the reply was cut short")
         return data

@@ -13,10 +13,12 @@ from typing import Any
 
 from agents import control
 from agents.appliance.tree import Folder, Tree
-from agents.control import SITE_FOLDER, Channel, CopyOrder, RemoveOrder, SendOrder, Transfer
+from agents.control import CACHE_FOLDER, SITE_FOLDER, CancelOrder, Channel, CopyOrder, RemoveOrder, SendOrder, Transfer
 from agents.gridftp import client as gridftp
 from agents.gridftp.staging import Location, stage
 from agents.keeper.site_cache import SiteCache
+
+_INCOMING = "incoming"
 
 
 @dataclass(frozen=True)
@@ -41,30 +43,48 @@ class Keeper:
         self._settings, self._tree = settings, tree
         self._broker: Channel | None = None
         self._sending, self._changing = threading.Lock(), threading.Lock()
-        settings.shown_folder.mkdir(parents=True, exist_ok=True)
+        self._copies, self._removals = Path(settings.folder, "copies"), Path(settings.folder, "removed")
+        self._cancelled: set[int] = set()
+        self._recover()
         self._attach(SITE_FOLDER, Folder(str(settings.shown_folder), writable=True, internal=True))
+        self._cache = None
         if settings.cache_bytes:
-            cache = SiteCache(
+            self._cache = SiteCache(
                 settings.shown_folder, settings.cache_bytes, settings.hosts, settings.patience_s, self._tell
             )
-            _in_background(cache.serve_forever)
+            _in_background(self._cache.serve_forever)
+
+    def _recover(self) -> None:
+        """After a restart, what was copied here or removed from here still is. What was on its way is gone."""
+        shutil.rmtree(self._settings.shown_folder / CACHE_FOLDER, ignore_errors=True)
+        shutil.rmtree(self._settings.shown_folder / _INCOMING, ignore_errors=True)
+        for folder in (self._settings.shown_folder, self._copies, self._removals):
+            folder.mkdir(parents=True, exist_ok=True)
+        for mark in self._removals.iterdir():
+            self._attach(mark.name, None)
+        for copies in self._copies.iterdir():
+            self._show_copies(copies.name)
 
     def start(self) -> None:
-        if self._settings.broker:
-            _in_background(partial(self._serve, self._settings.broker))
+        if contact := self._settings.broker:
+            _in_background(partial(control.attend, contact, self._settings.site, self._serve))
+            _in_background(partial(self._beat, contact.heartbeat_s))
 
-    def _serve(self, contact: control.Contact) -> None:
-        with suppress(OSError), control.joined(contact, self._settings.site) as self._broker:
-            _in_background(self._beat)
-            while order := self._broker.receive():
-                if order["kind"] == "remove":  # At once, since the next order may need the space.
-                    self._remove(order)
-                elif order["kind"] != "heartbeat":
-                    _in_background(partial(self._copy if order["kind"] == "copy" else self._send, order))
+    def _serve(self, broker: Channel) -> None:
+        self._broker = broker
+        for file, held_bytes in self._cache.held().items() if self._cache else ():
+            self._tell({"kind": "cached", "file": file, "held_bytes": held_bytes})
+        while order := broker.receive():
+            if order["kind"] == "heartbeat":
+                broker.socket.settimeout(order["limit_s"])
+            elif order["kind"] in ("remove", "cancel"):  # At once, since the next order may need the space.
+                self._remove(order)
+            else:
+                _in_background(partial(self._copy if order["kind"] == "copy" else self._send, order))
 
-    def _beat(self) -> None:
+    def _beat(self, interval_s: float) -> None:
         while True:
-            time.sleep(control.HEARTBEAT_S)
+            time.sleep(interval_s)
             self._tell(control.Heartbeat(kind="heartbeat"))
 
     def _tell(self, message: Mapping[str, Any]) -> None:
@@ -77,7 +97,7 @@ class Keeper:
 
     def _copy(self, order: CopyOrder) -> None:
         """Files gather out of sight, and are shown only when all have come."""
-        incoming = f"incoming/{order['copy']}"
+        incoming = f"{_INCOMING}/{order['copy']}"
         folder, error = self._settings.shown_folder / incoming, None
 
         def report(source: str, path: str, size_bytes: int, began: float) -> None:
@@ -97,30 +117,29 @@ class Keeper:
                 )
             if missing := [file for file in order["files"] if not os.path.lexists(folder / file)]:
                 raise FileNotFoundError(None, "its source no longer had it", missing[0])
-            self._publish(folder / order["dataset"], order["dataset"])
+            with self._changing:
+                if order["copy"] not in self._cancelled:
+                    _merge(folder / order["dataset"], self._copies / order["dataset"])
+                    self._show_copies(order["dataset"])
         except OSError as failure:
             error = self._described(failure)
         shutil.rmtree(folder, ignore_errors=True)
         self._tell({"kind": "copy_ended", "copy": order["copy"], "error": error})
 
-    def _copies_of(self, dataset: str) -> Path:
-        return Path(self._settings.folder, "copies", dataset)
+    def _show_copies(self, dataset: str) -> None:
+        copies, masters = str(self._copies / dataset), self._tree.attached.get(dataset)
+        self._attach(dataset, replace(masters, copies=copies) if masters else Folder(copies))
 
-    def _publish(self, arrived: Path, dataset: str) -> None:
-        copies = self._copies_of(dataset)
-        with self._changing:
-            copies.parent.mkdir(exist_ok=True)
-            _merge(arrived, copies)
-            masters = self._tree.attached.get(dataset)
-            self._attach(dataset, replace(masters, copies=str(copies)) if masters else Folder(str(copies)))
-
-    def _remove(self, order: RemoveOrder) -> None:
+    def _remove(self, order: RemoveOrder | CancelOrder) -> None:
         with self._changing:
             for file in order["files"] or ():
-                (self._copies_of(order["dataset"]).parent / file).unlink(missing_ok=True)
-            if order["files"] is None:  # The user's own files are only hidden.
+                (self._copies / file).unlink(missing_ok=True)
+            if order["kind"] == "cancel":
+                self._cancelled.add(order["copy"])
+            elif order["files"] is None:  # The user's own files are only hidden.
+                (self._removals / order["dataset"]).touch()
                 self._attach(order["dataset"], None)
-                shutil.rmtree(self._copies_of(order["dataset"]), ignore_errors=True)
+                shutil.rmtree(self._copies / order["dataset"], ignore_errors=True)
 
     def _attach(self, name: str, folder: Folder | None) -> None:
         # Replaced and never changed in place, so that the appliance's threads can read it without a lock.
@@ -140,7 +159,15 @@ class Keeper:
             shutil.rmtree(self._settings.shown_folder / order["folder"])
         except OSError as failure:
             error = self._described(failure)
-        self._tell({"kind": "delivered", "job": order["job"], "transfers": transfers, "error": error})
+        self._tell(
+            {
+                "kind": "delivered",
+                "job": order["job"],
+                "attempt": order["attempt"],
+                "transfers": transfers,
+                "error": error,
+            }
+        )
 
     def _described(self, failure: OSError) -> str:
         place = str(failure.filename or "")

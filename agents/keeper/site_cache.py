@@ -4,6 +4,7 @@ import errno
 import os
 import socket
 import threading
+import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ from agents.chirp import wire
 from agents.control import CACHE_FOLDER, SITE_CACHE_PORT, Channel, Read, Transfer
 from agents.pfs.accounts import Account
 from agents.pfs.chirp_remote import ChirpRemote
+from agents.pfs.remote import without_retries
 
 _CHUNK_BYTES = 128 << 10
 
@@ -33,32 +35,49 @@ class SiteCache:
         self._folder, self._capacity_bytes, self._tell = shown_folder / CACHE_FOLDER, capacity_bytes, tell
         self._hosts, self._patience_s = hosts, patience_s
         self._listener = socket.create_server(("", SITE_CACHE_PORT), backlog=socket.SOMAXCONN)
-        self._lock = threading.Lock()
+        self._lock, self._answering = threading.Lock(), threading.Lock()
+        self._waiting: set[Channel] = set()
         self._sizes: OrderedDict[str, int] = OrderedDict()
         self._held_bytes = 0
         self._learnt: dict[tuple[str, str], Any] = {}
         self._under_way: dict[tuple[str, str], Future[Any]] = {}
         self._idle: dict[str, list[ChirpRemote]] = defaultdict(list)
 
+    def held(self) -> dict[str, int]:
+        with self._lock:
+            return {path[1:]: size_bytes for path, size_bytes in self._sizes.items()}
+
     def serve_forever(self) -> None:
+        threading.Thread(target=self._reassure, daemon=True).start()
         while True:
             connection, _ = self._listener.accept()
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._converse, args=(Channel(connection),), daemon=True).start()
 
+    def _reassure(self) -> None:
+        """A fetch may take any time, and those who wait must be able to tell it from a frozen host."""
+        while True:
+            time.sleep(self._patience_s / 4)
+            with self._answering:
+                for mount in self._waiting:
+                    with suppress(OSError):
+                        mount.send({})
+
     def _converse(self, mount: Channel) -> None:
         with mount.socket, suppress(ConnectionError):
             while request := mount.receive():
                 answer = self._fetch if request["kind"] == "fetch" else self._look_up
+                path = os.path.normpath("/" + request["path"].lstrip("/"))
+                with self._answering:
+                    self._waiting.add(mount)
                 try:
-                    reply = {
-                        "value": answer(
-                            request["kind"], request["origin"], os.path.normpath("/" + request["path"].lstrip("/"))
-                        )
-                    }
+                    with without_retries():  # The mount may know another replica.
+                        reply = {"value": answer(request["kind"], request["origin"], path)}
                 except OSError as error:
                     reply = {"errno": error.errno or errno.EIO}
-                mount.send(reply)
+                with self._answering:
+                    self._waiting.remove(mount)
+                    mount.send(reply)
 
     def _look_up(self, kind: str, origin: str, path: str) -> Any:
         def ask() -> None:

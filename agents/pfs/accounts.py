@@ -40,7 +40,7 @@ class Account:
         self.guarded |= {(site, dataset) for dataset, sites in sites_by_dataset.items() for site in sites}
 
     def abort(self, reason: str) -> None:
-        self._vanished = reason
+        self._vanished = self._vanished or reason
         kill_family(self._leader)
 
     def new_transfer(self, server: str, path: str, began: float, *, upload: bool) -> Transfer:

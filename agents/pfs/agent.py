@@ -19,7 +19,11 @@ def serve_mount(settings: MountSettings, worker: Channel) -> None:
                 if request["kind"] == "begin":
                     mount.hosts.forget_attributes()  # A job must see what earlier jobs wrote elsewhere.
                     mount.accounts.open(request["leader"], request["planned"])
-                if request["kind"] == "end":
+                    if request["fallbacks"]:
+                        mount.hosts.learn(request["fallbacks"])
+                if request["kind"] == "held":
+                    worker.send(mount.cache.held())
+                elif request["kind"] == "end":
                     worker.send(mount.accounts.close(request["leader"]).usage(mount.cache.take_changes()))
                 else:
                     mount.accounts.led_by(request["leader"]).guard(request["guarded"])

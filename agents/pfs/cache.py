@@ -69,6 +69,10 @@ class WorkerCache:
                 self._changed[name] = None
                 os.unlink(victim.backing)
 
+    def held(self) -> dict[str, int]:
+        with self._lock:
+            return {file: entry.held_bytes for file, entry in self._entries.items()}
+
     def take_changes(self) -> dict[str, int]:
         """The bytes now held of each file that changed since the last call; 0 for one evicted."""
         with self._lock:

@@ -6,7 +6,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from agents.chirp.wire import ConnectionLost, Stat, os_error
+from agents.chirp.wire import Stat, os_error
 from agents.control import CACHE_FOLDER, SITE_CACHE_PORT, SITE_FOLDER, Channel, Read
 from agents.pfs.accounts import Account
 from agents.pfs.remote import Remote, RemoteFile
@@ -28,11 +28,13 @@ class CachedRemote(Remote):
             try:
                 cache = self._idle.pop()
             except IndexError:
-                cache = Channel(socket.create_connection((self._local.address[0], SITE_CACHE_PORT)))
+                cache = Channel(socket.create_connection((self._local.address[0], SITE_CACHE_PORT), self.patience_s))
             cache.send({"kind": kind, "origin": self.name, "path": path})
-            reply = cache.receive()
+            while not (reply := cache.receive()):  # It is still at work.
+                pass
         except OSError as error:
-            raise ConnectionLost.of(error) from error
+            self._idle.clear()
+            raise OSError(errno.EIO, "the site's cache does not answer", self._local.name) from error
         self._idle.append(cache)
         if "errno" in reply:
             raise os_error(reply["errno"])

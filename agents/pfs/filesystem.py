@@ -7,7 +7,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -75,7 +75,11 @@ class ChirpFileSystem:
         except Exception as error:
             if isinstance(error, OSError) and error.errno:
                 if account.guarded and error.errno in (errno.ENOENT, errno.ESTALE):
-                    self._abort_if_gone(account, self._open[arguments[-1].fh] if moves_data else arguments[0])
+                    self._abort_if_gone(account, arguments)
+                elif error.errno == errno.EIO and self._accounts.is_open(account):
+                    # A pipeline would pass over the error, and end well with a wrong result.
+                    remote, path = self._subject_of(arguments)
+                    account.abort(f"{path[1:]} could not be reached at {remote.name}")
                 raise
             # fusepy mishandles any other exception, and may even report success.
             logging.exception("/chirp: %s failed", operation)
@@ -85,12 +89,14 @@ class ChirpFileSystem:
             if not moves_data:
                 account.lookup_cpu_s += time.thread_time() - cpu_before_s
 
-    def _abort_if_gone(self, account: Account, missing: OpenFile | str | None) -> None:
+    def _subject_of(self, arguments: Sequence[Any]) -> tuple[Remote, str]:
+        file = self._open.get(getattr(arguments[-1], "fh", 0))
+        return (file.remote, file.path) if file else self._locate(arguments[0] or "/")
+
+    def _abort_if_gone(self, account: Account, arguments: Sequence[Any]) -> None:
         """Kill a job whose dataset has been taken away, before it can be told that there is no such file."""
         with suppress(OSError):
-            remote, path = (
-                (missing.remote, missing.path) if isinstance(missing, OpenFile) else self._locate(missing or "/")
-            )
+            remote, path = self._subject_of(arguments)
             dataset = path.split("/")[1]
             if (remote.name, dataset) in account.guarded and not remote.holds(f"/{dataset}"):
                 account.abort(f"{dataset} had gone from {remote.name}")

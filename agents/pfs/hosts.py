@@ -2,11 +2,17 @@
 
 import errno
 import socket
+import time
+from collections.abc import Mapping
+from functools import partial
 
 from agents.chirp import wire
+from agents.control import Fallbacks
 from agents.gridftp import client as gridftp
+from agents.pfs.avoidance import Avoidance
 from agents.pfs.cached_remote import CachedRemote
 from agents.pfs.chirp_remote import ChirpRemote
+from agents.pfs.failing_over import FailingOver
 from agents.pfs.gridftp_remote import GridFtpRemote
 from agents.pfs.remote import Remote
 from agents.pfs.settings import MountSettings
@@ -25,6 +31,12 @@ class Hosts:
         self._timing = settings.patience_s, settings.remember_attributes_s
         self._remotes: dict[tuple[bool, str], Remote] = {}
         self._cached: dict[Remote, Remote] = {}
+        self._failing_over: dict[tuple[str, str], Remote] = {}
+        self._replicas: Mapping[str, Mapping[str, bool]] = {}
+        self._avoidance = Avoidance(settings.patience_s)
+
+    def learn(self, fallbacks: Fallbacks) -> None:
+        self._replicas, self._avoidance.lost = {**self._replicas, **fallbacks["sites"]}, fallbacks["lost"]
 
     def names(self) -> list[str]:
         return list(self._known or dict.fromkeys(name for _, name in list(self._remotes)))
@@ -36,12 +48,26 @@ class Hosts:
     def locate(self, path: str) -> tuple[Remote, str]:
         over_gridftp = path.startswith(f"/{GRIDFTP}/")
         name, _, rest = path[len(GRIDFTP) + 2 if over_gridftp else 1 :].partition("/")
-        remote, cache = self._remote(over_gridftp, name.lower()), self._settings.site_cache
-        if cache not in (None, remote.name) and not over_gridftp and rest.split("/")[0] in self._settings.unchanging:
-            if remote not in self._cached:
-                self._cached.setdefault(remote, CachedRemote(remote, self._remote(False, str(cache)), self._timing[1]))
-            remote = self._cached[remote]
+        remote, dataset = self._remote(over_gridftp, name.lower()), rest.split("/")[0]
+        if not over_gridftp and dataset in self._replicas:
+            if (key := (remote.name, dataset)) not in self._failing_over:
+                ways = (lambda: self._replicas[dataset]), partial(self._way_to, dataset)
+                self._failing_over.setdefault(key, FailingOver(remote, *ways, self._avoidance))
+            remote = self._failing_over[key]
+        elif not over_gridftp:
+            remote = self._way_to(dataset, name.lower())
         return remote, f"/{rest}"
+
+    def _way_to(self, dataset: str, site: str) -> Remote:
+        """Through the cache of the worker's own site, if that takes the dataset and is working."""
+        remote, cache = self._remote(False, site), self._settings.site_cache
+        if cache in (None, remote.name) or dataset not in self._settings.unchanging:
+            return remote
+        if self._avoidance.avoids(str(cache), time.monotonic()):
+            return remote
+        if remote not in self._cached:
+            self._cached.setdefault(remote, CachedRemote(remote, self._remote(False, str(cache)), self._timing[1]))
+        return self._cached[remote]
 
     def _remote(self, over_gridftp: bool, name: str) -> Remote:
         key = over_gridftp, name
@@ -60,4 +86,6 @@ class Hosts:
             raise wire.os_error(errno.ENOENT) from None
         if over_gridftp:
             return GridFtpRemote(name, (host, port), *self._timing)
-        return ChirpRemote(name, (host, port), *self._timing, self._settings.logins)
+        remote = ChirpRemote(name, (host, port), *self._timing, self._settings.logins)
+        remote.expected = self._known is not None
+        return remote

@@ -8,7 +8,7 @@ from agents.chirp.wire import Stat
 from agents.control import FileRead, Read
 from agents.pfs.accounts import Account
 from agents.pfs.cache import WorkerCache
-from agents.pfs.remote import Remote, RemoteFile
+from agents.pfs.remote import Remote, RemoteFile, rest_of
 
 
 class OpenFile:
@@ -53,17 +53,12 @@ class OpenFile:
                 self.account.bytes_from_cache += len(data)
             else:
                 if self._planned and not self._opened:
-                    self._skip_to(offset, self._planned)
+                    self._planned = rest_of(self._planned, offset)  # What came before was in the cache.
                 afresh, self._stale = self._stale, False
                 data = self._file.read(offset, size, self.stat.size, afresh=afresh)
                 self._keep(offset, data)
             self._count(offset, len(data))
             return data
-
-    def _skip_to(self, offset: int, planned: Read) -> None:
-        """What came before was in the cache."""
-        length = planned["length"] and max(0, planned["offset"] + planned["length"] - offset)
-        self._planned = Read(file=planned["file"], sources=planned["sources"], offset=offset, length=length)
 
     def _count(self, offset: int, size_bytes: int) -> None:
         if self._read is None:

@@ -4,12 +4,15 @@ import errno
 import stat
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
 from agents.chirp.wire import ConnectionLost, Stat, StatFs, os_error
 from agents.control import Read
 from agents.pfs.accounts import Account
+from agents.pfs.avoidance import RETRIES
 
 T = TypeVar("T")
 
@@ -17,6 +20,24 @@ _REMEMBERED_LIMIT = 100_000
 # The kernel and programs try a failed call again at once, and each try must not wait out the deadline anew.
 _HOLD_OFF_S = 1.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 1.0
+
+
+_retrying = ContextVar("retrying", default=True)
+
+
+@contextmanager
+def without_retries() -> Iterator[None]:
+    """For a caller that has other servers to try. The `filename` of a failure then names the server."""
+    before = _retrying.set(False)
+    try:
+        yield
+    finally:
+        _retrying.reset(before)
+
+
+def rest_of(planned: Read, offset: int) -> Read:
+    length = planned["length"] and max(0, planned["offset"] + planned["length"] - offset)
+    return Read(file=planned["file"], sources=planned["sources"], offset=offset, length=length)
 
 
 class RemoteFile(ABC):
@@ -48,6 +69,10 @@ class _Remembered(NamedTuple):
 
 
 class Remote(ABC):
+    """One that is `expected` is waited for even if it has never answered."""
+
+    expected = False
+
     def __init__(self, name: str, address: tuple[str, int], patience_s: float, remember_s: float) -> None:
         self.name, self.address, self.patience_s = name, address, patience_s
         self._remember_s = remember_s
@@ -77,11 +102,14 @@ class Remote(ABC):
     def persist(self, attempt: Callable[[], T]) -> T:
         """Repeat an attempt while a server that was up is away, for at most `patience_s`."""
         deadline, pause_s = None, _FIRST_RETRY_S
+        self._was_up |= self.expected
         while True:
             self._require_hope()
             try:
                 result = attempt()
             except ConnectionLost as lost:
+                if not _retrying.get():
+                    raise OSError(errno.EIO, lost.strerror, self.name) from lost
                 now = time.monotonic()
                 deadline = deadline or now + self.patience_s
                 if lost.timed_out or (self._was_up and now >= deadline):
@@ -89,16 +117,16 @@ class Remote(ABC):
                 if not self._was_up:
                     raise
                 time.sleep(min(pause_s, deadline - now))
-                pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+                pause_s = min(2 * pause_s, _LONGEST_RETRY_S, self.patience_s / RETRIES)
             else:
                 return result
 
     def _give_up(self) -> None:
-        self._was_up, self._held_off_until = False, time.monotonic() + _HOLD_OFF_S
+        self._was_up, self._held_off_until = False, time.monotonic() + min(_HOLD_OFF_S, self.patience_s / 10)
 
     def _require_hope(self) -> None:
         if time.monotonic() < self._held_off_until:
-            raise os_error(errno.EIO)
+            raise OSError(errno.EIO, "the server does not answer", self.name)
 
     # Attributes
 

@@ -21,13 +21,18 @@ class WorkerSettings:
 
 def work(settings: WorkerSettings, mount: Channel) -> None:
     """Serve until the broker hangs up or falls silent, then end the jobs that still run."""
-    with suppress(ConnectionError), control.joined(settings.broker, settings.name) as broker:
+
+    def serve(broker: Channel) -> None:
         worker = _Worker(settings, broker, mount)
         try:
             worker.serve()
         finally:
             for attempt in worker.attempts.values():
                 attempt.kill()
+            for attempt in worker.attempts.values():
+                attempt.finish()
+
+    control.attend(settings.broker, settings.name, serve)
 
 
 class _Worker:
@@ -36,11 +41,14 @@ class _Worker:
         self.attempts: dict[tuple[str, int], Attempt] = {}
         self._selector = selectors.PollSelector()
         self._selector.register(broker.socket, selectors.EVENT_READ, self._take_orders)
-        self._heard_at = time.monotonic()
+        self._heard_at, self._silence_limit_s = time.monotonic(), control.SILENCE_LIMIT_S
 
     def serve(self) -> None:
-        next_heartbeat = self._heard_at + control.HEARTBEAT_S
-        while time.monotonic() - self._heard_at < control.SILENCE_LIMIT_S:
+        self._mount.send({"kind": "held"})
+        if held := self._mount.receive():
+            self._broker.send({"kind": "held", "files": held, "at": time.monotonic()})
+        next_heartbeat = self._heard_at + self._settings.broker.heartbeat_s
+        while time.monotonic() - self._heard_at < self._silence_limit_s:
             wake_at = min([next_heartbeat, *(attempt.next_check for attempt in self.attempts.values())])
             for key, _events in self._selector.select(wake_at - time.monotonic()):
                 handle: Callable[[], None] = key.data
@@ -50,7 +58,7 @@ class _Worker:
             for attempt in self.attempts.values():
                 attempt.check(now)
             if now >= next_heartbeat:
-                next_heartbeat = now + control.HEARTBEAT_S
+                next_heartbeat = now + self._settings.broker.heartbeat_s
                 self._broker.send(Heartbeat(kind="heartbeat"))
 
     def _take_orders(self) -> None:
@@ -58,6 +66,8 @@ class _Worker:
         for order in self._broker.receive_available():
             if order["kind"] == "run":
                 self._start(order)
+            elif order["kind"] == "heartbeat":
+                self._silence_limit_s = order["limit_s"]
             elif attempt := self.attempts.get((order.get("job"), order.get("attempt"))):
                 attempt.kill() if order["kind"] == "kill" else attempt.answer(order)
 
@@ -82,7 +92,7 @@ class _Worker:
     def _finish(self, attempt: Attempt) -> None:
         self._selector.unregister(attempt.exit_fd)
         if attempt.questions:
-            with suppress(KeyError), attempt.questions.socket:
+            with suppress(KeyError):
                 self._selector.unregister(attempt.questions.socket)
         del self.attempts[attempt.order["job"], attempt.order["attempt"]]
         self._broker.send(attempt.finish())

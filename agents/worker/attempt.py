@@ -11,7 +11,7 @@ from typing import IO
 
 import psutil
 
-from agents.control import Channel, Finished, Order, Source, Transfer, Usage
+from agents.control import Channel, Finished, Order, Source, Usage
 from agents.processes import family, fork, kill_family
 from agents.worker import synthetic
 
@@ -46,7 +46,8 @@ class Attempt:
             end.close()
         self.exit_fd = os.pidfd_open(self._pid)
         planned = order["reads"] if order["command"] is None else []
-        mount.send({"kind": "begin", "leader": self._pid, "planned": planned, "guarded": order["guarded"]})
+        concerns = {"planned": planned, "guarded": order["guarded"], "fallbacks": order["fallbacks"]}
+        mount.send({"kind": "begin", "leader": self._pid, **concerns})
         mount.receive()
         self._line.send(b"!")
         self._answered_at = time.monotonic()
@@ -86,6 +87,8 @@ class Attempt:
         self.kill()
         exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         os.close(self.exit_fd)
+        if self.questions:
+            self.questions.socket.close()
         self._mount.send({"kind": "end", "leader": self._pid})
         usage: Usage = self._mount.receive()
         ran_s = finished_at - self.started_at - self._launch_s
@@ -97,12 +100,14 @@ class Attempt:
             compute_s=max(0.0, ran_s - located_s - usage["read_s"] - usage["write_s"]),
             error=None,
         )
+        frozen_s = 0.0
         with self._line, self._account, suppress(ValueError):  # A command, or a killed job, says nothing.
             self._account.seek(0)
             told = json.load(self._account)
             usage["transfers"] += told.pop("sent", ())
+            frozen_s = told.pop("frozen_s", 0.0)
             phases.update(told)
-        accounted_s = phases["read_s"] + phases["compute_s"] + phases["write_s"]
+        accounted_s = phases["read_s"] + phases["compute_s"] + phases["write_s"] + frozen_s
         is_command = self.order["command"] is not None
         return Finished(
             kind="finished",
@@ -123,9 +128,8 @@ class Attempt:
 def _become_job(order: Order, line: socket.socket, account: IO[str], asking: Channel | None, log_folder: str) -> int:
     line.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
     if order["command"] is None:
-        sent: list[Transfer] = []
-        phases = synthetic.perform(order, asking, sent)
-        account.write(json.dumps(phases | {"sent": sent}))
+        phases = synthetic.perform(order, asking)
+        account.write(json.dumps(phases))
         account.flush()
         return 1 if phases["error"] else 0
     command = order["command"]

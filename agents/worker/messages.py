@@ -7,15 +7,17 @@ import time
 from contextlib import suppress
 
 from agents.control import Channel, Message, Transfer
+from agents.sockets import set_stall_limit
 
 PORT = 9096
 _LENGTH = struct.Struct("!Q")
 _CHUNK_BYTES = 256 << 10
 
 
-def send(message: Message) -> Transfer:
+def send(message: Message, patience_s: float) -> Transfer:
     began, zeros = time.monotonic(), memoryview(bytes(_CHUNK_BYTES))
-    with socket.create_connection((message["worker"], PORT)) as connection:
+    with socket.create_connection((message["worker"], PORT), patience_s) as connection:
+        set_stall_limit(connection, patience_s)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.sendall(_LENGTH.pack(message["size_bytes"]), socket.MSG_MORE)
         for done_bytes in range(0, message["size_bytes"], _CHUNK_BYTES):

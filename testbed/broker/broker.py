@@ -13,10 +13,12 @@ from testbed.broker.changes import Changes
 from testbed.broker.commands import CallService
 from testbed.broker.copies import Copies
 from testbed.broker.desk import Booking, PolicyDesk, Rejection, Sample, Staging, Timer
+from testbed.broker.disturbances import Disturbances
 from testbed.broker.execution import Execution
 from testbed.broker.jobs import Jobs
 from testbed.broker.ledger import Attempt, Entry, Slot, State
 from testbed.broker.locator import Locator
+from testbed.broker.losses import Losses
 from testbed.broker.paths import Paths
 from testbed.broker.pools import Pool, Pools
 from testbed.broker.replicas import Replicas
@@ -53,7 +55,7 @@ class Broker:
         pools = self._pools = Pools(experiment, list(self._slots.values()))
         paths = Paths(experiment)
         replicas = self._replicas = Replicas(experiment, paths)
-        copies = self._copies = Copies(agenda, replicas, paths, pools)
+        copies = self._copies = Copies(agenda, replicas, paths, pools, fallible=experiment.has_faults)
         jobs = self._jobs = Jobs(experiment, agenda, pools)
         locator = self._locator = (
             Locator(experiment, replication or Replication(), agenda, replicas, paths, copies)
@@ -63,7 +65,9 @@ class Broker:
         booked = isinstance(policy, Planner)
         execution = self._execution = Execution(experiment, agenda, jobs, pools, replicas, locator, booked=booked)
         self._bookings = Bookings(experiment, agenda, self._desk, jobs, execution) if booked else None
-        self._changes = Changes(experiment, agenda, self._slots, pools, replicas, copies, execution)
+        disturbances = Disturbances(experiment, agenda, paths)
+        self._changes = Changes(experiment, agenda, self._slots, pools, copies, execution)
+        losses = Losses(experiment, agenda, self._slots, pools, replicas, copies, execution, disturbances.explains)
         rng = random.Random(f"{experiment.entry.seed}/allocator")
         views: dict[Worker, Slot] = {slot.view: slot for slot in self._slots.values()}
         self._shown = Shown(agenda, views, replicas, paths, copies, rng, jobs.pool_for)
@@ -75,9 +79,12 @@ class Broker:
             events.OutputDelivered: execution.on_delivered,
             events.CacheChanged: self._on_cache_changed,
             events.SiteCacheChanged: self._on_site_cache_changed,
-            events.FileCopied: agenda.emit,
+            events.FileCopied: copies.on_copied,
             events.CopyEnded: copies.on_ended,
-            events.WorkerLost: self._changes.on_lost,
+            events.WorkerLost: losses.on_worker_lost,
+            events.WorkerReturned: losses.on_worker_returned,
+            events.ApplianceLost: losses.on_appliance_lost,
+            events.ApplianceReturned: losses.on_appliance_returned,
             events.ServiceAnswered: self._on_answered,
             events.LinksSampled: paths.sampled,
         }
@@ -179,7 +186,8 @@ class Broker:
         return attempt if attempt and attempt.run.attempt == report.attempt else None
 
     def _on_started(self, report: events.JobStarted) -> None:
-        if self._attempt_of(report):
+        if attempt := self._attempt_of(report):
+            attempt.started = True
             self._agenda.emit(report)
 
     def _on_wanted(self, report: events.InputWanted) -> None:

@@ -1,4 +1,4 @@
-"""How the grid changes by itself: the experiment's timed events, workers that come and go, and the time of day."""
+"""How the grid changes by itself: data that is staged or removed, workers that come and go, and the time of day."""
 
 import random
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ from testbed.broker.copies import Copies
 from testbed.broker.execution import Execution
 from testbed.broker.ledger import Slot
 from testbed.broker.pools import Pools
-from testbed.broker.replicas import Replicas
 from testbed.model import events
 from testbed.model.experiment import Experiment
 from testbed.model.timed_events import EventEntry
@@ -25,16 +24,16 @@ class Changes:
         agenda: Agenda,
         slots: Mapping[str, Slot],
         pools: Pools,
-        replicas: Replicas,
         copies: Copies,
         execution: Execution,
     ) -> None:
         self._agenda, self._slots, self._pools = agenda, slots, pools
-        self._replicas, self._copies, self._execution = replicas, copies, execution
+        self._copies, self._execution = copies, execution
         self._sent_away: set[Slot] = set()
         self.turns = 0
         for event in experiment.events:
-            agenda.at(event.at, partial(self._carry_out, event), promising=not event.leave)
+            if event.action in ("stage", "remove", "leave", "join"):
+                agenda.at(event.at, partial(self._carry_out, event), promising=not event.leave)
         for slot in slots.values():
             if presence := slot.site.entry.comes_and_goes:
                 # A stream for each worker, so that every policy meets the same comings and goings.
@@ -69,19 +68,10 @@ class Changes:
         self._agenda.at(self._pools.matchmaker.next_tick_s(self._agenda.now), self._tick)
 
     def _set_present(self, slot: Slot, present: bool) -> None:
+        slot.away = not present
         if present != slot.present and not slot.lost:
             slot.present = present
             self._agenda.emit((events.WorkerJoined if present else events.WorkerLeft)(self._agenda.now, slot.name))
             if not present:
                 self._execution.vacate(slot, f"{slot.name} left and evicted it")
-            self._pools.update_presence(slot)
-
-    def on_lost(self, report: events.WorkerLost) -> None:
-        slot = self._slots[report.worker]
-        if not slot.lost:
-            slot.present, slot.lost = False, True
-            self._agenda.emit(report)
-            for file in list(slot.cache):
-                self._replicas.cache_changed(slot, file, 0)
-            self._execution.vacate(slot, f"{slot.name} was lost: {report.reason}")
             self._pools.update_presence(slot)

@@ -4,10 +4,10 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from testbed.broker.agenda import Agenda
-from testbed.broker.commands import CopyFiles, RemoveFiles
+from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles
 from testbed.broker.paths import Paths
 from testbed.broker.pools import Pools
 from testbed.broker.replicas import Replicas
@@ -26,7 +26,12 @@ class Copy:
 
 
 class Copies:
-    def __init__(self, agenda: Agenda, replicas: Replicas, paths: Paths, pools: Pools) -> None:
+    """With `fallible`, it keeps what it has told each appliance to delete, in case that never arrived."""
+
+    def __init__(self, agenda: Agenda, replicas: Replicas, paths: Paths, pools: Pools, *, fallible: bool) -> None:
+        self._deletions: dict[str, dict[object, RemoveFiles | CancelCopy]] | None = (
+            defaultdict(dict) if fallible else None
+        )
         self._agenda, self._replicas, self._paths, self._pools = agenda, replicas, paths, pools
         self._numbers = itertools.count(1)
         self.under_way: dict[int, Copy] = {}
@@ -37,12 +42,15 @@ class Copies:
 
     def staging_s(self, dataset: str, site: str) -> float:
         lacking = self._replicas.lacking(site, dataset)
-        stored_bytes = self._replicas.datasets[dataset].stored_bytes
+        stored_bytes, sites_of = self._replicas.datasets[dataset].stored_bytes, self._replicas.sites_of
         needed_bytes = sum(stored_bytes(file) for file in lacking if (site, file.name) not in self.incoming)
-        if needed_bytes > self._replicas.free_bytes.get(site, -1):
+        if needed_bytes > self._replicas.free_bytes.get(site, -1) or site in self._replicas.lost:
             return math.inf
         return sum(
-            min((self._paths.copy_s(source, site, stored_bytes(file)) for source in file.sites), default=math.inf)
+            min(
+                (self._paths.copy_s(source, site, stored_bytes(file)) for source in sites_of(file.name)),
+                default=math.inf,
+            )
             for file in lacking
         )
 
@@ -54,11 +62,12 @@ class Copies:
         self._agenda.emit(events.CopyStarted(self._agenda.now, number, "staging", name, site))
         lacking = replicas.lacking(site, name)
         sizes = {file.name: dataset.stored_bytes(file) for file in lacking}
-        by_source, problem = defaultdict(list), ""
+        by_source, problem = defaultdict(list), _lost(site) * (site in replicas.lost)
         for file in lacking:
             sources = [each for each in replicas.sources(file.name, file.size_bytes, site) if source in (None, each)]
             if not sources:
-                problem = f"{source} does not hold {file.name}" if source else f"no copy of {file.name} is left"
+                problem = f"{source} does not hold {file.name}" if source else replicas.why_gone(file.name)
+                problem = _lost(source) if source in replicas.lost else problem
                 break
             by_source[sources[0]].append(file.name)
         if not problem and sum(sizes.values()) > replicas.free_bytes[site]:
@@ -95,8 +104,39 @@ class Copies:
     def send(self, copy: Copy) -> None:
         self._agenda.order(copy.command)
 
+    def on_copied(self, report: events.FileCopied) -> None:
+        if report.copy in self.under_way:
+            self._agenda.emit(report)
+
+    def on_appliance_lost(self, site: str) -> None:
+        """Copies to it and from it fail."""
+        for command in [copy.command for copy in self.under_way.values()]:
+            if site == command.site or site in command.files:
+                files = [file for some in command.files.values() for file in some]
+                self._delete(CancelCopy(command.site, command.copy, files), command.copy)
+                self.on_ended(events.CopyEnded(self._agenda.now, command.copy, _lost(site)))
+        for dataset in self._replicas.datasets:
+            self._advertise(site, dataset)
+
+    def on_appliance_returned(self, site: str) -> None:
+        replicas = self._replicas
+        for order in self._deletions[site].values() if self._deletions else ():
+            if isinstance(order, RemoveFiles) and order.files is None:
+                if site not in replicas.sites_with_part_of(order.dataset):
+                    self._agenda.order(order)
+            elif files := [file for file in order.files or () if site not in replicas.files[file].sites]:
+                self._agenda.order(replace(order, files=files))
+        for dataset in replicas.datasets:
+            self._advertise(site, dataset)
+
+    def _delete(self, order: RemoveFiles | CancelCopy, key: object) -> None:
+        self._agenda.order(order)
+        if self._deletions is not None:
+            self._deletions[order.site][key] = order
+
     def on_ended(self, report: events.CopyEnded) -> None:
-        copy = self.under_way.pop(report.copy)
+        if (copy := self.under_way.pop(report.copy, None)) is None:  # It was cancelled.
+            return
         command, site = copy.command, copy.command.site
         self._agenda.emit(report)
         for source in command.files:
@@ -118,7 +158,7 @@ class Copies:
         for file in files:
             self._replicas.remove(site, file)
             self._agenda.emit(events.ReplicaEvicted(self._agenda.now, site, file))
-            self._agenda.order(RemoveFiles(site, dataset_of(file), [file]))
+            self._delete(RemoveFiles(site, dataset_of(file), [file]), file)
             self._advertise(site, dataset_of(file))
 
     def remove(self, dataset: str, site: str) -> None:
@@ -126,10 +166,10 @@ class Copies:
         if self._put_off(dataset, site, lambda: self.remove(dataset, site)):
             return
         for file in self._replicas.datasets[dataset].files:
-            if site in self._replicas.sites_of(file.name):
+            if site in self._replicas.files[file.name].sites:
                 self._replicas.remove(site, file.name)
         self._agenda.emit(events.DatasetRemoved(self._agenda.now, site, dataset))
-        self._agenda.order(RemoveFiles(site, dataset, None))
+        self._delete(RemoveFiles(site, dataset, None), dataset)
         self._advertise(site, dataset)
 
     def _put_off(self, dataset: str, site: str, change: Callable[[], None]) -> bool:
@@ -142,5 +182,10 @@ class Copies:
 
     def _advertise(self, site: str, dataset: str) -> None:
         matchmaker = self._pools.matchmaker
-        if matchmaker and matchmaker.set_holding(site, dataset, self._replicas.holds_whole(site, dataset)):
+        holds = self._replicas.holds_whole(site, dataset) and site not in self._replicas.lost
+        if matchmaker and matchmaker.set_holding(site, dataset, holds):
             self._pools.match_again()
+
+
+def _lost(site: str) -> str:
+    return f"the appliance at {site} was lost"

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -42,9 +41,10 @@ class Execution:
         self._locator, self._booked = locator, booked
         self._spools = set(experiment.appliances) - {experiment.broker}
         self._data_may_go = any(event.remove for event in experiment.events)
+        self._fallible = experiment.has_faults
         # Attempts and deliveries that are still to be reported.
         self.under_way = 0
-        self._delivering: dict[Entry, bool] = {}  # Whether the job itself succeeded.
+        self._delivering: dict[Entry, tuple[RunJob, bool]] = {}  # With whether the job itself succeeded.
         self.booked_on: dict[str, str] = {}
         self.limits_s: dict[Entry, float] = {}
         self.overdue: dict[tuple[Pool, str], dict[Attempt, None]] = defaultdict(dict)
@@ -69,7 +69,9 @@ class Execution:
         task, site, macros = entry.task, slot.site.name, _NOTHING
         sources = [self._replicas.sources(read.file, read.size_bytes, site) for read in task.job.inputs]
         if not all(sources):
-            return f"no copy of {task.job.inputs[sources.index(())].file} is left"
+            return self._replicas.why_gone(task.job.inputs[sources.index(())].file)
+        if task.writes and self._replicas.broker in self._replicas.given_up:
+            return f"its output has nowhere to go: the appliance at {self._replicas.broker} was lost"
         if task.ad.macros and self._pools.matchmaker:
             try:
                 macros = self._pools.matchmaker.expand_macros(task, slot.site, slot.number)
@@ -77,12 +79,17 @@ class Execution:
                 return f"{error} on {slot.name}"
         entry.state = State.RUNNING
         entry.attempts_made += 1
-        spools = task.entry.async_output and site in self._spools and (task.writes or task.command)
+        spools = (
+            task.entry.async_output and site in self._spools - self._replicas.lost and (task.writes or task.command)
+        )
         guarded = self._guarded(task) if self._data_may_go else _NOTHING
         compute_s = task.compute_s / slot.speed
         run = RunJob(
             slot.name, task, entry.attempts_made, compute_s, sources, macros, guarded, site if spools else None
         )
+        if self._fallible:
+            read = self._replicas.datasets if task.command else (dataset_of(read.file) for read in task.job.inputs)
+            run.fallbacks = self._replicas.fallbacks(dict.fromkeys(read), site)
         if task.job.sends:
             others = ((job, self.booked_on[job], size_bytes) for job, size_bytes in task.job.sends)
             run.sends = [send for send in others if send[1] != slot.name]
@@ -138,10 +145,10 @@ class Execution:
         if attempt.site_miss_bytes:
             report = msgspec.structs.replace(report, site_miss_bytes=report.site_miss_bytes + attempt.site_miss_bytes)
         if entry.state is not State.RUNNING:
-            self._agenda.emit(_aborted(report, "another attempt finished first"))
+            self._agenda.emit(report.aborted("another attempt finished first"))
         elif report.reason and (attempt.killed_for or entry.running or isinstance(report, events.AttemptAborted)):
             reason = attempt.killed_for or report.reason
-            self._agenda.emit(_aborted(report, reason))
+            self._agenda.emit(report.aborted(reason))
             self._set_back(entry, Setback.EVICTED if attempt.killed_for else Setback.STALE, reason)
         else:
             self._accept(attempt, report)
@@ -152,31 +159,48 @@ class Execution:
         entry, run = attempt.entry, attempt.run
         for rival in entry.running:
             self._kill(rival, "another attempt finished first")
-        if run.provisional:
-            self._agenda.order(KeepAttempt(run))
         if run.spool:
             entry.state = State.DELIVERING
             self.under_way += 1
-            self._delivering[entry] = not report.reason
+            self._delivering[entry] = run, not report.reason
             self._agenda.emit(msgspec.structs.replace(report, spooled=True))
             self._agenda.order(SendOutput(run))
+            self.fail_deliveries()
         else:
             self._agenda.emit(report)
-            self._complete(entry, succeeded=not report.reason)
+            self._complete(entry, run, succeeded=not report.reason)
 
     def on_delivered(self, report: events.OutputDelivered) -> None:
         entry = self._jobs.entries[report.job]
+        if entry not in self._delivering or self._delivering[entry][0].attempt != report.attempt:
+            return
+        run, succeeded = self._delivering.pop(entry)
         self.under_way -= 1
-        self._agenda.emit(report)
-        self._complete(entry, succeeded=self._delivering.pop(entry) and not report.reason)
+        if report.reason and succeeded and self._fallible:
+            # If a duplicate is still being killed, its end sends the job back.
+            entry.state = State.RUNNING
+            self._agenda.emit(events.OutputLost(self._agenda.now, report.job, report.reason))
+            self._set_back(entry, Setback.STALE, report.reason)
+        else:
+            self._agenda.emit(report)
+            self._complete(entry, run, succeeded=succeeded and not report.reason)
 
-    def _complete(self, entry: Entry, *, succeeded: bool) -> None:
+    def fail_deliveries(self) -> None:
+        """Those from or to an appliance that is lost."""
+        for run, _ in list(self._delivering.values()) if self._replicas.lost else ():
+            if lost := self._replicas.lost & {run.spool, self._replicas.broker}:
+                reason = f"its output was not delivered: the appliance at {min(lost)} was lost"
+                self.on_delivered(events.OutputDelivered(self._agenda.now, run.task.job.name, reason, (), run.attempt))
+
+    def _complete(self, entry: Entry, run: RunJob, *, succeeded: bool) -> None:
+        if run.provisional:
+            self._agenda.order(KeepAttempt(run))
         if succeeded and entry.task.writes:
             self._replicas.outputs_stored(entry.task)
             self._pools.stir(self._pools)
         self._jobs.complete(entry, succeeded=succeeded)
 
-    def vacate(self, slot: Slot, reason: str) -> None:
+    def vacate(self, slot: Slot, reason: str, *, asked: bool = True) -> None:
         """The worker has left, and its jobs are killed; or it is lost, and nothing more will be heard of them."""
         queued = list(slot.queue)
         slot.queue.clear()
@@ -185,8 +209,12 @@ class Execution:
                 self._kill(attempt, reason)
                 continue
             self._release(attempt)
+            if attempt.started:
+                job, number = attempt.run.task.job.name, attempt.run.attempt
+                self._agenda.emit(events.AttemptAborted(self._agenda.now, job, number, slot.name, reason))
             if attempt.entry.state is State.RUNNING:
-                self._set_back(attempt.entry, Setback.LOST, reason)
+                # Only a job that may have brought its worker down is soon given up.
+                self._set_back(attempt.entry, Setback.EVICTED if asked else Setback.LOST, reason)
         for entry in queued:
             self._send_back(entry, reason)
 
@@ -220,8 +248,3 @@ class Execution:
             self._jobs.abandon(entry, "failed", f"{reason}, after {counted(entry.attempts_made, 'attempt')}")
         else:
             self._jobs.requeue(entry, reason)
-
-
-def _aborted(report: events.AttemptEnded, reason: str) -> events.AttemptAborted:
-    fields: Any = {name: getattr(report, name) for name in events.AttemptEnded.__struct_fields__}
-    return events.AttemptAborted(**fields | {"reason": reason})

@@ -51,12 +51,13 @@ class Attempt:
     slot: "Slot"
     run: RunJob
     killed_for: str = ""
+    started: bool = False
     site_miss_bytes: int = 0
 
 
 @dataclass(slots=True, eq=False)
 class Slot:
-    """A worker as the broker keeps it. Policies get only its `view`. One that is `lost` never comes back."""
+    """A worker as the broker keeps it. Policies get only its `view`. It is `present` unless it is `lost` or `away`."""
 
     name: str
     site: Site
@@ -65,6 +66,7 @@ class Slot:
     free_cpus: int
     present: bool = True
     lost: bool = False
+    away: bool = False
     running: dict[str, Attempt] = field(default_factory=dict)
     queue: deque[Entry] = field(default_factory=deque)
     cache: dict[str, int] = field(default_factory=dict)

@@ -134,7 +134,7 @@ class Locator:
         target = self._guard.call(self._policy.destination, job.name, file, site, storage)
         if target is not None and target not in storage.sites:
             raise self._guard.fault(job.name, f"chose to store {file} at {target!r:.80}, which has no storage")
-        if target is None or target in storage.replicas(file):
+        if target is None or target in storage.replicas(file) or {source, target} & self._replicas.lost:
             self._read(attempt, index, source)
         elif (copy := self._copies.incoming.get((target, file))) and not copy.command.staging:
             copy.waiters.append(partial(self._on_copied, attempt, index, target))

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
+from testbed.broker.commands import Fallbacks
 from testbed.broker.ledger import Slot
 from testbed.broker.paths import Paths
-from testbed.model.datasets import OUTPUTS, File, dataset_of
+from testbed.model.datasets import OUTPUTS, Dataset, File, dataset_of
 from testbed.model.experiment import Experiment
 from testbed.model.jobs import Task
 from testbed.policies.grid import Worker
@@ -20,6 +22,9 @@ class Replicas:
         self.files = {file.name: file for dataset in experiment.datasets for file in dataset.files}
         self.holders: dict[str, dict[Worker, None]] = {}
         self.site_cached: dict[str, set[str]] = defaultdict(set)
+        # Appliances that do not answer, and those of them that are no longer waited for.
+        self.lost: set[str] = set()
+        self.given_up: set[str] = set()
         self.free_bytes = {
             site: free for site in experiment.appliances if (free := experiment.free_bytes(site)) is not None
         }
@@ -69,17 +74,37 @@ class Replicas:
         return [file for file in files if site not in file.sites]
 
     def sites_of(self, file: str) -> tuple[str, ...]:
-        return self.files[file].sites if file in self.files else ()
+        """A lost appliance counts only while it is waited for, and no other has the file."""
+        sites = self.files[file].sites if file in self.files else ()
+        if not self.lost:
+            return sites
+        return tuple(site for site in sites if site not in self.lost) or tuple(
+            site for site in sites if site not in self.given_up
+        )
+
+    def why_gone(self, file: str) -> str:
+        holders = " and ".join(self.files[file].sites)
+        return f"no copy of {file} is left" + f": the appliance at {holders} was lost" * bool(holders)
+
+    def fallbacks(self, datasets: Iterable[str], site: str) -> Fallbacks:
+        def best_first(dataset: Dataset) -> list[str]:
+            size_bytes = dataset.size_bytes // (len(dataset.files) or 1)
+            return self._best_first(self.sites_with_part_of(dataset.name), size_bytes, site)
+
+        known = (self.datasets[name] for name in datasets if name in self.datasets)
+        sites = {each.name: {other: self.holds_whole(other, each.name) for other in best_first(each)} for each in known}
+        return Fallbacks(sites, sorted(self.lost))
+
+    def _best_first(self, sources: Iterable[str], size_bytes: int, site: str) -> list[str]:
+        return sorted(sources, key=lambda source: (source != site, self._paths.fetch_s(source, site, size_bytes)))
 
     def sources(self, file: str, size_bytes: int, site: str) -> tuple[str, ...]:
-        sites = self.files[file].sites
-        if len(sites) == 1:
-            return sites
-        return tuple(sorted(sites, key=lambda source: (source != site, self._paths.fetch_s(source, site, size_bytes))))
+        sites = self.sites_of(file)
+        return sites if len(sites) == 1 else tuple(self._best_first(sites, size_bytes, site))
 
     def fetch_s(self, file: str, size_bytes: int, site: str) -> float:
         """From the best copy, to a worker of `site`."""
         sources = (site,) if file in self.site_cached.get(site, ()) else self.sites_of(file)
-        if not sources and dataset_of(file) == OUTPUTS:  # It is still to be written.
+        if file not in self.files and dataset_of(file) == OUTPUTS:  # It is still to be written.
             sources = (self.broker,)
         return min((self._paths.fetch_s(source, site, size_bytes) for source in sources), default=math.inf)

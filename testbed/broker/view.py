@@ -79,7 +79,7 @@ class GridView(Grid):
         return replicas.fetch_s(name, missing_bytes, worker.site) if missing_bytes > 0 else 0.0
 
     def route(self, source: str, target: str) -> Route:
-        return self._shown.paths.network.route(source, target)
+        return self._shown.paths.route(source, target)
 
     def available_bps(self, source: str, target: str) -> float:
         return self._shown.paths.available_bps(source, target, self.now)

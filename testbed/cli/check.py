@@ -66,7 +66,7 @@ def _topology_facts(experiment: Experiment) -> Facts:
         "sites": len(network.sites),
         "links": len(network.pairs),
         "workers": network.worker_count,
-        "pieces": network.pieces,
+        "pieces": network.routing.pieces,
         "host_names": {site.label: site.name for site in network.sites.values()},
     }
 

@@ -4,7 +4,6 @@ import os
 
 from testbed.cli.output import BAD_INPUT, print_table
 from testbed.engines.emulation import machine
-from testbed.model.experiment import Tcp
 
 
 def examine() -> int:
@@ -20,11 +19,12 @@ def examine() -> int:
                 "" if netem else "the delay line stands in; sudo modprobe sch_netem",
             )
         )
+    for item in machine.openflow_requirements():
+        rows.append((f"{item.name} (for OpenFlow)", "yes" if item.met else "no", "" if item.met else item.remedy))
     print_table(("need", "here", "to mend it"), rows, text_columns=(0, 1, 2))
     if not able:
         print("\nThis machine cannot emulate yet. `testbed check` and `testbed report` work anyway.")
         return BAD_INPUT
-    machine.require(Tcp().congestion)
     print(
         f"\nThis machine can emulate, as {'root' if os.geteuid() == 0 else 'an ordinary user'}, on "
         f"{len(os.sched_getaffinity(0))} cores. TCP congestion controls: {', '.join(machine.congestion_controls())}."

@@ -16,7 +16,7 @@ from testbed.model.units import format_rate
 def probe_links(path: Path, settings: Sequence[str]) -> int:
     study = Study(path, settings)
     experiment = study.experiment(study.runs[0])
-    machine.require(experiment.entry.tcp.congestion)
+    machine.require(experiment.entry)
     errors = console(stderr=True)
     with study.locating():
         total = len(experiment.network.links)

@@ -88,6 +88,8 @@ def _progress(title: str, experiment: Experiment) -> Iterator[Callable[[Sequence
         for event in happened:
             if type(event) is events.JobStarted:
                 running.add(event.job)
+            elif type(event) is events.OutputLost:
+                ended -= 1
             elif type(event) is events.JobRequeued:
                 running.discard(event.job)
             elif type(event) is events.JobFinished or type(event) is events.JobAbandoned:

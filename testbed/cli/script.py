@@ -16,9 +16,9 @@ def up(topology: Topology) -> NoReturn:
     """Bring the topology up, give Mininet's prompt, and exit as `testbed up` does."""
     with exit_statuses():
         entry = validate(ExperimentEntry, {"topology": topology.to_dict()})
-        sys.exit(bring_up(Experiment.of(entry, Path.cwd(), {}, {}, [])))
+        sys.exit(bring_up(Experiment.of(entry, Path.cwd(), {}, {}, {}, [])))
 
 
 def bring_up(experiment: Experiment) -> int:
-    machine.require(experiment.entry.tcp.congestion)
+    machine.require(experiment.entry)
     return 0 if prompt(experiment) else JOB_FAILED

@@ -12,7 +12,7 @@ from testbed.model.host_names import host_names
 # Setting one of these replaces the other, since a link takes only one.
 _RIVALS = {"delay": "rtt", "rtt": "delay"}
 # What a plain value is short for, where a key may also hold a mapping.
-_SHORT_FOR = {"allocator": "name", "replication": "name", "topology": "from"}
+_SHORT_FOR = {"allocator": "name", "replication": "name", "fabric": "name", "topology": "from"}
 
 
 @dataclass(frozen=True)

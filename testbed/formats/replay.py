@@ -46,6 +46,8 @@ class _Replay:
                 self._started_s[event.job, event.attempt] = event.t
             elif isinstance(event, events.JobFinished) and not event.reason:
                 self._ends[event.job] = event
+            elif isinstance(event, events.OutputLost):
+                self._ends.pop(event.job, None)
             elif isinstance(event, events.RunEnded):
                 self._complete = event.outcome == "complete"
         self._job_count = manifest.job_count

@@ -15,6 +15,7 @@ from typing import Any
 from testbed.formats.folder import list_folder
 from testbed.formats.job_files import read_job_file
 from testbed.formats.overrides import Override
+from testbed.formats.rate_traces import read_rate_trace
 from testbed.formats.text import kind_suffixes
 from testbed.formats.topology_file import expand_topology
 from testbed.formats.yaml_file import YamlFile
@@ -23,6 +24,7 @@ from testbed.model.errors import InputError, Key, counted, suggestion, under
 from testbed.model.expectations import keyed
 from testbed.model.experiment import Experiment, ExperimentEntry
 from testbed.model.jobs import Trace
+from testbed.model.link_changes import RateTrace
 from testbed.model.schema import PositiveCount, Section, Text, validate
 
 RUN_LIMIT = 100_000
@@ -117,7 +119,9 @@ class Study:
                 return replace(self._last, entry=self._last.entry.model_copy(update=policies))
             self.forget()
             listings, traces = self._listings(entry, notes), self._traces(entry, notes)
-            self._last = Experiment.of(entry, folder.absolute(), listings, traces, list(dict.fromkeys(notes)))
+            self._last = Experiment.of(
+                entry, folder.absolute(), listings, traces, self._rate_traces(entry), list(dict.fromkeys(notes))
+            )
             return self._last
 
     def forget(self) -> None:
@@ -167,6 +171,14 @@ class Study:
                     notes.append(
                         f"jobs[{position}]: its command runs for as long as it takes; compute is for the simulator"
                     )
+        return traces
+
+    def _rate_traces(self, entry: ExperimentEntry) -> dict[int, RateTrace]:
+        traces = {}
+        for position, event in enumerate(entry.events):
+            if event.follow is not None:
+                with under("events", position, "follow"):
+                    traces[position] = read_rate_trace(self.path.parent / Path(event.follow).expanduser())
         return traces
 
     def _plan_runs(self) -> list[Run]:

@@ -5,13 +5,15 @@ name says `real`. Saved logs must stay readable: add fields with defaults, and n
 """
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 GivenUp = Literal["failed", "unplaced"]
 # How the reason begins for which a job was killed at the end of its booking.
 OVERRAN = "it overran its booking"
+# The reasons for which a host is lost.
+FELL_SILENT, HUNG_UP = "it fell silent", "its connection ended"
 
 
 def _kind_of(class_name: str) -> str:
@@ -97,6 +99,10 @@ class AttemptEnded(Event, frozen=True):
     reads: tuple[FileRead, ...] = ()
     is_command: bool = False
 
+    def aborted(self, reason: str) -> "AttemptAborted":
+        fields: Any = {name: getattr(self, name) for name in AttemptEnded.__struct_fields__}
+        return AttemptAborted(**fields | {"reason": reason})
+
 
 class JobFinished(AttemptEnded, frozen=True):
     """An attempt ran to its end. It succeeded if there is no `reason`. If `spooled`, its output is still to come."""
@@ -105,13 +111,21 @@ class JobFinished(AttemptEnded, frozen=True):
 
 
 class AttemptAborted(AttemptEnded, frozen=True):
-    """An attempt that does not count: it was evicted or outrun, or its data had gone."""
+    """An attempt that does not count: it was evicted or outrun, its data had gone, or its worker was lost."""
 
 
 class OutputDelivered(Event, frozen=True):
     job: str
     reason: str = ""
     transfers: tuple[Transfer, ...] = ()
+    attempt: int = 1
+
+
+class OutputLost(Event, frozen=True):
+    """A spooled output will never arrive, so the attempt that finished does not count after all."""
+
+    job: str
+    reason: str
 
 
 class InputWanted(Event, frozen=True):
@@ -143,8 +157,63 @@ class CacheChanged(Event, frozen=True):
 
 
 class WorkerLost(Event, frozen=True):
+    """`asked` says that one of the experiment's own events explains it."""
+
     worker: str
     reason: str
+    asked: bool = False
+
+
+class WorkerReturned(Event, frozen=True):
+    worker: str
+
+
+class ApplianceLost(Event, frozen=True):
+    site: str
+    reason: str
+    asked: bool = False
+
+
+class ApplianceReturned(Event, frozen=True):
+    site: str
+
+
+class Intervened(Event, frozen=True):
+    """The entry of `events:` at this `position` has begun, or with `ended` has lasted its time."""
+
+    position: int
+    description: str
+    ended: bool = False
+
+
+class LinkChanged(Event, frozen=True):
+    """One direction as it now is. No `rate_bps` is no limit."""
+
+    source: str
+    target: str
+    rate_bps: float | None
+    delay_s: float
+    jitter_s: float
+    loss: float
+    up: bool
+
+
+class RoutesChanged(Event, frozen=True):
+    """Routes now avoid the links that are down, and use those that are up."""
+
+
+class ChangeApplied(Event, frozen=True):
+    """The emulator has carried out a timed change, this long after it was ordered."""
+
+    late_real_s: float
+
+
+class CaptureEnded(Event, frozen=True):
+    """`missed` packets passed unrecorded, because the machine was busy or the file was full."""
+
+    file: str
+    packets: int
+    missed: int
 
 
 class WorkerLeft(Event, frozen=True):
@@ -266,11 +335,20 @@ AnyEvent = (
     | JobAbandoned
     | CacheChanged
     | WorkerLost
+    | WorkerReturned
+    | ApplianceLost
+    | ApplianceReturned
+    | Intervened
+    | LinkChanged
+    | RoutesChanged
+    | ChangeApplied
+    | CaptureEnded
     | WorkerLeft
     | WorkerJoined
     | WarmUpEnded
     | AttemptAborted
     | OutputDelivered
+    | OutputLost
     | SiteCacheChanged
     | CopyStarted
     | FileCopied

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,14 +12,16 @@ from pydantic import BeforeValidator, Field, field_validator
 from testbed.model import workload
 from testbed.model.catalogue import Catalogue
 from testbed.model.datasets import Brought, Dataset, DatasetEntry, Listing
+from testbed.model.emulation import CaptureEntry, Fabric
 from testbed.model.errors import InputError, under
 from testbed.model.expectations import ExpectEntry
 from testbed.model.jobs import Job, JobEntry, Task, Trace
+from testbed.model.link_changes import LinkTimeline, RateTrace
 from testbed.model.network import Network
-from testbed.model.schema import Count, Factor, FileName, Percentage, Section, Size, Text
+from testbed.model.schema import Count, Duration, Factor, FileName, Percentage, Section, Size, Text
 from testbed.model.timed_events import EventEntry
 from testbed.model.topology import TopologyEntry
-from testbed.model.units import format_size
+from testbed.model.units import format_duration, format_size
 from testbed.model.workflows import generate
 
 # TCP's payload in a 1500-byte packet with timestamps, and that packet's size as a link counts it.
@@ -30,6 +33,8 @@ SHORTEST_TIMEOUT_S = 0.2
 REMEMBER_ATTRIBUTES_S = 30.0
 # Samples of the links lengthen as a run goes on, so that a long run's log stays small.
 SHORTEST_SAMPLE_S, SAMPLES_PER_DOUBLING = 0.1, 100
+HEARTBEATS_IN_A_TIMEOUT = 10
+_ROUND_TRIPS_IN_A_TIMEOUT = 8
 
 
 class Scale(Section):
@@ -60,6 +65,13 @@ class Tcp(Section):
         return size_bytes
 
 
+class Recovery(Section):
+    """A host that is silent for `timeout` is given up. Routes take `reroute` to follow a link's going or coming."""
+
+    timeout: Duration = 30.0
+    reroute: Duration = 0.0
+
+
 def _named(given: Any) -> Any:
     choice = given if isinstance(given, dict) else {"name": given}
     if not isinstance(choice.get("name"), str):
@@ -80,6 +92,9 @@ class ExperimentEntry(Section):
     allocator: PolicyChoice = {"name": "load-balancing"}
     replication: PolicyChoice = {"name": "none"}
     events: tuple[EventEntry, ...] = ()
+    recovery: Recovery = Recovery()
+    fabric: Fabric = Fabric()
+    capture: tuple[CaptureEntry, ...] = ()
     expect: tuple[ExpectEntry, ...] = ()
     engine: Literal["emulate", "simulate"] = "emulate"
     ideal_links: bool = False
@@ -104,6 +119,17 @@ class ExperimentEntry(Section):
             raise ValueError(f'"{clock}" is not a time of day; write, for example, "18:30"')
         return clock
 
+    @field_validator("capture", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        is_list = isinstance(given, list | tuple) and all(isinstance(each, list | dict) for each in given)
+        return given if is_list else [given]
+
+    @property
+    def clock_s(self) -> float:
+        hours, minutes = map(int, self.clock.split(":"))
+        return hours * 3600 + minutes * 60
+
     @property
     def header_factor(self) -> float:
         """The bytes that a link carries for each byte of a file."""
@@ -121,6 +147,7 @@ class Experiment:
     datasets: Sequence[Dataset]
     tasks: Sequence[Task]
     events: Sequence[EventEntry]
+    rate_traces: Mapping[int, RateTrace]
     skipped_jobs: int
     notes: Sequence[str]
 
@@ -131,6 +158,7 @@ class Experiment:
         folder: Path,
         listings: Mapping[str, Listing],
         traces: Mapping[int, Trace],
+        rate_traces: Mapping[int, RateTrace],
         notes: Sequence[str],
     ) -> "Experiment":
         with under("topology"):
@@ -147,10 +175,13 @@ class Experiment:
         events = []
         for position, event in enumerate(entry.events):
             with under("events", position):
-                events.append(event.resolved(network, datasets))
+                events.append(event.resolved(network, datasets, _appliances(network, broker)))
         skipped = sum(trace.skipped for trace in traces.values())
-        experiment = cls(entry, folder, network, broker, list(datasets.values()), tasks, events, skipped, notes)
+        experiment = cls(
+            entry, folder, network, broker, list(datasets.values()), tasks, events, rate_traces, skipped, notes
+        )
         experiment._check_space()
+        experiment._check_events()
         without = [name for name, site in network.sites.items() if site.workers and name not in experiment.appliances]
         if without and any(job.async_output for job in entry.jobs):
             notes.append(f"jobs at a site without an appliance, such as {without[0]}, send their output themselves")
@@ -162,9 +193,17 @@ class Experiment:
 
     @property
     def appliances(self) -> list[str]:
-        """The sites with storage or a cache. The broker's always has an appliance, to receive outputs."""
-        sites = self.network.sites.items()
-        return [name for name, site in sites if site.storage_bytes or site.site_cache_bytes or name == self.broker]
+        return _appliances(self.network, self.broker)
+
+    @property
+    def link_timeline(self) -> LinkTimeline:
+        return LinkTimeline(self.network, self.events, self.rate_traces, self.entry.clock_s)
+
+    @cached_property
+    def has_faults(self) -> bool:
+        """Whether a host is ever made to stop, or a link to go down."""
+        outages = [not link.up for links in self.link_timeline.sample() for link in links.values()]
+        return any(outages) or any(event.kill or event.freeze or event.restart for event in self.events)
 
     @property
     def has_commands(self) -> bool:
@@ -206,6 +245,27 @@ class Experiment:
                 key = ("topology", "sites", self.network.sites[site].label, "storage")
                 raise InputError(f"too small for {what}, which need {needed}; raise it", *key)
 
+    def _check_events(self) -> None:
+        recovery = self.entry.recovery
+        for position, event in enumerate(self.events):
+            if event.heal and not any(map(event.heals, self.events)):
+                raise InputError("no earlier partition: names these sites", "events", position, "heal")
+        for position, capture in enumerate(self.entry.capture):
+            with under("capture", position):
+                if tuple(self.network.site(name).name for name in capture.link) not in self.network.links:
+                    raise InputError(f"there is no link between {' and '.join(capture.link)}")
+        if recovery.reroute and self.entry.fabric.name == "openflow":
+            raise InputError(
+                "with OpenFlow, the controller takes as long as it takes; remove this", "recovery", "reroute"
+            )
+        if self.has_faults:
+            longest_s = max(
+                self.network.round_trip_s(site, self.broker) for site in self.network.routes_to(self.broker)
+            )
+            if recovery.timeout <= _ROUND_TRIPS_IN_A_TIMEOUT * longest_s:
+                least = format_duration(_ROUND_TRIPS_IN_A_TIMEOUT * longest_s)
+                raise InputError(f"distant hosts would seem dead; use more than {least}", "recovery", "timeout")
+
     def check_runnable(self) -> None:
         """Refuse what is valid to describe but could not run: no jobs, or a gap in the network that matters."""
         if not (self.tasks or self.request_count):
@@ -221,6 +281,13 @@ class Experiment:
                     f"{self.broker}; link it, or move them",
                     "topology",
                 )
+
+
+def _appliances(network: Network, broker: str) -> list[str]:
+    """The sites with storage or a cache. The broker's always has an appliance, to receive outputs."""
+    return [
+        name for name, site in network.sites.items() if site.storage_bytes or site.site_cache_bytes or name == broker
+    ]
 
 
 def _datasets(

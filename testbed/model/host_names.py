@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 # Leaves room for a number and a worker's suffix within DNS's 63 characters.
 _LONGEST = 48
-_DERIVED = re.compile(r"(.*)-(?:w\d+|router|broker)")
+_DERIVED = re.compile(r"(.*)-(?:w\d+|router|broker|traffic)")
 
 
 def host_names(labels: Iterable[str]) -> dict[str, str]:
@@ -50,3 +50,7 @@ def router_name(site: str) -> str:
 
 def broker_name(site: str) -> str:
     return f"{site}-broker"
+
+
+def traffic_name(site: str) -> str:
+    return f"{site}-traffic"

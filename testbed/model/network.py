@@ -2,14 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-
-import networkx as nx
 
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.host_names import host_names, worker_name
+from testbed.model.routing import Ends, Routing, cost_of
 from testbed.model.topology import DirectionEntry, LinkEntry, SiteEntry, TopologyEntry
 
 
@@ -57,6 +55,7 @@ class Link:
     jitter_s: float
     loss: float
     queue_bytes: int | None
+    up: bool = True
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,10 @@ class Route:
     delay_s: float
     loss: float
 
+    @property
+    def up(self) -> bool:
+        return all(link.up for link in self.links)
+
     def after(self, link: Link) -> "Route":
         return Route(
             (link, *self.links),
@@ -78,9 +81,12 @@ class Route:
 
 
 class Network:
-    def __init__(self, sites: Iterable[Site], links: Iterable[Link]) -> None:
+    def __init__(self, sites: Iterable[Site], links: Iterable[Link], routing: Routing | None = None) -> None:
         self.sites = {site.name: site for site in sites}
         self.links = {(link.source, link.target): link for link in links}
+        self.routing = routing or Routing(
+            self.sites, {ends: cost_of(link.delay_s, link.rate_bps) for ends, link in self.links.items()}
+        )
         self._by_label = {site.label: site for site in self.sites.values()}
         self._routes_to: dict[str, dict[str, Route]] = {}
 
@@ -123,6 +129,20 @@ class Network:
                 links[other, one] = _direction(other, one, entry, entry.back)
         return cls(sites, links.values())
 
+    def changed(self, links: Mapping[Ends, Link]) -> "Network":
+        """With these links in place of its own. Routes stay as they are, even over a link that is down."""
+        return Network(self.sites.values(), {**self.links, **links}.values(), self.routing)
+
+    def converged(self) -> "Network":
+        """With routes around the links that are down. A link keeps the cost that it was declared with."""
+        routing = self.routing.avoiding([ends for ends, link in self.links.items() if not link.up])
+        return self if routing is self.routing else Network(self.sites.values(), self.links.values(), routing)
+
+    def joins(self, one: str, other: str) -> bool:
+        """Whether packets get through, both ways."""
+        routes = self.routes_to(one).get(other), self.routes_to(other).get(one)
+        return all(route and route.up for route in routes)
+
     def site(self, name: str) -> Site:
         """The site that a user means, by its own name or its host name."""
         site = self._by_label.get(name) or self.sites.get(name)
@@ -156,11 +176,6 @@ class Network:
     def worker_count(self) -> int:
         return sum(site.workers for site in self.sites.values())
 
-    @property
-    def pieces(self) -> list[list[str]]:
-        """The groups of sites that can reach each other, largest first."""
-        return sorted((sorted(piece) for piece in nx.weakly_connected_components(self._graph)), key=len, reverse=True)
-
     def route(self, source: str, target: str) -> Route:
         return self.routes_to(target)[source]
 
@@ -171,21 +186,10 @@ class Network:
         """Routes from each site that has one. They form a tree, as forwarding by destination needs."""
         if target not in self._routes_to:
             routes = {target: Route((), math.inf, 0.0, 0.0)}
-            paths = nx.single_source_dijkstra_path(self._graph.reverse(copy=False), target)
-            for path in sorted(paths.values(), key=len)[1:]:
-                routes[path[-1]] = routes[path[-2]].after(self.links[path[-1], path[-2]])
+            for site, next_site in self.routing.next_hops(target).items():
+                routes[site] = routes[next_site].after(self.links[site, next_site])
             self._routes_to[target] = routes
         return self._routes_to[target]
-
-    @cached_property
-    def _graph(self) -> "nx.DiGraph[str]":
-        graph: nx.DiGraph[str] = nx.DiGraph()
-        graph.add_nodes_from(self.sites)
-        for ends, link in self.links.items():
-            # Whole numbers, so that ties are exact: least delay, then fewest hops, then fastest links.
-            weight = round(link.delay_s * 1e9) * 10**24 + 10**20 + min(round(1e15 / link.rate_bps), 10**15)
-            graph.add_edge(*ends, weight=weight)
-        return graph
 
 
 def _direction(source: str, target: str, entry: LinkEntry, differences: DirectionEntry) -> Link:

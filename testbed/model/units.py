@@ -65,6 +65,17 @@ _DURATION = _Dimension(
 _PERCENTAGE = _Dimension("percentage", "%", {"%": Decimal("0.01")})
 
 
+def units_like(written: str, quantity: str | None) -> list[str]:
+    """What a heading's unit may mean, since headings are often in one case: one spelling for each meaning."""
+    known = {"size": _SIZE.units, "rate": _RATE.units, "duration": _DURATION.units}.get(quantity or "", {})
+    if written in known:
+        return [written]
+    alike = [unit for unit in known if unit.lower() == written.lower()]
+    if written.endswith("bps"):  # Nobody who means bytes writes mbps.
+        alike = [unit for unit in alike if unit.endswith("bps")]
+    return list({known[unit]: unit for unit in alike}.values())
+
+
 def parse_size(value: object) -> int:
     return round(_SIZE.parse(value))
 

@@ -42,8 +42,7 @@ class Matchmaker:
     def __init__(self, experiment: Experiment) -> None:
         self._network = experiment.network
         self._datasets = {dataset.name: dataset for dataset in experiment.datasets if dataset.advertised}
-        hours, minutes = map(int, experiment.entry.clock.split(":"))
-        self._began_s = hours * _HOUR_S + minutes * 60
+        self._began_s = experiment.entry.clock_s
         self._stores = [name for name, site in self._network.sites.items() if site.storage_bytes] or [experiment.broker]
         self._whole: dict[str, frozenset[str]] = dict.fromkeys(self._stores, frozenset())
         self._site_ads = {site: attributes_of(site.entry.ad) for site in self._network.sites.values()}

@@ -14,12 +14,21 @@ def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
         return None
     makespan_s = max(span.finished_s for span in run.spans)
     io_share = sum(span.io_s for span in run.spans) / busy_s
+    had_faults = (
+        any(event.kill or event.freeze for event in run.entry.events)
+        or run.losses
+        or not all(change.up for change in run.link_changes)
+    )
+    if had_faults and (not heaviest or heaviest.least_s < _BUSY * makespan_s):
+        return None  # Waiting for a fault to end would pass for slow I/O, or for a want of workers.
     if heaviest and heaviest.least_s and (io_share >= 0.5 or heaviest.least_s >= _BUSY * makespan_s):
         link_share = heaviest.least_s / (traffic.transferring_s(run) or heaviest.least_s)
         if link_share >= _BUSY:
             return (
                 f"the link {heaviest.channel}, which needs {format_duration(heaviest.least_s)} of the run's "
                 f"{format_duration(makespan_s)} to carry {format_size(heaviest.file_bytes)}"
+                + " with any background traffic"
+                * any(event.traffic for event in run.entry.events)
             )
         return (
             f"I/O ({io_share:.0%} of the jobs' time on a worker), held back more by round trips and TCP than by "

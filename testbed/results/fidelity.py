@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from testbed.model import events
 from testbed.model.errors import counted
 from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.units import format_duration, format_size
@@ -19,6 +20,8 @@ SATURATED_LIMIT = 0.10
 # Sound runs stay near 0.1 ms; throughput and round trips go wrong from here on.
 LATENESS_LIMIT_S = 0.00025
 OWN_COST_LIMIT = 0.05
+# Or a hundredth of the run, if that is more.
+CHANGE_LATENESS_LIMIT_S = 0.15
 # A crossing of the delay line adds about a tenth of this.
 SHORTEST_SCALED_DELAY_S = 0.001
 # Under this, slow start's ten packets and the links' bursts decide a transfer's time, and they do not scale.
@@ -60,7 +63,7 @@ def judge(run: SavedRun) -> Verdict:
         cause = f"the run was {run.outcome}" if run.outcome != "complete" else "the machine was not sampled"
         reason = f": {run.ending.reason}" if run.ending and run.ending.reason else ""
         return Verdict("unknown", [Evidence("Record", "unknown", cause + reason)], "")
-    evidence = [*_machine(run), *_own_cost(run), *_scaling(run), *_commands(run)]
+    evidence = [*_machine(run), *_losses(run), *_own_cost(run), *_scaling(run), *_commands(run)]
     if all(item.status == "ok" for item in evidence):
         return Verdict("ok", evidence, "")
     return Verdict("degraded", evidence, _advice(run, evidence))
@@ -99,13 +102,20 @@ def _machine(run: SavedRun) -> Iterator[Evidence]:
     )
     if drops := sum(sample.stray_drops for sample in run.machine_samples):
         yield _check("Packets", True, f"the machine dropped {counted(drops, 'packet')} unasked", overload=overload)
-    if run.lost_workers:
-        first = run.lost_workers[0]
+    if run.changes_late_real_s:
+        limit_s = max(CHANGE_LATENESS_LIMIT_S, run.entry.scale.real_s(run.last_s) / 100)
+        latest_s, stretch = max(run.changes_late_real_s), run.entry.scale.time
+        finding = f"the slowest took effect after {format_duration(latest_s * stretch)}"
         yield _check(
-            "Workers",
-            True,
-            f"{counted(len(run.lost_workers), 'worker')} lost, first {first.worker}: {first.reason}",
+            "Timed changes", latest_s > limit_s, f"{finding} (limit {format_duration(limit_s * stretch)})", too_fast=4
         )
+
+
+def _losses(run: SavedRun) -> Iterator[Evidence]:
+    if unasked := [loss for loss in run.losses if not loss.asked]:
+        first = unasked[0]
+        host = first.worker if isinstance(first, events.WorkerLost) else first.site
+        yield _check("Hosts", True, f"{counted(len(unasked), 'host')} lost unasked, first {host}: {first.reason}")
 
 
 def _saturated_shares(run: SavedRun) -> tuple[float, float]:
@@ -207,7 +217,8 @@ def _scaling(run: SavedRun) -> Iterator[Evidence]:
                 f"the {name} became {packets:.1f} packets (least 10)",
                 too_small=10 / packets,
             )
-    if scale.data != 1 and any(link.loss for link in run.network.links.values()):
+    losses = [*(link.loss for link in run.network.links.values()), *(change.loss for change in run.link_changes)]
+    if scale.data != 1 and any(losses):
         yield _check(
             "Scaled loss",
             True,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from testbed.model.errors import counted
+from testbed.model.events import WorkerLost
 from testbed.model.units import format_duration, format_size
 from testbed.results.bottleneck import bottleneck
 from testbed.results.curves import Curves
@@ -90,6 +91,16 @@ def _remarks(run: SavedRun) -> Iterator[str]:
         yield f"{run.reservations.booked:,} of {counted(requests, 'workflow')} booked{rejected}."
     if replicas := sum(copy.purpose == "replication" for copy in run.copies.values()):
         yield f"Replication began {counted(replicas, 'transfer')}."
+    if workers := sum(isinstance(loss, WorkerLost) for loss in run.losses):
+        yield (
+            f"Workers were lost {counted(workers, 'time')}. What their jobs had moved was never reported, so it shows "
+            "in link use and not in the traffic figures."
+        )
+    if appliances := len(run.losses) - workers:
+        yield f"Appliances were lost {counted(appliances, 'time')}."
+    for capture in run.captures:
+        missed = f", and lacks {capture.missed:,} for want of room or time" * bool(capture.missed)
+        yield f"{capture.file} holds {counted(capture.packets, 'packet')}{missed}."
     if run.aborted:
         held = format_duration(sum(span.cpus * span.busy_s for span in run.aborted))
         yield (

@@ -1,7 +1,7 @@
 """A run read back from its manifest and its log, which is all that judging it may use."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -83,7 +83,11 @@ class SavedRun:
         self.removals: list[events.DatasetRemoved] = []
         self.link_samples: list[events.LinksSampled] = []
         self.machine_samples: list[events.MachineSampled] = []
-        self.lost_workers: list[events.WorkerLost] = []
+        self.losses: list[events.WorkerLost | events.ApplianceLost] = []
+        self.interventions: list[events.Intervened] = []
+        self.link_changes: list[events.LinkChanged] = []
+        self.changes_late_real_s: list[float] = []
+        self.captures: list[events.CaptureEnded] = []
         self.reservations = Reservations()
         self.warmed_up_s: float | None = None
         self.ending: events.RunEnded | None = None
@@ -104,7 +108,7 @@ class SavedRun:
                 self.jobs[event.job] = JobRecord(event.job, event.cpus, event.t, warm_up)
             case events.JobStarted():
                 job = self._job(event.job)
-                job.started_s, job.worker, job.attempts = event.t, event.worker, max(job.attempts, event.attempt)
+                job.started_s, job.worker, job.attempts = event.t, event.worker, job.attempts + 1
                 self._starts[event.job, event.attempt] = event.t
             case events.JobFinished():
                 job = self._job(event.job)
@@ -137,8 +141,19 @@ class SavedRun:
                 self.link_samples.append(event)
             case events.MachineSampled():
                 self.machine_samples.append(event)
-            case events.WorkerLost():
-                self.lost_workers.append(event)
+            case events.OutputLost() if (job := self._job(event.job)).span:
+                self.aborted.append(replace(job.span, end=job.span.end.aborted(event.reason)))
+                job.span = None
+            case events.WorkerLost() | events.ApplianceLost():
+                self.losses.append(event)
+            case events.Intervened():
+                self.interventions.append(event)
+            case events.LinkChanged():
+                self.link_changes.append(event)
+            case events.ChangeApplied():
+                self.changes_late_real_s.append(event.late_real_s)
+            case events.CaptureEnded():
+                self.captures.append(event)
             case events.ScheduleSampled() | events.GroupBooked() | events.GroupRejected():
                 self.reservations.note(event)
             case events.WarmUpEnded():
@@ -183,6 +198,11 @@ class SavedRun:
     @property
     def simulated(self) -> bool:
         return self.manifest.engine == "simulate"
+
+    @property
+    def has_steady_network(self) -> bool:
+        """Whether each transfer took its declared route at its declared rates, and met only the run's others."""
+        return not (self.link_changes or self.entry.fabric.chooses_routes or any(e.traffic for e in self.entry.events))
 
     @property
     def command_entries(self) -> list[JobEntry]:

@@ -107,13 +107,20 @@ async def serve(
         await runner.cleanup()
 
 
-async def carry_requests(broker: control.Channel) -> None:
-    """Until the broker hangs up."""
+async def carry_requests(broker: control.Channel, heartbeat_s: float, patience_s: float) -> None:
+    """Until the broker hangs up. A service may think for any time, so long as its host still answers."""
     reader, writer = await asyncio.open_connection(sock=broker.socket, limit=control.LINE_LIMIT_BYTES)
 
     async def carry(order: dict[str, Any]) -> None:
+        call = asyncio.ensure_future(net.call(order["site"], order["path"], order["body"].encode(), 0))
         try:
-            status, body = 200, (await net.call(order["site"], order["path"], order["body"].encode(), 0)).decode()
+            while not (await asyncio.wait([call], timeout=patience_s / 4))[0]:
+                connecting = asyncio.open_connection(router_name(order["site"]), PORT)
+                (await asyncio.wait_for(connecting, patience_s))[1].close()
+            status, body = 200, call.result().decode()
+        except OSError:
+            call.cancel()
+            status, body = UNREACHABLE, f"{order['site']} does not answer"
         except Refusal as refusal:
             status, body = refusal.status, str(refusal)
         answer = {
@@ -127,7 +134,7 @@ async def carry_requests(broker: control.Channel) -> None:
 
     async def beat() -> None:
         while True:
-            await asyncio.sleep(control.HEARTBEAT_S)
+            await asyncio.sleep(heartbeat_s)
             writer.write(control.encode(control.Heartbeat(kind="heartbeat")))
 
     async with _session() as session:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import COMMAND, REPOSITORY, Results, cli, wait_until
+from tests.support import COMMAND, REPOSITORY, Results, cli, machine_state, wait_until
 
 EXPERIMENT = """
 topology:
@@ -22,11 +22,6 @@ jobs:
   - {name: quick, site: away, command: wc -c /chirp/home/d/0; cat /chirp/home/d/0 > $TESTBED_OUT/copy}
 """
 STUCK = EXPERIMENT + "  - {name: stuck, site: away, after: quick, command: cksum /chirp/home/slow/0}\n"
-
-
-def machine_state():
-    links = subprocess.check_output(["ip", "-brief", "link"])
-    return links, Path("/proc/mounts").read_text(), Path("/etc/hosts").read_text(), os.path.exists("/chirp")
 
 
 @pytest.fixture

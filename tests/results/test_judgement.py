@@ -53,7 +53,7 @@ def test_the_bottleneck_is_named(load, tmp_path, jobs, named):
         ((), two_jobs() + ending(foreign_cores=99, saturated_share=0.5), "CPU", "Other programs"),
         ((), two_jobs() + ending(lateness_real_s=1), "Delay line", "time: 0.2"),
         ((), two_jobs() + ending(stray_drops=3), "Packets", "time: 0.2"),
-        ((), [*two_jobs(), events.WorkerLost(3, "a-w0", "gone"), *ending()], "Workers", ""),
+        ((), [*two_jobs(), events.WorkerLost(3, "a-w0", "gone"), *ending()], "Hosts", ""),
         (
             (),
             job("j", "a-w0", 0, 0, 1, 0, 10**7, own_cost=events.OwnCost(0, 0, 0, 0.9)) + ending(),

@@ -6,6 +6,7 @@ import signal
 import socket
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -16,35 +17,40 @@ from agents.control import MOUNT_POINT, Contact
 from agents.keeper.agent import KeeperSettings
 from agents.pfs.settings import MountSettings
 from agents.worker.agent import WorkerSettings
+from testbed.broker import commands
 from testbed.broker.broker import Broker
 from testbed.broker.commands import RunJob
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.machine import foreign_cpu_s
-from testbed.engines.emulation.planning import plan_network
+from testbed.engines.emulation.planning import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
 from testbed.engines.emulation.storage import prepare_appliances
 from testbed.engines.journal import Journal
 from testbed.engines.live.driver import drive
 from testbed.engines.live.job_files import JobFiles, spool_of
+from testbed.engines.live.patience import patience_s
 from testbed.model import events
 from testbed.model.errors import Error, MachineError
 from testbed.model.experiment import REMEMBER_ATTRIBUTES_S, Experiment
-from testbed.model.host_names import broker_name
+from testbed.model.host_names import broker_name, traffic_name
 from testbed.policies.service import Service
 
 
 def emulate(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
     folder = run_folder.absolute()
-    with Seal(plan_network(experiment), folder / "scratch") as seal:
-        drive(experiment, broker, EmulatedHosts(experiment, seal, folder), journal)
+    planner = NetworkPlanner(experiment, folder)
+    with Seal(planner.plan, folder / "scratch") as seal:
+        drive(experiment, broker, EmulatedHosts(experiment, planner, seal, folder), journal)
     JobFiles(folder).drop_unkept()
 
 
 def prompt(experiment: Experiment) -> bool:
     """Bring the grid up and give Mininet's prompt. Returns whether every command succeeded."""
-    network_plan = plan_network(experiment)
-    with Seal(network_plan, Path(tempfile.mkdtemp(prefix="testbed-")), interactive=True) as seal:
-        hosts = EmulatedHosts(experiment, seal, seal.scratch)
+    with (
+        tempfile.TemporaryDirectory(prefix="testbed-", ignore_cleanup_errors=True) as scratch,
+        Seal((planner := NetworkPlanner(experiment, Path(scratch))).plan, Path(scratch), interactive=True) as seal,
+    ):
+        hosts = EmulatedHosts(experiment, planner, seal, seal.scratch)
         seal.ask(hosts.agents(None, fill=True))
         before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the prompt's command.
         try:
@@ -56,8 +62,10 @@ def prompt(experiment: Experiment) -> bool:
 class EmulatedHosts:
     """The live driver's `Hosts`. Logs and outputs go straight to their places in `folder`."""
 
-    def __init__(self, experiment: Experiment, seal: Seal, folder: Path) -> None:
-        self._experiment, self._seal = experiment, seal
+    def __init__(self, experiment: Experiment, planner: NetworkPlanner, seal: Seal, folder: Path) -> None:
+        self._experiment, self._planner, self._seal = experiment, planner, seal
+        self._news: deque[object] = deque()
+        self._ordered_at: deque[float] = deque()
         self._files = JobFiles(folder)
         self.work_folder = str(seal.scratch / "work")
 
@@ -72,7 +80,7 @@ class EmulatedHosts:
                 str(scratch / "keepers" / site),
                 appliances,
                 real_bytes(sites[site].site_cache_bytes),
-                plan.PATIENCE_S,
+                patience_s(experiment),
                 broker,
             )
             for site in appliances
@@ -86,7 +94,7 @@ class EmulatedHosts:
                     mount_point=MOUNT_POINT,
                     hosts=appliances,
                     logins=("address",),
-                    patience_s=plan.PATIENCE_S,
+                    patience_s=patience_s(experiment),
                     unchanging=cacheable,
                     uncached=uncached,
                     site_cache=site.name if site.site_cache_bytes else None,
@@ -109,7 +117,11 @@ class EmulatedHosts:
         experiment = self._experiment
         self._seal.ask(self.agents(broker, fill=experiment.has_commands))
         if services:
-            self._seal.ask(plan.StartServices(services, broker_name(experiment.broker), broker, experiment.scale.time))
+            self._seal.ask(
+                plan.StartServices(
+                    services, broker_name(experiment.broker), broker, experiment.scale.time, patience_s(experiment)
+                )
+            )
 
     def facts(self) -> dict[str, Any]:
         network = self._seal.plan
@@ -120,9 +132,8 @@ class EmulatedHosts:
             "window_real_bytes": network.window_bytes,
             "socket_buffer_real_bytes": network.socket_buffer_bytes,
             "real_links": {
-                f"{site.name}>{port.peer}": asdict(port.impairment) | (asdict(port.limit) if port.limit else {})
-                for site in network.sites.values()
-                for port in site.ports
+                ">".join(ends): asdict(port.impairment) | (asdict(port.limit) if port.limit else {})
+                for ends, port in network.wiring.ports.items()
             },
         }
 
@@ -135,15 +146,49 @@ class EmulatedHosts:
     def keep_attempt(self, run: RunJob) -> None:
         self._files.keep(run)
 
+    def disturb(self, disturbance: commands.Disturbance) -> None:
+        self._ordered_at.append(time.monotonic())
+        self._take_news()  # Or each side could wait for the other to read.
+        self._seal.tell(self._change_for(disturbance))
+
+    def _change_for(self, disturbance: commands.Disturbance) -> plan.TimedChange:
+        match disturbance:
+            case commands.SetNetwork(network):
+                return self._planner.change_to(network)
+            case commands.SwitchHosts(hosts, action):
+                return plan.SwitchHosts(hosts, action)
+            case commands.StartTraffic(number, source, target, streams, rate_bps):
+                bytes_per_s = self._experiment.scale.real_bps(rate_bps) / 8 / self._experiment.entry.header_factor
+                return plan.StartTraffic(number, traffic_name(source), traffic_name(target), streams, bytes_per_s)
+            case commands.StopTraffic(number):
+                return plan.StopTraffic(number)
+        raise TypeError(f"the emulator cannot carry out {disturbance}")
+
     def watch(self, on_failure: Callable[[Error], None]) -> None:
         def on_readable() -> None:
             try:
-                self._record_sample(self._seal.receive())
+                self._take_news()
             except MachineError as error:
                 asyncio.get_running_loop().remove_reader(self._seal.channel)
                 on_failure(error)
 
         asyncio.get_running_loop().add_reader(self._seal.channel, on_readable)
+
+    def _take_news(self) -> None:
+        """It is recorded later, since the broker may be in the middle of a step."""
+        while self._seal.channel.poll():
+            self._news.append(self._seal.receive())
+            asyncio.get_running_loop().call_soon(self._record_news)
+
+    def _record_news(self) -> None:
+        while self._news:
+            match news := self._news.popleft():
+                case plan.Applied(at):
+                    self._record(events.ChangeApplied(self._time_of(at), at - self._ordered_at.popleft()))
+                case plan.Captured(path, packets, missed):
+                    self._record(events.CaptureEnded(self._time_of(self._stopped_at), Path(path).name, packets, missed))
+                case plan.Sample():
+                    self._record_sample(news)
 
     def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None:
         self._time_of, self._record = time_of, record
@@ -152,11 +197,12 @@ class EmulatedHosts:
 
     def stop_sampling(self) -> float:
         asyncio.get_running_loop().remove_reader(self._seal.channel)
+        self._stopped_at = time.monotonic()
         with suppress(MachineError):  # It has failed, and the run already says so.
             self._seal.tell(plan.StopSampling())
-            while not (sample := self._seal.receive()).last:
-                self._record_sample(sample)
-            self._record_sample(sample)
+            while not (self._news and getattr(self._news[-1], "last", False)):
+                self._news.append(self._seal.receive())
+        self._record_news()
         return max(0.0, foreign_cpu_s() - self._foreign_at_start_s) / (time.monotonic() - self._sampling_since)
 
     def _record_sample(self, sample: plan.Sample) -> None:

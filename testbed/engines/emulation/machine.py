@@ -5,13 +5,17 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import psutil
 
 from testbed.model.errors import MachineError
+
+if TYPE_CHECKING:
+    from testbed.model.experiment import ExperimentEntry
 
 _PACKAGE_OF = {"unshare": "util-linux", "ip": "iproute2", "tc": "iproute2", "nft": "nftables", "mnexec": "mininet"}
 
@@ -62,6 +66,13 @@ def _device(path: str, module: str) -> Requirement:
     return Requirement(f"access to {path}", os.access(path, os.R_OK | os.W_OK), remedy)
 
 
+def _programs(package_of: Mapping[str, str]) -> list[Requirement]:
+    return [
+        Requirement(f"the program {name}", os.path.isabs(program(name)), f"sudo apt-get install {package}")
+        for name, package in package_of.items()
+    ]
+
+
 def fuse_requirements() -> list[Requirement]:
     library = Requirement("libfuse 2", _loads("libfuse.so.2"), "sudo apt-get install libfuse2")
     return [library, _device("/dev/fuse", "fuse")]
@@ -70,10 +81,7 @@ def fuse_requirements() -> list[Requirement]:
 def requirements() -> list[Requirement]:
     if sys.platform != "linux":
         return [Requirement("Linux", False, "vagrant up, in a clone of Grid Testbed")]
-    found = [
-        Requirement(f"the program {name}", os.path.isabs(program(name)), f"sudo apt-get install {package}")
-        for name, package in _PACKAGE_OF.items()
-    ]
+    found = _programs(_PACKAGE_OF)
     found += [*fuse_requirements(), _device("/dev/net/tun", "tun")]
     if os.path.exists("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"):
         remedy = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
@@ -97,10 +105,15 @@ def congestion_controls() -> list[str]:
         return available.read().split()
 
 
-def require(*congestions: str) -> None:
-    """Raise MachineError unless the emulator can run here with these congestion controls."""
+def openflow_requirements() -> list[Requirement]:
+    return _programs({"ovs-vswitchd": "openvswitch-switch", "ethtool": "ethtool"})
+
+
+def require(*entries: "ExperimentEntry") -> None:
+    """Raise MachineError unless the emulator can run these here."""
     insist_on(requirements())
-    have = congestion_controls()
+    insist_on(openflow_requirements() if any(entry.fabric.name == "openflow" for entry in entries) else ())
+    have, congestions = congestion_controls(), [entry.tcp.congestion for entry in entries]
     insist_on(
         Requirement(f"TCP {name} (it has {', '.join(have)})", name in have, f"sudo modprobe tcp_{name}")
         for name in dict.fromkeys(congestions)

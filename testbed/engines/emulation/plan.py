@@ -1,6 +1,6 @@
 """What passes between a run and its sealed process. Quantities are real: scaling has been applied."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from agents.appliance.tree import Folder
@@ -13,8 +13,9 @@ from testbed.policies.service import Service
 GRID_PREFIX = "10.0.0.0/8"
 # The low bits of an address number the hosts of a site; the rest name the site.
 HOST_BITS = 12
-# How long agents wait on each other. Long, because a congested link may go through several TCP timeouts.
-PATIENCE_S = 300.0
+
+# A link's source and target.
+Ends = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -46,30 +47,64 @@ class HostPlan:
 
 @dataclass(frozen=True)
 class PortPlan:
-    """A router's way out to another site."""
+    """One direction of a link between sites."""
 
-    peer: str
     limit: RateLimit | None
     impairment: Impairment
+    up: bool
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """`routes` gives, for each site, the sites passed on the way to each other, that one included."""
+
+    ports: dict[Ends, PortPlan]
+    routes: dict[str, dict[str, list[str]]]
 
 
 @dataclass(frozen=True)
 class SitePlan:
-    """`routes` gives the sites passed on the way to each other site, that one included."""
+    """With `single_packets`, its hosts send no frames of several."""
 
     name: str
+    number: int
     router: str
     address: str
     prefix: str
     hosts: list[HostPlan]
-    ports: list[PortPlan]
-    routes: dict[str, list[str]]
-    lossy: bool
+    single_packets: bool
+
+
+@dataclass(frozen=True)
+class OpenFlowPlan:
+    """The controller starts in `folder`, and is told `links`, in the experiment's own units."""
+
+    app: str | None
+    command: str | None
+    folder: str
+    log: str
+    broker: str
+    links: dict[Ends, dict[str, float | None]]
+    allow_kernel: bool
+
+
+@dataclass(frozen=True)
+class CapturePlan:
+    path: str
+    snap_bytes: int
+    limit_bytes: int
 
 
 @dataclass(frozen=True)
 class NetworkPlan:
+    """The links that are `impaired` have delay or loss at some time, and the `fallible` go down at some time."""
+
     sites: dict[str, SitePlan]
+    wiring: Wiring
+    impaired: frozenset[Ends]
+    fallible: frozenset[Ends]
+    openflow: OpenFlowPlan | None
+    captures: dict[Ends, CapturePlan]
     congestion: str
     window_bytes: int | None
     shortest_timeout_s: float
@@ -120,6 +155,7 @@ class StartServices:
     courier: str
     broker: Contact
     time_scale: float
+    patience_s: float
 
 
 @dataclass(frozen=True)
@@ -137,13 +173,58 @@ class Prompt:
     pass
 
 
+class TimedChange:
+    """Each is answered with `Applied`, in order."""
+
+
+@dataclass(frozen=True)
+class Rewire(TimedChange):
+    """The ports that have changed, and all the routes if any has."""
+
+    ports: dict[Ends, PortPlan]
+    routes: dict[str, dict[str, list[str]]] | None
+
+
+@dataclass(frozen=True)
+class SwitchHosts(TimedChange):
+    hosts: Sequence[str]
+    action: str
+
+
+@dataclass(frozen=True)
+class StartTraffic(TimedChange):
+    number: int
+    source: str
+    target: str
+    streams: int
+    bytes_per_s: float
+
+
+@dataclass(frozen=True)
+class StopTraffic(TimedChange):
+    number: int
+
+
 # Answers
+
+
+@dataclass(frozen=True)
+class Applied:
+    at: float
+
+
+@dataclass(frozen=True)
+class Captured:
+    path: str
+    packets: int
+    missed: int
 
 
 @dataclass(frozen=True)
 class Built:
     delay_by: str
     real_time_priority: bool
+    openflow_datapath: str | None
 
 
 @dataclass(frozen=True)

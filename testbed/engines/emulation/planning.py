@@ -1,26 +1,20 @@
-"""Lays an experiment's network out for the emulator: addresses, routes, queues and buffers."""
+"""Lays an experiment's network out for the emulator: addresses, routes, queues and buffers, now and as links change."""
 
 import ipaddress
 import math
 import os
 from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
 
-from testbed.engines.emulation.plan import (
-    GRID_PREFIX,
-    HOST_BITS,
-    HostPlan,
-    Impairment,
-    NetworkPlan,
-    PortPlan,
-    RateLimit,
-    SitePlan,
-)
+from testbed.engines.emulation import plan
+from testbed.engines.emulation.plan import GRID_PREFIX, HOST_BITS, Ends, HostPlan, Impairment, PortPlan, RateLimit
 from testbed.model.errors import InputError
 from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT_S, Experiment
-from testbed.model.host_names import broker_name, router_name
-from testbed.model.network import Site
+from testbed.model.host_names import broker_name, router_name, traffic_name
+from testbed.model.network import Link, Network, Site
 from testbed.model.topology import SMALLEST_QUEUE_BYTES
-from testbed.model.units import format_rate
+from testbed.model.units import format_duration, format_rate
 
 SITE_LIMIT = 1000
 WORKERS_PER_SITE_LIMIT = 4000
@@ -36,88 +30,158 @@ _SHORTEST_BURST_S = 0.001
 _SHORTEST_QUEUE_S = 0.010
 # TCP would take a busy machine's hesitations for loss.
 _SHORTEST_REAL_TIMEOUT_S = 0.020
+# And agents would take them for death.
+_SHORTEST_REAL_PATIENCE_S = 0.5
 # Twice TCP's initial window.
 _SHORTEST_QUEUE_BYTES = 20 * FRAME_BYTES
 
 
-def plan_network(experiment: Experiment) -> NetworkPlan:
-    return _Planner(experiment).plan()
+class NetworkPlanner:
+    """`plan` is the network at the start. What the run leaves beside its results goes into `folder`."""
 
-
-class _Planner:
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, folder: Path) -> None:
         self._experiment, self._network, self._scale = experiment, experiment.network, experiment.scale
+        self._refuse_the_impossible()
+        self._appliances = set(experiment.appliances)
+        self._with_traffic = {site for event in experiment.events for site in event.traffic or ()}
+        hosting = self._appliances | self._with_traffic
+        self._with_hosts = [name for name, site in self._network.sites.items() if site.workers or name in hosting]
+        self._largest_bdp_bytes = 0.0
+        self._lossy: set[str] = set()
+        self._impaired = {ends for ends, link in self._network.links.items() if link.delay_s or link.loss}
+        self._fallible: set[Ends] = set()
+        self._foresee()
+        self._longest_s = self._survey(self._network)
+        self._ports = self._ports_of(self._network)
+        self.plan = self._plan(folder)
+
+    def change_to(self, network: Network) -> plan.Rewire:
+        before, self._network = self._network, network
+        rerouted = network.routing is not before.routing
+        if rerouted or any(link.delay_s != before.links[ends].delay_s for ends, link in network.links.items()):
+            self._longest_s = self._survey(network)
+        old, self._ports = self._ports, self._ports_of(network)
+        changed = {ends: port for ends, port in self._ports.items() if port != old[ends]}
+        return plan.Rewire(changed, _routes_of(network) if rerouted else None)
+
+    def _refuse_the_impossible(self) -> None:
+        entry = self._experiment.entry
         if len(self._network.sites) > SITE_LIMIT:
             raise InputError(f"the emulator takes at most {SITE_LIMIT:,} sites", "topology")
-        if experiment.entry.ideal_links:
+        if entry.ideal_links:
             raise InputError(
                 "real TCP has headers and slow start; use --engine simulate, or remove this", "ideal_links"
             )
-        self._appliances = set(experiment.appliances)
-        with_hosts = [name for name, site in self._network.sites.items() if site.workers or name in self._appliances]
-        # The longest round trip between hosts that passes each link or ends at each site, in real seconds.
-        self._longest_s: dict[object, float] = defaultdict(float)
-        self._largest_bdp_bytes = 0.0
-        for target in with_hosts:
-            routes = self._network.routes_to(target)
-            for source in (site for site in with_hosts if site in routes):
-                round_trip_s = self._scale.real_s(self._network.round_trip_s(source, target))
-                for place in (target, *routes[source].links):
-                    self._longest_s[place] = max(self._longest_s[place], round_trip_s)
+        if self._experiment.has_faults and self._scale.real_s(entry.recovery.timeout) < _SHORTEST_REAL_PATIENCE_S:
+            least = format_duration(_SHORTEST_REAL_PATIENCE_S * self._scale.time)
+            raise InputError(f"at this scale the emulator needs at least {least}", "recovery", "timeout")
+        if entry.fabric.app and not (self._experiment.folder / Path(entry.fabric.app).expanduser()).is_file():
+            raise InputError(f'there is no file "{entry.fabric.app}" beside the experiment file', "fabric", "app")
+
+    def _foresee(self) -> None:
+        """Buffers, and the sending of single packets, must be set at the start for all that the links will do."""
+        shapes, fastest_bps = [self._network], {ends: link.rate_bps for ends, link in self._network.links.items()}
+        for links in self._experiment.link_timeline.sample():
+            for ends, link in links.items():
+                self._limit(link.rate_bps, 0.0)
+                fastest_bps[ends] = max(fastest_bps[ends], link.rate_bps)
+                self._impaired |= {ends} if link.delay_s or link.loss else set()
+                self._fallible |= set() if link.up else {ends}
+            if any(replace(shapes[-1].links[ends], rate_bps=link.rate_bps) != link for ends, link in links.items()):
+                shapes.append(shapes[-1].changed(links).converged())
+        for shape in {tuple(shape.links.values()): shape for shape in shapes}.values():
+            self._survey(
+                shape.changed({ends: replace(link, rate_bps=fastest_bps[ends]) for ends, link in shape.links.items()})
+            )
+
+    def _survey(self, network: Network) -> dict[object, float]:
+        """The longest round trip between hosts that passes each link or ends at each site, in real seconds."""
+        longest_s: dict[object, float] = defaultdict(float)
+        for target in self._with_hosts:
+            routes = network.routes_to(target)
+            for source in (site for site in self._with_hosts if site in routes):
+                round_trip_s = self._scale.real_s(network.round_trip_s(source, target))
+                for place in (target, *((link.source, link.target) for link in routes[source].links)):
+                    longest_s[place] = max(longest_s[place], round_trip_s)
                 rate_bps = min(self._scale.real_bps(routes[source].rate_bps), 20e9)
                 self._largest_bdp_bytes = max(self._largest_bdp_bytes, rate_bps / 8 * round_trip_s)
+        if any(link.loss for link in network.links.values()):
+            lossy = (
+                site for target in network.sites for site, route in network.routes_to(target).items() if route.loss
+            )
+            self._lossy.update(network.sites if self._experiment.entry.fabric.chooses_routes else lossy)
+        return longest_s
 
-    def plan(self) -> NetworkPlan:
+    def _plan(self, folder: Path) -> plan.NetworkPlan:
         prefixes = ipaddress.IPv4Network(GRID_PREFIX).subnets(new_prefix=32 - HOST_BITS)
-        tcp = self._experiment.entry.tcp
-        window_bytes = tcp.window and min(max(self._scale.real_bytes(tcp.window), 2 * SEGMENT_BYTES), 1 << 29)
-        return NetworkPlan(
-            sites={name: self._site(site, next(prefixes)) for name, site in self._network.sites.items()},
-            congestion=tcp.congestion,
+        entry, sites = self._experiment.entry, self._network.sites
+        window_bytes = entry.tcp.window and min(
+            max(self._scale.real_bytes(entry.tcp.window), 2 * SEGMENT_BYTES), 1 << 29
+        )
+        captures = {}
+        for capture in entry.capture:
+            one, other = (self._network.site(name).name for name in capture.link)
+            captures[one, other] = plan.CapturePlan(str(folder / f"{one}_{other}.pcap"), capture.snap, capture.limit)
+        return plan.NetworkPlan(
+            sites={name: self._site(sites[name], number, next(prefixes)) for number, name in enumerate(sites)},
+            wiring=plan.Wiring(self._ports, _routes_of(self._network)),
+            impaired=frozenset(self._impaired),
+            fallible=frozenset(self._fallible),
+            openflow=self._openflow(folder) if entry.fabric.name == "openflow" else None,
+            captures=captures,
+            congestion=entry.tcp.congestion,
             window_bytes=window_bytes,
             shortest_timeout_s=min(max(self._scale.real_s(SHORTEST_TIMEOUT_S), _SHORTEST_REAL_TIMEOUT_S), 30.0),
             # A full queue doubles what is in flight, recovery doubles it again, and half a buffer is overhead.
             socket_buffer_bytes=int(min(max(8 * self._largest_bdp_bytes, 2 * (window_bytes or 0), 8 << 20), 1 << 30)),
-            seed=self._experiment.entry.seed,
+            seed=entry.seed,
             allow_netem=os.environ.get("TESTBED_DELAY") != "line",
         )
 
-    def _site(self, site: Site, prefix: ipaddress.IPv4Network) -> SitePlan:
+    def _openflow(self, folder: Path) -> plan.OpenFlowPlan:
+        fabric, home = self._experiment.entry.fabric, self._experiment.folder
+
+        def describe(ends: Ends, link: Link) -> dict[str, float | None]:
+            rate_bps = link.rate_bps if link.rate_bps < math.inf else None
+            return {"delay_s": link.delay_s, "rate_bps": rate_bps, "cost": self._network.routing.costs[ends]}
+
+        return plan.OpenFlowPlan(
+            app=fabric.app and str(home / Path(fabric.app).expanduser()),
+            command=fabric.controller,
+            folder=str(home),
+            log=str(folder / "controller.log"),
+            broker=self._experiment.broker,
+            links={ends: describe(ends, link) for ends, link in self._network.links.items()},
+            allow_kernel=os.environ.get("TESTBED_DATAPATH") != "user",
+        )
+
+    def _site(self, site: Site, number: int, prefix: ipaddress.IPv4Network) -> plan.SitePlan:
         if site.workers > WORKERS_PER_SITE_LIMIT:
             key = ("topology", "sites", site.label, "workers")
             raise InputError(f"the emulator takes at most {WORKERS_PER_SITE_LIMIT:,} workers at a site", *key)
-        hosts = []
-        round_trip_s = self._longest_s[site.name]
+        hosts, round_trip_s = [], self._longest_s[site.name]
         if site.name in self._appliances:
             hosts.append(HostPlan(site.name, str(prefix[2]), self._limit(site.storage_bps, round_trip_s), site.name))
-        others = [broker_name(site.name)] * (site.name == self._experiment.broker) + site.worker_names
-        for name in others:
-            address = prefix[3 if name == broker_name(site.name) else 10 + int(name.rpartition("-w")[2])]
-            hosts.append(HostPlan(name, str(address), self._limit(site.lan_bps, round_trip_s)))
-        ports = [
-            PortPlan(
-                link.target,
-                self._limit(link.rate_bps, self._longest_s[link], link.queue_bytes),
-                Impairment(self._scale.real_s(link.delay_s), self._scale.real_s(link.jitter_s), link.loss),
-            )
-            for link in self._network.links.values()
-            if link.source == site.name
-        ]
-        routes = {
-            target: route
-            for target in self._network.sites
-            if target != site.name and (route := self._network.routes_to(target).get(site.name))
-        }
-        return SitePlan(
-            name=site.name,
-            router=router_name(site.name),
-            address=str(prefix[1]),
-            prefix=str(prefix),
-            hosts=hosts,
-            ports=ports,
-            routes={target: [link.target for link in route.links] for target, route in routes.items()},
-            lossy=any(route.loss for route in routes.values()),
+        on_lan = {broker_name(site.name): 3} if site.name == self._experiment.broker else {}
+        for name, offset in (on_lan | {name: 10 + place for place, name in enumerate(site.worker_names)}).items():
+            hosts.append(HostPlan(name, str(prefix[offset]), self._limit(site.lan_bps, round_trip_s)))
+        if site.name in self._with_traffic:
+            hosts.append(HostPlan(traffic_name(site.name), str(prefix[4]), None))
+        single_packets = site.name in self._lossy or bool(self._experiment.entry.capture)
+        return plan.SitePlan(
+            site.name, number, router_name(site.name), str(prefix[1]), str(prefix), hosts, single_packets
         )
+
+    def _ports_of(self, network: Network) -> dict[Ends, PortPlan]:
+        real_s = self._scale.real_s
+        return {
+            ends: PortPlan(
+                self._limit(link.rate_bps, self._longest_s[ends], link.queue_bytes),
+                Impairment(real_s(link.delay_s), real_s(link.jitter_s), link.loss),
+                link.up,
+            )
+            for ends, link in network.links.items()
+        }
 
     def _limit(self, rate_bps: float, round_trip_s: float, queue_bytes: int | None = None) -> RateLimit | None:
         if math.isinf(rate_bps):
@@ -139,3 +203,12 @@ class _Planner:
         if queue < 2 * _WHOLE_FRAME_BYTES:
             burst = min(burst, queue / 2)
         return RateLimit(real_bps, int(min(max(burst, 1.25 * FRAME_BYTES), 1 << 30)), int(min(queue, 1 << 31)))
+
+
+def _routes_of(network: Network) -> dict[str, dict[str, list[str]]]:
+    routes: dict[str, dict[str, list[str]]] = {site: {} for site in network.sites}
+    for target in network.sites:
+        for site, route in network.routes_to(target).items():
+            if route.links:
+                routes[site][target] = [link.target for link in route.links]
+    return routes

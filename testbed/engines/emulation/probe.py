@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from testbed.engines.emulation.planning import plan_network
+from testbed.engines.emulation.planning import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
 from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, Experiment
 from testbed.model.host_names import worker_name
@@ -54,9 +54,17 @@ def _probe_pairs(
     experiment: Experiment, network: Network, pairs: list[tuple[Link, Link]], remark: str
 ) -> Iterator[Measurement]:
     sites = [replace(site, workers=1, lan_bps=math.inf, storage_bytes=0) for site in network.sites.values()]
-    bare = replace(experiment, network=Network(sites, network.links.values()), broker=sites[0].name, datasets=())
+    bare = replace(
+        experiment,
+        network=Network(sites, network.links.values()),
+        broker=sites[0].name,
+        datasets=(),
+        events=(),
+        entry=experiment.entry.model_copy(update={"capture": ()}),
+    )
     scale = experiment.scale
-    with Seal(plan_network(bare), Path(tempfile.mkdtemp(prefix="testbed-"))) as seal:
+    scratch = Path(tempfile.mkdtemp(prefix="testbed-"))
+    with Seal(NetworkPlanner(bare, scratch).plan, scratch) as seal:
         for pair in pairs:
             asked_s = scale.real_s(sum(link.delay_s for link in pair))
             jitter_s = scale.real_s(sum(link.jitter_s for link in pair))

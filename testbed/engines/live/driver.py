@@ -13,9 +13,10 @@ from typing import Any, Protocol
 from agents.control import Contact
 from testbed.broker.agenda import Output
 from testbed.broker.broker import Broker
-from testbed.broker.commands import Command, KeepAttempt, RunJob
+from testbed.broker.commands import Command, Disturbance, KeepAttempt, RunJob
 from testbed.engines.journal import Journal
 from testbed.engines.live.orders import Orders
+from testbed.engines.live.patience import contact_for, silence_limit_s
 from testbed.engines.live.reports import Translator
 from testbed.engines.live.switchboard import Switchboard
 from testbed.model import events
@@ -47,6 +48,8 @@ class Hosts(Protocol):
     def keep_attempt(self, run: RunJob) -> None:
         """Give a provisional attempt's output and logs the job's own name."""
 
+    def disturb(self, disturbance: Disturbance) -> None: ...
+
     def watch(self, on_failure: Callable[[Error], None]) -> None:
         """Report, on the running event loop, any failure of the hosts themselves."""
 
@@ -68,7 +71,11 @@ class _Driver:
         self._secret = secrets.token_hex()
         self._vital = [*experiment.appliances, *[broker_name(experiment.broker)] * bool(broker.services)]
         workers = [name for site in experiment.network.sites.values() for name in site.worker_names]
-        self._switchboard = Switchboard([*workers, *self._vital], self._secret, self._on_message, self._on_lost)
+        on_returned = self._on_returned if experiment.has_faults else None
+        expected = [*workers, *self._vital]
+        self._switchboard = Switchboard(expected, self._secret, self._on_message, self._on_lost, on_returned)
+        if experiment.has_faults:
+            self._vital = [host for host in self._vital if host not in experiment.appliances]
         self._orders = Orders(experiment, hosts.work_folder)
         self._translator: Translator | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -83,7 +90,9 @@ class _Driver:
         listener = self._hosts.broker_socket()
         server = await self._switchboard.listen(listener)
         try:
-            self._hosts.start_agents(Contact(listener.getsockname(), self._secret), self._broker.services)
+            self._hosts.start_agents(
+                contact_for(self._experiment, listener.getsockname(), self._secret), self._broker.services
+            )
             self._hosts.watch(self._stop)
             gathering = asyncio.ensure_future(self._switchboard.all_present())
             either: list[asyncio.Future[Any]] = [gathering, self._stopped]
@@ -105,6 +114,7 @@ class _Driver:
         self._journal.begin(self._hosts.facts() | {"congestion": asked})
         translator = self._translator = Translator(self._experiment)
         self._hosts.start_sampling(translator.time_of, self._on_sample)
+        self._switchboard.limit_silence(silence_limit_s(self._experiment))
         translator.began_at = time.monotonic()
         self._step(None)
         cause = await self._stopped
@@ -136,13 +146,19 @@ class _Driver:
         if isinstance(sample, events.LinksSampled):
             self._step(sample)
 
-    def _on_lost(self, worker: str, reason: str) -> None:
-        if worker in self._vital:
-            self._loop.call_later(_HOSTS_FIRST_S, self._stop, MachineError(f"the agent on {worker} was lost: {reason}"))
+    def _on_lost(self, host: str, reason: str) -> None:
+        if host in self._vital:
+            self._loop.call_later(_HOSTS_FIRST_S, self._stop, MachineError(f"the agent on {host} was lost: {reason}"))
         elif self._translator:
-            self._step(events.WorkerLost(self._translator.time_of(time.monotonic()), worker, reason))
+            lost = events.ApplianceLost if host in self._experiment.network.sites else events.WorkerLost
+            self._step(lost(self._translator.time_of(time.monotonic()), host, reason))
         else:
-            self._stop(MachineError(f"{worker} was lost before the run began: {reason}"))
+            self._stop(MachineError(f"{host} was lost before the run began: {reason}"))
+
+    def _on_returned(self, host: str) -> None:
+        if self._translator:
+            returned = events.ApplianceReturned if host in self._experiment.network.sites else events.WorkerReturned
+            self._step(returned(self._translator.time_of(time.monotonic()), host))
 
     def _step(self, report: events.Event | None) -> None:
         if self._stopped.done() or self._translator is None:
@@ -170,6 +186,8 @@ class _Driver:
         for item in output:
             if isinstance(item, KeepAttempt):
                 self._hosts.keep_attempt(item.run)
+            elif isinstance(item, Disturbance):
+                self._hosts.disturb(item)
             elif isinstance(item, Command):
                 if isinstance(item, RunJob) and (item.task.command or item.task.writes):
                     self._hosts.make_output_folder(item)

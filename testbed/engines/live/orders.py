@@ -6,8 +6,19 @@ from dataclasses import asdict
 
 from agents import control
 from agents.control import MOUNT_POINT, SITE_FOLDER
-from testbed.broker.commands import CallService, Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
+from testbed.broker.commands import (
+    CallService,
+    CancelCopy,
+    Command,
+    CopyFiles,
+    KillJob,
+    ReadFrom,
+    RemoveFiles,
+    RunJob,
+    SendOutput,
+)
 from testbed.engines.live.job_files import folder_of, log_of, spool_of
+from testbed.engines.live.patience import patience_s
 from testbed.model import commands
 from testbed.model.datasets import OUTPUTS, dataset_of
 from testbed.model.experiment import Experiment
@@ -19,6 +30,8 @@ class Orders:
         self._experiment, self._work_folder = experiment, work_folder
         self._datasets = {dataset.name: dataset for dataset in experiment.datasets}
         self._located = experiment.locates_reads
+        self._frozen = {host for event in experiment.events for host in event.freeze or ()}
+        self._patience_s = patience_s(experiment)
 
     def message_for(self, command: Command) -> tuple[str, Mapping[str, object]]:
         """The host to tell, and what."""
@@ -33,12 +46,19 @@ class Orders:
                 return broker_name(self._experiment.broker), {"kind": "request", **asdict(command)}
             case CopyFiles():
                 return command.site, self._copy(command)
+            case CancelCopy(site, copy, cancelled):
+                return site, control.CancelOrder(kind="cancel", copy=copy, files=list(cancelled))
             case RemoveFiles(site, dataset, files):
                 return site, control.RemoveOrder(kind="remove", dataset=dataset, files=list(files) if files else None)
             case SendOutput(run) if run.spool:
                 job, broker = run.task.job.name, self._experiment.broker
                 return run.spool, control.SendOrder(
-                    kind="send", job=job, folder=spool_of(run), site=broker, target=f"{OUTPUTS}/{job}"
+                    kind="send",
+                    job=job,
+                    attempt=run.attempt,
+                    folder=spool_of(run),
+                    site=broker,
+                    target=f"{OUTPUTS}/{folder_of(run)}",
                 )
         raise TypeError(f"no agent takes {command}")
 
@@ -73,6 +93,9 @@ class Orders:
             log=log_of(run),
             located=self._located and bool(reads),
             guarded={dataset: list(sites) for dataset, sites in run.guarded.items()},
+            fallbacks=control.Fallbacks(sites=run.fallbacks.sites, lost=run.fallbacks.lost) if run.fallbacks else None,
+            may_freeze=run.worker in self._frozen,
+            patience_s=self._patience_s,
         )
 
     def _command(self, run: RunJob) -> str | None:

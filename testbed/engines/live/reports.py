@@ -36,9 +36,10 @@ class Translator:
             case "wanted":
                 yield events.InputWanted(t, message["job"], message["attempt"], host, message["index"])
             case "finished":
-                for file, held_bytes in message["usage"]["cache_changes"].items():
-                    yield events.CacheChanged(t, host, _printable(file), self._size(held_bytes))
+                yield from self._cache_changes(t, host, message["usage"]["cache_changes"])
                 yield self._ending(t, host, message)
+            case "held":
+                yield from self._cache_changes(t, host, message["files"])
             case "answered":
                 yield events.ServiceAnswered(t, message["request"], message["status"], message["body"])
             case "cached":
@@ -50,7 +51,10 @@ class Translator:
             case "delivered":
                 reason = message["error"] and f"its output was not delivered: {_printable(message['error'])}"
                 transfers = tuple(self._transfer(host, each) for each in message["transfers"] if each["size_bytes"])
-                yield events.OutputDelivered(t, message["job"], reason or "", transfers)
+                yield events.OutputDelivered(t, message["job"], reason or "", transfers, message["attempt"])
+
+    def _cache_changes(self, t: float, worker: str, held: dict[str, int]) -> Iterator[events.Event]:
+        return (events.CacheChanged(t, worker, _printable(file), self._size(size)) for file, size in held.items())
 
     def _ending(self, t: float, worker: str, message: control.Finished) -> events.AttemptEnded:
         usage, stretch = message["usage"], self._scale.time

@@ -4,15 +4,21 @@ import asyncio
 import hmac
 import json
 import socket
+import struct
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from agents import control
+from testbed.model import events
 from testbed.model.errors import MachineError
 
 
 class Switchboard:
-    """Admits each expected host once, if it knows the run's secret, and passes on what it says."""
+    """Admits the expected hosts, if they know the run's secret, and passes on what they say.
+
+    Without `on_returned` each is admitted only once.
+    """
 
     def __init__(
         self,
@@ -20,11 +26,14 @@ class Switchboard:
         secret: str,
         on_message: Callable[[str, Any], None],
         on_lost: Callable[[str, str], None],
+        on_returned: Callable[[str], None] | None = None,
     ) -> None:
         self.absent = set(expected)
         self.congestion_controls: dict[str, str] = {}
         self._secret = secret
-        self._on_message, self._on_lost = on_message, on_lost
+        self._on_message, self._on_lost, self._on_returned = on_message, on_lost, on_returned
+        self._silence_limit_s = control.SILENCE_LIMIT_S
+        self._deadlines: set[asyncio.Timeout] = set()
         self._writers: dict[str, asyncio.StreamWriter] = {}
         self._conversations: set[asyncio.Task[None]] = set()
         self._arrival = asyncio.Event()
@@ -48,41 +57,65 @@ class Switchboard:
                     f"{len(self.absent)} agents, such as {min(self.absent)}, never reached the broker"
                 ) from None
 
-    def send(self, worker: str, message: object) -> None:
-        self._writers[worker].write(control.encode(message))
+    def send(self, host: str, message: object) -> None:
+        """What is sent to a lost host is lost too."""
+        if writer := self._writers.get(host):
+            writer.write(control.encode(message))
+
+    def limit_silence(self, limit_s: float) -> None:
+        """Not from the start, since setting a grid up keeps both sides from answering."""
+        self._silence_limit_s = limit_s
+        for deadline in self._deadlines:
+            deadline.reschedule(asyncio.get_running_loop().time() + limit_s)
 
     def hang_up(self) -> None:
         for conversation in self._conversations:
             conversation.cancel()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        worker = None
+        host = ""
         try:
-            worker = self._admit(await _next_message(reader))
-            self._writers[worker] = writer
+            host = self._admit(await self._next_message(reader), writer)
             # asyncio leaves Nagle's algorithm on for a socket that it did not make itself.
             writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while True:
-                message = await _next_message(reader)
+            while (message := await self._next_message(reader)) and self._writers.get(host) is writer:
                 if message["kind"] == "heartbeat":
-                    self.send(worker, message)
+                    self.send(host, control.Heartbeat(kind="heartbeat", limit_s=self._silence_limit_s))
                 else:
-                    self._on_message(worker, message)
+                    self._on_message(host, message)
         except (OSError, EOFError, ValueError, LookupError, TypeError, asyncio.LimitOverrunError) as error:
-            if worker is not None:
-                self._on_lost(worker, "it fell silent" if isinstance(error, TimeoutError) else "its connection ended")
+            if self._writers.get(host) is writer:
+                self._drop(host, events.FELL_SILENT if isinstance(error, TimeoutError) else events.HUNG_UP)
         finally:
             writer.close()
 
-    def _admit(self, hello: control.Hello) -> str:
+    def _drop(self, host: str, reason: str) -> None:
+        writer = self._writers.pop(host)
+        # A reset, or the kernel would still deliver its old orders when it comes back.
+        with suppress(OSError):
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        writer.transport.abort()
+        self._on_lost(host, reason)
+
+    def _admit(self, hello: control.Hello, writer: asyncio.StreamWriter) -> str:
+        host = hello["host"]
         if not hmac.compare_digest(hello["secret"], self._secret) or hello["version"] != control.VERSION:
-            raise ValueError("not a worker of this run")
-        self.absent.remove(hello["host"])
-        self.congestion_controls[hello["host"]] = hello["congestion"]
-        self._arrival.set()
-        return hello["host"]
+            raise ValueError("not a host of this run")
+        if self._on_returned and host in self.congestion_controls:
+            if host in self._writers:
+                self._drop(host, events.HUNG_UP)
+            self._writers[host] = writer
+            self._on_returned(host)
+        else:
+            self.absent.remove(host)
+            self._writers[host], self.congestion_controls[host] = writer, hello["congestion"]
+            self._arrival.set()
+        return host
 
-
-async def _next_message(reader: asyncio.StreamReader) -> Any:
-    async with asyncio.timeout(control.SILENCE_LIMIT_S):
-        return json.loads(await reader.readuntil())
+    async def _next_message(self, reader: asyncio.StreamReader) -> Any:
+        async with asyncio.timeout(self._silence_limit_s) as deadline:
+            self._deadlines.add(deadline)
+            try:
+                return json.loads(await reader.readuntil())
+            finally:
+                self._deadlines.remove(deadline)

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from testbed.broker.commands import CopyFiles, RemoveFiles, RunJob
+import simpy
+
+from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles, RunJob
 from testbed.engines.simulation.caches import SiteCache
 from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Steps
+from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
 from testbed.model import events
 from testbed.model.datasets import dataset_of
 from testbed.model.experiment import Experiment
@@ -35,6 +37,7 @@ class Appliances:
         self.datasets = {dataset.name: dataset for dataset in experiment.datasets}
         self._files = {file.name: file for dataset in experiment.datasets for file in dataset.files}
         self._copies: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._under_way: dict[str, dict[object, simpy.Process]] = defaultdict(dict)
         self.removed: set[tuple[str, str]] = set()
         self.spooled: dict[tuple[str, int], list[events.Transfer]] = {}
         self.caches = {
@@ -58,7 +61,47 @@ class Appliances:
         if order.files is None:
             self.removed.add((order.site, order.dataset))
 
-    def copy(self, order: CopyFiles) -> Steps:
+    def cancel(self, order: CancelCopy) -> None:
+        if process := self._under_way[order.site].get(order.copy):
+            process.interrupt()
+        for file in order.files:
+            self._copies[order.site, dataset_of(file)].discard(file)
+
+    def kill(self, site: str) -> None:
+        for process in self._under_way[site].values():
+            process.interrupt()
+        if site in self.caches:
+            self.caches[site].wipe()
+
+    def report_cache(self, site: str) -> None:
+        for file, size_bytes in list(self.caches[site].sizes.items()) if site in self.caches else ():
+            self._tell(site, events.SiteCacheChanged(self._env.now, site, file, size_bytes))
+
+    def copy(self, order: CopyFiles) -> None:
+        self._begin(
+            order.site, order.copy, self._copy(order), lambda why: events.CopyEnded(self._env.now, order.copy, why)
+        )
+
+    def deliver(self, run: RunJob) -> None:
+        def failure(why: str) -> events.Event:
+            return events.OutputDelivered(self._env.now, job, f"its output was not delivered: {why}", (), run.attempt)
+
+        job = run.task.job.name
+        self._begin(str(run.spool), (job, run.attempt), self._deliver(run), failure)
+
+    def _begin(self, site: str, key: object, work: Steps, failure: Callable[[str], events.Event]) -> None:
+        def steps() -> Steps:
+            try:
+                yield from work
+            except Unreachable as silence:
+                self._tell(site, failure(f"{silence.host} does not answer"))
+            except simpy.Interrupt:
+                pass
+            del self._under_way[site][key]
+
+        self._under_way[site][key] = self._env.process(steps())
+
+    def _copy(self, order: CopyFiles) -> Steps:
         dataset, site = self.datasets[order.dataset], self.sites[order.site]
         for source, files in order.files.items():
             path = self._network.path(self.sites[source], site)
@@ -78,7 +121,7 @@ class Appliances:
         self._copies[site.name, dataset.name].update(*order.files.values())
         self._tell(site.name, events.CopyEnded(self._env.now, order.copy))
 
-    def deliver(self, run: RunJob) -> Steps:
+    def _deliver(self, run: RunJob) -> Steps:
         assert run.spool
         site, transfers = self.sites[run.spool], []
         stream = Connection(self._network, self._network.path(site, self.broker))
@@ -89,11 +132,21 @@ class Appliances:
             transfers.append(
                 events.Transfer(each.file, site.name, self.broker.name, each.size_bytes, began_s, self._env.now)
             )
-        self._tell(site.name, events.OutputDelivered(self._env.now, run.task.job.name, "", tuple(transfers)))
+        self._tell(
+            site.name, events.OutputDelivered(self._env.now, run.task.job.name, "", tuple(transfers), run.attempt)
+        )
 
     def _move(self, streams: Sequence[Connection], size_bytes: int, round_trips: int) -> Steps:
         yield from streams[0].round_trips(round_trips)
         if len(streams) == 1:
             yield from streams[0].send(size_bytes)
         else:
-            yield self._env.all_of([self._env.process(stream.send(size_bytes / len(streams))) for stream in streams])
+            parts = [shared(self._env, stream.send(size_bytes / len(streams))) for stream in streams]
+            together = self._env.all_of(parts)
+            together.defused = True
+            try:
+                yield together
+            except (Unreachable, simpy.Interrupt):
+                for part in (part for part in parts if part.is_alive):
+                    part.interrupt()
+                raise

@@ -9,7 +9,7 @@ import simpy
 
 from agents.ranges import merged
 from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Steps
+from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
 from testbed.model import events
 from testbed.model.jobs import Input
 from testbed.model.network import Site
@@ -60,13 +60,22 @@ class SiteCache:
         self._site, self._network, self._env, self._tell = site, network, network.env, tell
         self.sizes: OrderedDict[str, int] = OrderedDict()
         self._held_bytes = 0
-        self._lookups: dict[str, simpy.Event] = {}
-        self._fetches: dict[str, simpy.Event] = {}
+        self._lookups: dict[str, simpy.Process] = {}
+        self._fetches: dict[str, simpy.Process] = {}
         self._idle: dict[Site, list[Connection]] = defaultdict(list)
 
+    def wipe(self) -> None:
+        """Its host is killed. Those who wait for it are told."""
+        for process in (*self._lookups.values(), *self._fetches.values()):
+            if process.is_alive:
+                process.interrupt()
+        self.sizes.clear()
+        self._lookups, self._held_bytes = {}, 0
+        self._idle.clear()
+
     def look_up(self, origin: Site, path: str) -> Steps:
-        if path not in self._lookups:
-            self._lookups[path] = self._env.process(self._ask(origin))
+        if path not in self._lookups or (self._lookups[path].triggered and not self._lookups[path].ok):
+            self._lookups[path] = shared(self._env, self._ask(origin))
         if not self._lookups[path].processed:
             yield self._lookups[path]
 
@@ -78,7 +87,7 @@ class SiteCache:
         if file in self._fetches:
             yield self._fetches[file]
             return None
-        self._fetches[file] = self._env.process(self._download(origin, file, size_bytes))
+        self._fetches[file] = shared(self._env, self._download(origin, file, size_bytes))
         transfer: events.Transfer = yield self._fetches[file]
         return transfer
 
@@ -88,10 +97,12 @@ class SiteCache:
 
     def _download(self, origin: Site, file: str, size_bytes: int) -> Generator[simpy.Event, Any, events.Transfer]:
         began_s, site = self._env.now, self._site
-        with self._connection_to(origin) as (connection, is_new):
-            yield from connection.round_trips(is_new)
-            yield from connection.read(size_bytes)
-        del self._fetches[file]
+        try:
+            with self._connection_to(origin) as (connection, is_new):
+                yield from connection.round_trips(is_new)
+                yield from connection.read(size_bytes)
+        finally:
+            del self._fetches[file]
         self.sizes[file] = size_bytes
         self._held_bytes += size_bytes
         self._tell(events.SiteCacheChanged(self._env.now, site.name, file, size_bytes))
@@ -106,5 +117,8 @@ class SiteCache:
         idle = self._idle[origin]
         is_new = not idle
         connection = Connection(self._network, self._network.path(origin, self._site)) if is_new else idle.pop()
-        yield connection, is_new
+        try:
+            yield connection, is_new
+        except simpy.Interrupt:
+            raise Unreachable(self._site.name, self._env.now) from None
         idle.append(connection)

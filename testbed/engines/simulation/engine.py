@@ -4,27 +4,45 @@ import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import simpy
 
 from testbed.broker.broker import Broker
-from testbed.broker.commands import CallService, Command, CopyFiles, KillJob, ReadFrom, RemoveFiles, RunJob, SendOutput
+from testbed.broker.commands import (
+    CallService,
+    CancelCopy,
+    Command,
+    CopyFiles,
+    KillJob,
+    ReadFrom,
+    RemoveFiles,
+    RunJob,
+    SendOutput,
+    SetNetwork,
+    StartTraffic,
+    StopTraffic,
+    SwitchHosts,
+)
 from testbed.engines.journal import Journal
 from testbed.engines.simulation.appliances import Appliances
-from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.line import Line
+from testbed.engines.simulation.network import Obstacle, SimulatedNetwork
 from testbed.engines.simulation.services import SimulatedServices
-from testbed.engines.simulation.tcp import Steps
+from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
 from testbed.engines.simulation.worker import SimulatedWorker
 from testbed.model import events
 from testbed.model.errors import InputError, PolicyError
 from testbed.model.experiment import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S, Experiment
 
 _EVENTS_PER_WRITE = 2000
+_ENDLESS_BYTES = 1e15
 
 
 def check_simulable(experiment: Experiment) -> None:
+    if experiment.entry.fabric.chooses_routes:
+        raise InputError("the simulator cannot run a controller, and knows only routes of least delay", "fabric")
     commanding = {id(task.entry) for task in experiment.tasks if task.command}
     for position, entry in enumerate(experiment.entry.jobs):
         declared = entry.compute is not None and (entry.each is not None or "reads" in entry.model_fields_set)
@@ -43,8 +61,6 @@ def simulate(experiment: Experiment, broker: Broker, journal: Journal) -> None:
 
 
 class _Simulation:
-    """Messages between the broker and a host take their route's delay."""
-
     def __init__(self, experiment: Experiment, broker: Broker, journal: Journal) -> None:
         self._broker, self._journal = broker, journal
         self._env = simpy.Environment(0.0)
@@ -52,16 +68,18 @@ class _Simulation:
         self._appliances = Appliances(experiment, self._network, self._tell)
         located = experiment.locates_reads
         self._workers: dict[str, SimulatedWorker] = {}
-        self._up_s: dict[str, float] = {}
-        self._down_s: dict[str, float] = {}
-        for name, route in experiment.network.routes_to(experiment.broker).items():
-            site, down_s = experiment.network.sites[name], experiment.network.route(experiment.broker, name).delay_s
-            self._up_s |= dict.fromkeys((name, *site.worker_names), route.delay_s)
-            self._down_s |= dict.fromkeys((name, *site.worker_names), down_s)
-            for worker in site.worker_names:
-                self._workers[worker] = SimulatedWorker(
-                    worker, site, self._network, self._appliances, self._tell, located
+        self._lines: dict[str, Line] = {}
+        line = partial(Line, self._network, experiment.broker, self._step)
+        for site in map(experiment.network.sites.__getitem__, experiment.network.routes_to(experiment.broker)):
+            if site.name in experiment.appliances:
+                self._lines[site.name] = line(
+                    site.name, site.name, lambda: None, partial(self._appliances.report_cache, site.name)
                 )
+            for name in site.worker_names:
+                worker = SimulatedWorker(name, site, self._network, self._appliances, self._tell, located)
+                self._workers[name] = worker
+                self._lines[name] = line(name, site.name, worker.drop_attempts, worker.report_cache)
+        self._traffic: dict[int, list[simpy.Process]] = {}
         self._services = SimulatedServices(broker.services, experiment.network, self._network)
         self._broker_site = experiment.broker
         self._unwritten: list[events.Event] = []
@@ -94,17 +112,8 @@ class _Simulation:
         if not self._over:
             self._over, self._stopped_by = True, cause
 
-    def _later(self, delay_s: float, action: Callable[[], object]) -> None:
-        def act(_timer: simpy.Event) -> None:
-            action()
-
-        self._env.timeout(delay_s).callbacks.append(act)
-
     def _tell(self, host: str, report: events.Event) -> None:
-        if delay_s := self._up_s[host]:
-            self._later(delay_s, partial(self._step, report))
-        else:
-            self._step(report)
+        self._lines[host].report(report)
 
     def _step(self, report: events.Event | None, due_s: float = 0.0) -> None:
         if self._over:
@@ -136,23 +145,55 @@ class _Simulation:
             self._step(None, due_s)
 
     def _carry_out(self, command: Command) -> None:
-        appliances, process = self._appliances, self._env.process
+        appliances, lines = self._appliances, self._lines
         match command:
             case RunJob(worker=worker):
-                if self._down_s[worker]:
-                    self._later(self._down_s[worker], partial(self._workers[worker].start, command))
-                else:
-                    self._workers[worker].start(command)
+                lines[worker].order(partial(self._workers[worker].start, command), at_once=True)
             case ReadFrom(run=run) | KillJob(run=run):
-                self._later(self._down_s[run.worker], partial(self._tell_attempt, command))
+                lines[run.worker].order(partial(self._tell_attempt, command))
             case CopyFiles(site=site):
-                self._later(self._down_s[site], lambda: process(appliances.copy(command)))
+                lines[site].order(partial(appliances.copy, command))
+            case CancelCopy(site=site):
+                lines[site].order(partial(appliances.cancel, command))
             case RemoveFiles(site=site):
-                self._later(self._down_s[site], partial(appliances.remove, command))
-            case SendOutput(run=run):
-                self._later(self._down_s[run.worker], lambda: process(appliances.deliver(run)))
+                lines[site].order(partial(appliances.remove, command))
+            case SendOutput(run=run) if run.spool:
+                lines[run.spool].order(partial(appliances.deliver, run))
             case CallService():
-                process(self._call(command))
+                self._env.process(self._call(command))
+            case SetNetwork(network):
+                for line in lines.values() if self._network.change(network) else ():
+                    line.review()
+            case SwitchHosts(hosts, action):
+                for host in hosts:
+                    self._switch(host, action)
+                self._network.review_paths()
+            case StartTraffic():
+                streams = range(command.streams)
+                self._traffic[command.number] = [shared(self._env, self._stream(command)) for _ in streams]
+            case StopTraffic(number):
+                for stream in self._traffic.pop(number):
+                    stream.interrupt()
+
+    def _switch(self, host: str, action: str) -> None:
+        self._network.stopped.pop(host, None)
+        if action in ("kill", "freeze"):
+            self._network.stopped[host] = Obstacle.DEAD if action == "kill" else Obstacle.FROZEN
+        self._lines[host].review(killed=action == "kill")
+        if action == "kill":
+            self._workers[host].kill() if host in self._workers else self._appliances.kill(host)
+
+    def _stream(self, traffic: StartTraffic) -> Steps:
+        sites = self._network.links.sites
+        path = self._network.between_routers(
+            sites[traffic.source], sites[traffic.target], traffic.rate_bps / traffic.streams
+        )
+        while True:
+            with suppress(Unreachable):
+                yield from (connection := Connection(self._network, path)).round_trips(1)
+                yield from connection.send(_ENDLESS_BYTES)
+            if path.changed and not path.obstacle:  # An event has taken every limit from its way.
+                yield path.changed
 
     def _call(self, call: CallService) -> Steps:
         reply = yield from self._services.exchange(self._broker_site, call.site, call.path, call.body.encode())

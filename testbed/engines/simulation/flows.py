@@ -93,6 +93,12 @@ class Flows:
         self._share(bundle)
         return max(0.0, flow.goal_bytes - bundle.served_bytes)
 
+    def resize(self, channel: Channel, capacity: float) -> None:
+        channel.capacity = capacity
+        if channel.bundles:
+            channel.full = True  # So that all who use it are looked at again.
+            self._share(next(iter(channel.bundles)))
+
     def _leave(self, flow: Flow) -> None:
         for channel in flow.bundle.channels:
             channel.in_flight_bytes -= flow.in_flight_bytes

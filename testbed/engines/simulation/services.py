@@ -8,7 +8,7 @@ from typing import Any
 import simpy
 
 from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Steps
+from testbed.engines.simulation.tcp import Connection, Steps, Unreachable
 from testbed.model.network import Network
 from testbed.policies.service import UNREACHABLE, Refusal, Service, Work
 
@@ -69,19 +69,25 @@ class SimulatedServices:
     def exchange(self, site: str, other: str, path: str, body: bytes) -> Generator[simpy.Event, Any, bytes | Refusal]:
         if {site, other} & self.silent:
             yield self.env.event()
+        try:
+            return (yield from self._exchange(site, other, path, body))
+        except Unreachable:
+            return Refusal(UNREACHABLE, f"{other} does not answer")
+
+    def _exchange(self, site: str, other: str, path: str, body: bytes) -> Generator[simpy.Event, Any, bytes | Refusal]:
         one, far = self._sites.sites[site], self._sites.sites[other]
         is_new = not self._idle[site, other]
         ways = (self._network.between_routers(one, far), self._network.between_routers(far, one))
         out, back = tuple(Connection(self._network, way) for way in ways) if is_new else self._idle[site, other].pop()
         yield from out.round_trips(is_new)
         yield from out.send(len(body) + _HEADER_BYTES)
-        yield self.env.timeout(self._sites.route(site, other).delay_s)
+        yield self.env.timeout(self._network.route(site, other).delay_s)
         try:
             reply: bytes | Refusal = yield from _steps_of(self.services[other].answer(path, body))
         except Refusal as refusal:
             reply = refusal
         yield from back.send(len(reply if isinstance(reply, bytes) else str(reply)) + _HEADER_BYTES)
-        yield self.env.timeout(self._sites.route(other, site).delay_s)
+        yield self.env.timeout(self._network.route(other, site).delay_s)
         self._idle[site, other].append((out, back))
         return reply
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import simpy
 
-from testbed.engines.simulation.network import Path, SimulatedNetwork
+from testbed.engines.simulation.network import Obstacle, Path, SimulatedNetwork
 from testbed.model.experiment import SEGMENT_BYTES, SHORTEST_TIMEOUT_S
 
 Steps = Generator[simpy.Event, Any, None]
@@ -16,14 +16,43 @@ _INITIAL_WINDOW_BYTES = 10 * SEGMENT_BYTES
 _FIRST_BLOCK_BYTES = 64 << 10
 
 
-class Connection:
-    """One direction of one. `sent_bytes` is how far the last `send` got, should it be interrupted."""
+class Unreachable(Exception):
+    """A host has refused a connection, or been silent for too long. Nothing has moved `since_s`."""
 
-    __slots__ = ("_congestion_bytes", "_network", "_used_s", "path", "reverse", "sent_bytes")
+    def __init__(self, host: str, since_s: float) -> None:
+        super().__init__(host, since_s)
+        self.host, self.since_s = host, since_s
+
+
+class _PathChanged(Exception):
+    pass
+
+
+def shared(env: simpy.Environment, steps: Generator[simpy.Event, Any, Any]) -> simpy.Process:
+    """A process whose failure is for those who wait for it, of whom there may be none left."""
+    process = env.process(steps)
+    process.defused = True
+    return process
+
+
+def resumes_at(began_s: float, mended_s: float, round_trip_s: float) -> float:
+    """When TCP next tries after an outage, since it doubles its wait at each try."""
+    timeout_s = SHORTEST_TIMEOUT_S + round_trip_s
+    return began_s + timeout_s * (2.0 ** math.ceil(math.log2((mended_s - began_s) / timeout_s + 1)) - 1)
+
+
+class Connection:
+    """One direction of one. `sent_bytes` is how far the last `send` got, should it be interrupted.
+
+    Each step raises Unreachable at a dead host, or once its way has been blocked for the network's patience.
+    """
+
+    __slots__ = ("_congestion_bytes", "_network", "_seen", "_used_s", "path", "reverse", "sent_bytes")
 
     def __init__(self, network: SimulatedNetwork, path: Path) -> None:
         self._network, self.path = network, path
         self.reverse: Connection | None = None
+        self._seen: simpy.Event | None = None
         self._congestion_bytes: float = _INITIAL_WINDOW_BYTES
         self._used_s = self.sent_bytes = 0.0
 
@@ -36,7 +65,26 @@ class Connection:
                 end._congestion_bytes = max(end._congestion_bytes / 2**timeouts, _INITIAL_WINDOW_BYTES)
             end._used_s = now
 
+    def await_way(self) -> Steps:
+        env, path = self._network.env, self.path
+        began_s, was_cut = env.now, False
+        deadline = env.timeout(self._network.patience_s)
+        while path.obstacle and path.changed:
+            culprit, was_cut = path.culprit, was_cut or path.obstacle is Obstacle.CUT
+            if path.obstacle is Obstacle.DEAD:
+                self._congestion_bytes = _INITIAL_WINDOW_BYTES
+                yield env.timeout(path.round_trip_s)
+                raise Unreachable(culprit, began_s)
+            yield path.changed | deadline
+            if was_cut and not (path.obstacle or deadline.processed):
+                self._congestion_bytes = _INITIAL_WINDOW_BYTES
+                yield env.timeout(max(0.0, resumes_at(began_s, env.now, path.round_trip_s) - env.now)) | deadline
+            if deadline.processed:
+                raise Unreachable(culprit, began_s)
+
     def round_trips(self, count: int) -> Steps:
+        if self.path.obstacle:
+            yield from self.await_way()
         if count and self.path.round_trip_s:
             self._use(after_silence=True)
             yield self._network.env.timeout(count * self._network.answer_s(self.path))
@@ -52,6 +100,23 @@ class Connection:
     def send(self, size_bytes: float, first_round_bytes: float = math.inf) -> Steps:
         """Until the last byte has left. Its way to the receiver is for the caller to add."""
         self.sent_bytes = 0.0
+        if self.path.changed:
+            return self._through_changes(size_bytes, first_round_bytes)
+        return self._steadily(size_bytes, first_round_bytes)
+
+    def _through_changes(self, size_bytes: float, first_round_bytes: float) -> Steps:
+        while True:
+            if self.path.obstacle:
+                yield from self.await_way()
+            try:
+                yield from self._steadily(max(0.0, size_bytes - self.sent_bytes), first_round_bytes)
+                return
+            except _PathChanged:
+                first_round_bytes = math.inf
+                self._use(after_silence=False)
+
+    def _steadily(self, size_bytes: float, first_round_bytes: float) -> Steps:
+        self._seen = self.path.changed
         if not self.path.round_trip_s:
             return self._flow(size_bytes, self.path.cap, size_bytes)
         return self._in_rounds(size_bytes, first_round_bytes)
@@ -69,7 +134,7 @@ class Connection:
                 began_s = env.now
                 yield from self._flow(round_bytes, path.cap, round_bytes)
                 if (idle_s := began_s + round_trip_s - env.now) > 0:
-                    window_bytes = max(window_bytes, 2 * round_bytes)
+                    window_bytes = self._congestion_bytes = max(window_bytes, 2 * round_bytes)
                     yield env.timeout(idle_s)
                 else:  # The window outlasts the round trip, so from here on the links set the pace.
                     rest_bytes = left_bytes - round_bytes
@@ -84,19 +149,21 @@ class Connection:
         self._use(after_silence=False)
 
     def _flow(self, size_bytes: float, cap: float, in_flight_bytes: float) -> Steps:
-        network = self._network
-        if size_bytes and self.path.channels:
+        network, changed, flow = self._network, self._seen, None
+        if changed and changed.triggered:
+            raise _PathChanged
+        if not size_bytes or (not self.path.channels and cap == math.inf):
+            self.sent_bytes += size_bytes
+            return
+        began_s = network.env.now
+        if self.path.channels:
             flow = network.flows.start(self.path.channels, cap, size_bytes, in_flight_bytes)
-            try:
-                yield flow
-            except simpy.Interrupt:
-                self.sent_bytes += size_bytes - network.flows.cancel(flow)
-                raise
-        elif size_bytes and cap < math.inf:
-            began_s = network.env.now
-            try:
-                yield network.env.timeout(size_bytes / cap)
-            except simpy.Interrupt:
-                self.sent_bytes += (network.env.now - began_s) * cap
-                raise
+        done = flow or network.env.timeout(size_bytes / cap)
+        try:
+            yield done | changed if changed else done
+            if not done.processed:
+                raise _PathChanged
+        except (simpy.Interrupt, _PathChanged):
+            self.sent_bytes += size_bytes - network.flows.cancel(flow) if flow else (network.env.now - began_s) * cap
+            raise
         self.sent_bytes += size_bytes

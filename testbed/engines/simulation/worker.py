@@ -7,11 +7,12 @@ from typing import Any
 
 import simpy
 
+from agents.pfs.avoidance import RETRIES, Avoidance
 from testbed.broker.commands import RunJob
 from testbed.engines.simulation.appliances import Appliances, Tell
 from testbed.engines.simulation.caches import SiteCache, WorkerCache
 from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Steps
+from testbed.engines.simulation.tcp import Connection, Steps, Unreachable
 from testbed.model import events
 from testbed.model.datasets import OUTPUTS, dataset_of
 from testbed.model.experiment import REMEMBER_ATTRIBUTES_S
@@ -25,7 +26,7 @@ _ROUND_TRIPS_PER_WRITTEN_FILE = 3
 
 
 class _Gone(Exception):
-    """A dataset has been taken from under a job."""
+    """A dataset has been taken from under a job, or cannot be reached."""
 
 
 class SimulatedWorker:
@@ -40,9 +41,30 @@ class SimulatedWorker:
         self._connections: dict[tuple[str, bool], Connection] = {}
         self._connected: set[str] = set()
         self._kept_folders: set[str] = set()
+        self._avoidance: Avoidance | None = None
+
+    @property
+    def avoidance(self) -> Avoidance:
+        self._avoidance = self._avoidance or Avoidance(self.network.patience_s)
+        return self._avoidance
+
+    def drop_attempts(self) -> None:
+        for attempt in self.attempts.values():
+            attempt.kill()
+
+    def kill(self) -> None:
+        self.drop_attempts()
+        self.cache = self.cache and WorkerCache(self.site.worker_cache_bytes)
+        self._connections, self._connected, self._kept_folders, self._avoidance = {}, set(), set(), None
+
+    def report_cache(self) -> None:
+        for file, held_bytes in list(self.cache.sizes.items()) if self.cache else ():
+            self.tell(self.name, events.CacheChanged(self.network.env.now, self.name, file, held_bytes))
 
     def start(self, run: RunJob) -> None:
         self.remembered = {}
+        if run.fallbacks:
+            self.avoidance.lost = run.fallbacks.lost
         self.attempts[run.task.job.name] = Attempt(self, run)
 
     def connection(self, appliance: str, *, upload: bool = False) -> Connection:
@@ -77,12 +99,23 @@ class SimulatedWorker:
 
 
 class Attempt:
-    __slots__ = ("_answer", "_cached_bytes", "_missed_bytes", "_process", "_read_bytes", "_worker", "run", "transfers")
+    __slots__ = (
+        "_answer",
+        "_cached_bytes",
+        "_frozen_s",
+        "_missed_bytes",
+        "_process",
+        "_read_bytes",
+        "_worker",
+        "run",
+        "transfers",
+    )
 
     def __init__(self, worker: SimulatedWorker, run: RunJob) -> None:
         self._worker, self.run = worker, run
         self.transfers: list[events.Transfer] = []
         self._read_bytes = self._cached_bytes = self._missed_bytes = 0
+        self._frozen_s = 0.0
         self._answer: simpy.Event | None = None
         self._process = worker.network.env.process(self._perform())
         if (timeout_s := run.task.entry.timeout) is not None:
@@ -108,21 +141,25 @@ class Attempt:
                 source = run.sources[index][0]
                 if worker.located:
                     source = yield self._ask(index)
-                yield from self._read(read, source)
+                yield from (self._read_failing_over if run.fallbacks else self._read)(read, source)
             if worker.located and job.inputs:
                 self._ask(len(job.inputs))
             marks.append(env.now)
-            if run.compute_s:
+            if run.fallbacks:
+                yield from self._compute_unless_frozen(run.compute_s)
+            elif run.compute_s:
                 yield env.timeout(run.compute_s)
             marks.append(env.now)
             for message in run.sends:
                 yield from self._send(*message)
             for name, size_bytes in task.writes.items():
-                yield from self._write(name, size_bytes)
+                yield from (self._write_patiently if run.fallbacks else self._write)(name, size_bytes)
         except simpy.Interrupt as interrupt:
             reason = str(interrupt.cause)
         except _Gone as gone:
             reason, ending = str(gone), events.AttemptAborted
+        except Unreachable as silence:
+            reason = f"{silence.host} does not answer"
         marks += [env.now] * (4 - len(marks))
         del worker.attempts[job.name]
         if worker.cache and worker.cache.changed:
@@ -132,7 +169,7 @@ class Attempt:
         report = ending(
             *(env.now, job.name, run.attempt, worker.name, reason, _KILLED if reason else 0),
             read_s=marks[1] - marks[0],
-            compute_s=marks[2] - marks[1],
+            compute_s=marks[2] - marks[1] - self._frozen_s,
             write_s=marks[3] - marks[2],
             bytes_read=self._read_bytes,
             bytes_from_cache=self._cached_bytes,
@@ -153,18 +190,55 @@ class Attempt:
         )
         return answer
 
-    def _read(self, read: Input, source: str) -> Steps:
+    def _compute_unless_frozen(self, left_s: float) -> Steps:
+        worker, env = self._worker, self._worker.network.env
+        own = worker.network.path(worker.site, worker.site, from_worker=worker.name, to_worker=worker.name)
+        while left_s > 0 and own.changed:
+            began_s = env.now
+            if own.obstacle:
+                yield own.changed
+                self._frozen_s += env.now - began_s
+            else:
+                yield (done := env.timeout(left_s)) | own.changed
+                left_s = 0.0 if done.processed else left_s - (env.now - began_s)
+
+    def _read_failing_over(self, read: Input, origin: str) -> Steps:
+        assert self.run.fallbacks
+        env, avoidance, holds = self._worker.network.env, self._worker.avoidance, self._worker.appliances.holds
+        others = (site for site in self.run.fallbacks.sites.get(dataset_of(read.file), ()) if holds(site, read.file))
+        sites, since_s, failed, done_bytes = list(dict.fromkeys([origin, *others])), env.now, False, 0
+        while source := avoidance.choose(sites, since_s, env.now):
+            if failed and avoidance.avoids(source, env.now, since_s):
+                yield env.timeout(avoidance.patience_s / RETRIES)
+            before_bytes = self._read_bytes
+            try:
+                yield from self._read(read, source, done_bytes)
+                return
+            except Unreachable as silence:
+                avoidance.note_failure(
+                    silence.host if silence.host in self._worker.appliances.sites else source, env.now
+                )
+                if not failed or self._read_bytes > before_bytes:
+                    since_s = silence.since_s
+                failed, done_bytes = True, done_bytes + self._read_bytes - before_bytes
+        raise _Gone(f"{read.file} could not be reached at {origin}")
+
+    def _read(self, read: Input, source: str, done_bytes: int = 0) -> Steps:
         worker, appliances, env = self._worker, self._worker.appliances, self._worker.network.env
         dataset = appliances.datasets.get(dataset_of(read.file))
         cache = worker.cache if dataset is None or dataset.cacheable else None
-        size_bytes = read.size_bytes
-        if cache and (hit_bytes := cache.hit_bytes(read)):
+        size_bytes = read.size_bytes - done_bytes
+        if cache and not done_bytes and (hit_bytes := cache.hit_bytes(read)):
             self._read_bytes += hit_bytes
             self._cached_bytes += hit_bytes
             if not (size_bytes := size_bytes - hit_bytes):
                 return
         site_cache = appliances.caches.get(worker.site.name) if dataset and dataset.cacheable else None
+        if site_cache and self.run.fallbacks and worker.avoidance.avoids(worker.site.name, env.now):
+            site_cache = None
         if site_cache and source != worker.site.name:
+            if (own := worker.connection(worker.site.name)).path.obstacle:
+                yield from own.await_way()
             source = yield from self._through_site_cache(site_cache, read, source, size_bytes)
             connection = worker.connection(source)
         else:
@@ -176,7 +250,7 @@ class Attempt:
         began_s = env.now
         try:
             yield from connection.read(size_bytes)
-        except simpy.Interrupt:
+        except (simpy.Interrupt, Unreachable):
             self._note(read.file, source, worker.name, round(connection.sent_bytes), began_s)
             self._read_bytes += round(connection.sent_bytes)
             raise
@@ -215,6 +289,24 @@ class Attempt:
         yield from connection.round_trips(1)
         self._note(f"to {job}", worker.name, other, size_bytes, began_s)
 
+    def _write_patiently(self, name: str, size_bytes: int) -> Steps:
+        """It has only one place to go, so it waits for a dead appliance too, and goes on where it stopped."""
+        network, since_s = self._worker.network, math.inf
+        while True:
+            noted = len(self.transfers)
+            try:
+                yield from self._write(name, size_bytes)
+                return
+            except Unreachable as silence:
+                sent_bytes = sum(each.size_bytes for each in self.transfers[noted:])
+                size_bytes, since_s = (
+                    size_bytes - sent_bytes,
+                    silence.since_s if sent_bytes else min(since_s, silence.since_s),
+                )
+                if network.env.now >= since_s + network.patience_s * (1 - 1e-9):
+                    raise _Gone(f"{OUTPUTS}/{self.run.task.job.name} could not be reached at {silence.host}") from None
+            yield network.env.timeout(network.patience_s / RETRIES)
+
     def _write(self, name: str, size_bytes: int) -> Steps:
         worker, folder = self._worker, f"{OUTPUTS}/{self.run.task.job.name}"
         target = self.run.spool or worker.appliances.broker.name
@@ -225,7 +317,7 @@ class Attempt:
             yield from connection.round_trips(_ROUND_TRIPS_PER_WRITTEN_FILE - 1)
             yield from connection.send(size_bytes)
             yield from connection.round_trips(1)
-        except simpy.Interrupt:
+        except (simpy.Interrupt, Unreachable):
             self._note(f"{folder}/{name}", worker.name, target, round(connection.sent_bytes), began_s)
             raise
         self._note(f"{folder}/{name}", worker.name, target, size_bytes, began_s)

@@ -1,17 +1,17 @@
 """The charts of a run's figures, and of runs side by side."""
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import StepPatch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from testbed.results import traffic
 from testbed.results.comparison import Comparison, format_metric, title_of
 from testbed.results.judged import JudgedRun
+from testbed.results.report.event_marks import mark_events
 from testbed.results.report.style import COLOURS, line_style, new_figure, shortened, time_unit
 from testbed.results.saved_run import SavedRun
 
@@ -56,6 +56,9 @@ def progress_chart(runs: Sequence[JudgedRun]) -> Figure:
         axes.set(title=title, xlabel=f"Time ({unit})", xlim=(0, None), ylim=(0, None))
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     _legend_of_runs(figure, completed, runs)
+    if all(run.saved.entry.events == runs[0].saved.entry.events for run in runs):
+        for axes in (completed, busy):
+            mark_events(axes, max((run.saved for run in runs), key=lambda saved: saved.last_s), unit_s)
     return figure
 
 
@@ -84,30 +87,25 @@ def distribution_chart(runs: Sequence[JudgedRun]) -> Figure:
 
 def link_chart(run: SavedRun, until_s: float) -> Figure | None:
     """The busiest links' share of their rate over time."""
-    totals: Counter[str] = Counter()
-    for sample in run.link_samples:
-        totals.update(sample.sent_bytes)
-    channels = [traffic.channel_named(run, key) for key in totals]
-    loads = {channel: totals[channel.key] / channel.rate_bps for channel in channels if channel.rate_bps < math.inf}
-    if not loads:
+    busiest = sorted(traffic.sampled_loads(run), key=lambda load: -load.least_s)[:_MOST_LINKS]
+    if not busiest:
         return None
-    busiest = sorted(loads, key=loads.__getitem__, reverse=True)[:_MOST_LINKS]
     figure = new_figure(2.2)
     axes = figure.subplots()
     unit, unit_s = time_unit(until_s)
     longest_sample_s = max(sample.interval_s for sample in run.link_samples)
     edges = np.linspace(0, run.last_s, int(min(max(run.last_s / longest_sample_s, 1), _LINK_BINS)) + 1)
     ends = [t for sample in run.link_samples for t in (sample.t - sample.interval_s, sample.t)]
-    for number, channel in enumerate(busiest):
-        if loads[channel] > loads[busiest[0]] / 100:
-            sent = np.cumsum(
-                [count for sample in run.link_samples for count in (0, sample.sent_bytes.get(channel.key, 0))]
-            )
-            shares = np.diff(np.interp(edges, ends, sent)) * 8 / np.diff(edges) / channel.rate_bps
-            axes.stairs(shares, edges / unit_s, linewidth=1.4, label=shortened(str(channel), 60), **line_style(number))
+    for number, load in enumerate(load for load in busiest if load.least_s >= busiest[0].least_s / 100):
+        busy_s = np.cumsum([part for each_s in load.channel.busy_s(run.link_samples) for part in (0, each_s)])
+        shares = np.diff(np.interp(edges, ends, busy_s)) / np.diff(edges)
+        axes.stairs(shares, edges / unit_s, linewidth=1.4, label=shortened(str(load.channel), 60), **line_style(number))
+    mark_events(axes, run, unit_s)
     axes.set(xlabel=f"Time ({unit})", ylabel="Share of rate", xlim=(0, until_s / unit_s), ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(handles=list(axes.patches), loc="outside upper center", ncols=2)
+    figure.legend(
+        handles=[patch for patch in axes.patches if isinstance(patch, StepPatch)], loc="outside upper center", ncols=2
+    )
     return figure
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from testbed.model.errors import counted
-from testbed.model.units import format_size
+from testbed.model.units import format_duration, format_size
 from testbed.results.saved_run import SavedRun
 
 
 def method(run: SavedRun) -> Iterator[str]:
     yield from _simulated(run) if run.simulated else _emulated(run)
+    if run.losses:
+        yield f"A host that was silent for {format_duration(run.entry.recovery.timeout)} was given up."
     if run.entry.warm_up:
         yield (
             f"The first {run.entry.warm_up:.0%} of the jobs were a warm-up. They are in the counts and the makespan, "
@@ -28,6 +30,8 @@ def _simulated(run: SavedRun) -> Iterator[str]:
     )
     limit = f" A connection's window is at most {format_size(window)}." if window else ""
     yield f"Transfers share links max-min fairly and pay their round trips. {links}.{limit}"
+    if run.entry.fabric.name == "openflow" or run.entry.capture:
+        yield "No switch was run and no packet captured: only the emulator does those."
     if run.command_entries:
         yield "Commands were not run: their declared reads, computing and writes stand for them."
 
@@ -41,6 +45,10 @@ def _emulated(run: SavedRun) -> Iterator[str]:
     if delay_by := manifest.network.get("delay_by"):
         made_by = {"netem": "the kernel's netem", "delay line": "the testbed's delay line"}.get(delay_by)
         yield "Rates and queues are the kernel's TBF" + (f"; delay, jitter and loss are {made_by}." if made_by else ".")
+    if datapath := manifest.network.get("openflow_datapath"):
+        fabric = entry.fabric
+        controller = fabric.controller or f"{fabric.app or 'the least-delay application'} on os-ken"
+        yield f"Sites were joined by Open vSwitch, with its {datapath} datapath, under {controller}."
     window = (
         f"a window of at most {format_size(entry.tcp.window)}" if entry.tcp.window else "buffers that do not limit it"
     )

@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from testbed.model.events import AttemptAborted
+from testbed.results.report.event_marks import mark_events
 from testbed.results.report.style import ABORTED, COMPUTING, FAILED, IO, WAITING, new_figure, shortened, time_unit
 from testbed.results.saved_run import SavedRun, Span
 
@@ -61,14 +62,13 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
         axes.add_collection(LineCollection(starts, colors="white", linewidths=0.6))
     names = {WAITING: "Waiting", IO: "I/O", COMPUTING: "Computing"} | ({ABORTED: "Aborted"} if run.aborted else {})
     key: list[Patch | Line2D] = [Patch(color=colour, label=name) for colour, name in names.items()]
-    changes = [
+    staged = [
         end.t for end in run.copy_endings.values() if run.copies[end.copy].purpose == "staging" and not end.reason
     ]
-    for times, style, name in ((changes, "--", "Staged"), ([gone.t for gone in run.removals], ":", "Removed")):
-        lines = [
-            axes.axvline(t / unit_s, color="black", linestyle=style, linewidth=0.9, label=name) for t in times[:50]
-        ]
-        key += lines[:1]
+    key += [
+        axes.axvline(t / unit_s, color="black", linestyle="--", linewidth=0.9, label="Staged") for t in staged[:50]
+    ][:1]
+    mark_events(axes, run, unit_s)
     if failures:
         key += axes.plot(*zip(*failures, strict=True), "x", color=FAILED, markersize=5, label="Failed", rasterized=many)
     if len(rows) <= _MOST_NAMED_WORKERS:

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -10,10 +11,12 @@ from multiprocessing.reduction import send_handle
 from agents.control import MOUNT_POINT
 from agents.pfs.hosts import GRIDFTP
 from testbed.engines.emulation import plan
-from testbed.engines.emulation.inside.launch import start_agents
+from testbed.engines.emulation.inside.capture import Capture
+from testbed.engines.emulation.inside.launch import Agents
 from testbed.engines.emulation.inside.monitor import Monitor
 from testbed.engines.emulation.inside.namespaces import make_private_root, network_of
 from testbed.engines.emulation.inside.network import EmulatedNetwork, name_files
+from testbed.engines.emulation.inside.traffic import Traffic
 from testbed.model.errors import MachineError
 
 _IDLE_CHECK_S = 0.5
@@ -32,40 +35,79 @@ def serve(channel_fd: int, scratch: str) -> None:
 def _serve(channel: Connection, scratch: str) -> None:
     network_plan: plan.NetworkPlan = channel.recv()
     make_private_root(scratch, MOUNT_POINT, {"/gridftp": f"{MOUNT_POINT}/{GRIDFTP}"}, name_files(network_plan))
-    network = EmulatedNetwork(network_plan)
-    channel.send(network.build())
-    vital = {network.delay_line_pid: "the delay line"} if network.delay_line_pid else {}
-    monitor = holding_services = None
+    controller = _Controller(channel, EmulatedNetwork(network_plan))
     while True:
-        requested = channel.poll(monitor.next_tick_in_s if monitor else _IDLE_CHECK_S)
-        for pid, name in vital.items():
+        controller.take_turn()
+
+
+class _Controller:
+    def __init__(self, channel: Connection, network: EmulatedNetwork) -> None:
+        self._channel, self._network, self._vital = channel, network, dict(network.vital)
+        self._agents: Agents | None = None
+        self._monitor: Monitor | None = None
+        self._holding_services: int | None = None
+        self._captures: list[Capture] = []
+        self._traffic: dict[int, Traffic] = {}
+        channel.send(network.built)
+
+    def take_turn(self) -> None:
+        requested = self._channel.poll(self._monitor.next_tick_in_s if self._monitor else _IDLE_CHECK_S)
+        for pid, name in (self._vital | (self._agents.vital if self._agents else {})).items():
             if os.waitpid(pid, os.WNOHANG)[0]:
                 raise MachineError(f"{name} has died")
-        match channel.recv() if requested else None:
+        if self._monitor and not self._monitor.next_tick_in_s and (sample := self._monitor.tick()):
+            self._channel.send(sample)
+        if requested:
+            self._answer(self._channel.recv())
+
+    def _answer(self, request: object) -> None:
+        network = self._network
+        match request:
             case plan.OpenSocket(host, kind):
                 with network_of(network.host(host).pid), socket.socket(type=kind) as opened:
-                    channel.send(None)
-                    send_handle(channel, opened.fileno(), 0)
-            case plan.StartAgents() as agents:
-                vital |= start_agents(network, agents)
-                channel.send(None)
-            case plan.StartServices() as services:
+                    self._channel.send(None)
+                    send_handle(self._channel, opened.fileno(), 0)
+            case plan.TimedChange():
+                self._apply(request)
+                self._channel.send(plan.Applied(time.monotonic()))
+            case _:
+                self._channel.send(self._carry_out(request))
+
+    def _carry_out(self, request: object) -> object:
+        network = self._network
+        match request:
+            case plan.StartAgents():
+                self._agents = Agents(network, request)
+            case plan.StartServices():
                 from testbed.engines.emulation.inside.services import start_services
 
-                processes, holding_services = start_services(network, services)
-                vital |= processes
-                channel.send(None)
+                processes, self._holding_services = start_services(network, request)
+                self._vital |= processes
             case plan.StartSampling():
-                if holding_services is not None:
-                    os.close(holding_services)
-                monitor = Monitor(network)
-                channel.send(None)
-            case plan.StopSampling() if monitor:
-                channel.send(monitor.tick(last=True))
-                monitor = None
+                self._captures = [
+                    Capture(own, network.fabric.end(*ends)) for ends, own in network.plan.captures.items()
+                ]
+                self._monitor = Monitor(network)
+                if self._holding_services is not None:
+                    os.close(self._holding_services)
+            case plan.StopSampling() if self._monitor:
+                sample, self._monitor = self._monitor.tick(last=True), None
+                for capture in self._captures:
+                    self._channel.send(capture.finish())
+                return sample
             case plan.Prompt():
                 from testbed.engines.emulation.inside.prompt import run_prompt
 
-                channel.send(run_prompt(network))
-            case None if monitor and (sample := monitor.tick()):
-                channel.send(sample)
+                return run_prompt(network)
+        return None
+
+    def _apply(self, change: plan.TimedChange) -> None:
+        match change:
+            case plan.Rewire(ports, routes):
+                self._network.links.change(ports, routes)
+            case plan.SwitchHosts() if self._agents:
+                self._agents.switch(change)
+            case plan.StartTraffic(number):
+                self._traffic[number] = Traffic(self._network, change)
+            case plan.StopTraffic(number):
+                self._traffic.pop(number).stop()

@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections import deque
 from collections.abc import Iterable
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from mininet.link import Intf, Link
 from mininet.net import Mininet
@@ -17,6 +17,23 @@ from testbed.model.errors import MachineError
 
 _BATCHES_AT_ONCE = 8
 _BATCH_LIMIT_S = 300
+
+
+class Place(Protocol):
+    """A network namespace, by the process that holds it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def pid(self) -> int: ...
+
+
+class _Seal:
+    name, pid = "the emulator's own network", 1
+
+
+SEAL: Place = _Seal()
 
 
 class GridHost(Host):  # type: ignore[misc]
@@ -74,10 +91,10 @@ def new_mininet() -> Mininet:
     return Mininet(host=GridHost, link=GridLink, controller=None, build=False)
 
 
-def run_batches(tool: str, batches: Iterable[tuple[GridHost, list[str]]]) -> None:
+def run_batches(tool: str, batches: Iterable[tuple[Place, list[str]]]) -> None:
     """Give each host's lines to `ip`, `tc` or `nft` on that host. Any refusal is an error."""
     command = [program(tool), "--file" if tool == "nft" else "-batch", "-"]
-    running: deque[tuple[GridHost, list[str], subprocess.Popen[str]]] = deque()
+    running: deque[tuple[Place, list[str], subprocess.Popen[str]]] = deque()
 
     def collect() -> None:
         host, lines, process = running.popleft()

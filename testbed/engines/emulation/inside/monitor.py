@@ -6,6 +6,8 @@ from collections import Counter
 
 import psutil
 
+from testbed.engines.emulation.inside.hosts import SEAL, Place
+from testbed.engines.emulation.inside.links import WIRE_TAP
 from testbed.engines.emulation.inside.network import EmulatedNetwork
 from testbed.engines.emulation.plan import Sample
 
@@ -25,7 +27,7 @@ class Monitor:
         self._network = network
         self._cpus = os.sched_getaffinity(0)
         self._links = self._read_links()
-        self._line = network.counters.read()
+        self._line = self._read_line()
         self._idle_s = self._read_idle_s()
         self._began = self._ticked = self._sampled = time.monotonic()
         self._busy_cpu_s = self._saturated_s = 0.0
@@ -46,7 +48,7 @@ class Monitor:
             self._saturated_s += elapsed_s - _TICK_S
         if not last and now - self._sampled < (now - self._began) / _SAMPLES_PER_DOUBLING:
             return None
-        links, line = self._read_links(), self._network.counters.read()
+        links, line = self._read_links(), self._read_line()
         sent = links - self._links
         sample = Sample(
             at=now,
@@ -55,7 +57,7 @@ class Monitor:
             saturated_s=self._saturated_s,
             frames=line[0] - self._line[0],
             lateness_s=line[1] - self._line[1],
-            stray_drops=sent.pop(_DROPS, 0),
+            stray_drops=sent.pop(_DROPS, 0) + (self._network.fabric.dropped_packets() if last else 0),
             sent_bytes=dict(sent),
             last=last,
         )
@@ -68,20 +70,32 @@ class Monitor:
             cpu.idle + cpu.iowait for number, cpu in enumerate(psutil.cpu_times(percpu=True)) if number in self._cpus
         )
 
+    def _read_line(self) -> tuple[int, float]:
+        line = self._network.links.line
+        return line.totals() if line else (0, 0.0)
+
     def _read_links(self) -> Counter[str]:
-        """Bytes sent by link, and under `_DROPS` the packets lost by devices, which no queue or loss asked for."""
-        network = self._network
+        """Bytes carried by link, and under `_DROPS` the packets lost by devices, which no queue or loss asked for."""
+        network, plan = self._network, self._network.plan
+        routers = {name: network.host(site.router) for name, site in plan.sites.items()}
+        tables = {place.pid: _devices_of(place) for place in (SEAL, *routers.values())}
         totals: Counter[str] = Counter()
-        for site in network.plan.sites.values():
-            with open(f"/proc/{network.host(site.router).pid}/net/dev") as table:
-                rows = {
-                    name.strip(): counts.split() for name, _, counts in (row.partition(":") for row in table) if counts
-                }
-            totals[_DROPS] += sum(int(row[_RECEIVE_DROPS]) + int(row[_SEND_DROPS]) for row in rows.values())
-            for port in site.ports:
-                totals[f"{site.name}>{port.peer}"] = int(rows[network.port_to(port.peer)][_SENT_BYTES])
-            for host in site.hosts:
-                if host.label:
-                    totals[f"{host.label}>"] = int(rows[network.port_of(host)][_RECEIVED_BYTES])
-                    totals[f">{host.label}"] = int(rows[network.port_of(host)][_SENT_BYTES])
+        for site in plan.sites.values():
+            for host in (host for host in site.hosts if host.label):
+                row = tables[routers[site.name].pid][network.port_of(host)]
+                totals[f"{host.label}>"], totals[f">{host.label}"] = int(row[_RECEIVED_BYTES]), int(row[_SENT_BYTES])
+        counted = network.fabric.arrived_bytes()
+        for source, target in plan.wiring.ports:
+            end, key = network.fabric.end(target, source), f"{source}>{target}"
+            totals[key] = counted.get(key) or int(tables[end.place.pid][end.interface][_RECEIVED_BYTES])
+            if (source, target) in plan.fallible:  # It is meant to lose what it holds when it goes down.
+                del tables[end.place.pid][end.interface]
+        taps = {name: row for name, row in tables.pop(SEAL.pid).items() if name.startswith(WIRE_TAP)}
+        rows = (row for table in (taps, *tables.values()) for row in table.values())
+        totals[_DROPS] = sum(int(row[_RECEIVE_DROPS]) + int(row[_SEND_DROPS]) for row in rows)
         return totals
+
+
+def _devices_of(place: Place) -> dict[str, list[str]]:
+    with open(f"/proc/{place.pid}/net/dev") as table:
+        return {name.strip(): counts.split() for name, _, counts in (row.partition(":") for row in table) if counts}

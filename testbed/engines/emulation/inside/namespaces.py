@@ -4,8 +4,8 @@ import ctypes
 import os
 import socket
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from testbed.engines.emulation.machine import program
@@ -25,6 +25,10 @@ def _call(function: str, *arguments: str | int | None) -> None:
 
 def _bind(source: Path, target: Path) -> None:
     _call("mount", str(source), str(target), None, _MS_BIND | _MS_REC, None)
+
+
+def detach(mount_point: str) -> None:
+    _call("umount2", mount_point, _MNT_DETACH)
 
 
 def make_private_root(scratch: str, mount_point: str, links: dict[str, str], files: dict[str, str]) -> None:
@@ -48,7 +52,7 @@ def make_private_root(scratch: str, mount_point: str, links: dict[str, str], fil
         (root / path[1:]).symlink_to(target)
     os.chdir(root)
     subprocess.run([program("pivot_root"), ".", mount_point[1:]], check=True)
-    _call("umount2", mount_point, _MNT_DETACH)
+    detach(mount_point)
     os.chdir(working_folder)
     for path, content in files.items():
         if os.path.exists(path):
@@ -60,6 +64,16 @@ def make_private_root(scratch: str, mount_point: str, links: dict[str, str], fil
 def _join(pid: int | str, kind: str) -> None:
     with open(f"/proc/{pid}/ns/{kind}", "rb") as namespace:
         _call("setns", namespace.fileno(), 0)
+
+
+def processes_on(holders: Collection[int]) -> set[int]:
+    """All that run on the hosts that these hold, except the holders."""
+    networks, found = {os.readlink(f"/proc/{pid}/ns/net") for pid in holders}, set()
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if pid not in holders and os.readlink(f"/proc/{pid}/ns/net") in networks:
+                found.add(pid)
+    return found
 
 
 def move_to_host(pid: int, name: str) -> None:

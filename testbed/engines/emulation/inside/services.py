@@ -6,7 +6,7 @@ import signal
 import socket
 from functools import partial
 
-from agents.control import Contact, joined
+from agents.control import joined
 from agents.processes import fork
 from testbed.engines.emulation.inside.hosts import GridHost
 from testbed.engines.emulation.inside.namespaces import network_of
@@ -19,7 +19,7 @@ from testbed.services.http import carry_requests, serve
 def start_services(network: EmulatedNetwork, plan: StartServices) -> tuple[dict[int, str], int]:
     """Returns their processes, and a descriptor whose closing is their time 0. They listen already."""
     held, holding = os.pipe()
-    vital = {fork(partial(_carry, network.host(plan.courier), plan.broker)): "the services' courier"}
+    vital = {fork(partial(_carry, network.host(plan.courier), plan)): "the services' courier"}
     for site, service in plan.services.items():
         router = network.host(network.plan.sites[site].router)
         with network_of(router.pid), socket.create_server(("", PORT), backlog=socket.SOMAXCONN) as listener:
@@ -37,8 +37,8 @@ def _serve(router: GridHost, service: Service, listener: socket.socket, held: in
     asyncio.run(serve(service, listener, time_scale))
 
 
-def _carry(host: GridHost, broker: Contact) -> None:
+def _carry(host: GridHost, plan: StartServices) -> None:
     host.move_in()
-    with joined(broker, host.name) as channel:
-        asyncio.run(carry_requests(channel))
+    with joined(plan.broker, host.name) as channel:
+        asyncio.run(carry_requests(channel, plan.broker.heartbeat_s, plan.patience_s))
     signal.pause()  # The run is over; ending by itself would pass for a failure.

@@ -6,20 +6,22 @@ from testbed.engines.emulation.plan import Impairment, RateLimit
 _NETEM_PACKETS = 1 << 30
 
 
-def shaping_lines(interface: str, limit: RateLimit | None, netem: Impairment | None = None) -> list[str]:
+def shaping_lines(
+    interface: str, limit: RateLimit | None, netem: Impairment | None = None, *, was_limited: bool = False
+) -> list[str]:
+    """They may be given again with other values. Each is written out, even a 0, or it would stay as it was."""
     lines, parent = [], "root"
-    if netem:
-        settings = f"limit {_NETEM_PACKETS} delay {netem.delay_s * 1e6:.3f}us"
-        if netem.jitter_s:
-            # With a rate, however high, netem keeps packets in order, as the delay line and real paths do.
-            settings += f" {netem.jitter_s * 1e6:.3f}us rate 1000gbit"
-        if netem.loss:
-            settings += f" loss {netem.loss * 100:.9f}%"
-        lines.append(f"qdisc add dev {interface} root handle 1: netem {settings}")
+    if netem is not None:
+        settings = f"limit {_NETEM_PACKETS} delay {netem.delay_s * 1e6:.3f}us {netem.jitter_s * 1e6:.3f}us"
+        # With a rate, however high, netem keeps packets in order, as the delay line and real paths do.
+        settings += f" loss {netem.loss * 100:.9f}%" + " rate 1000gbit" * bool(netem.jitter_s)
+        lines.append(f"qdisc replace dev {interface} root handle 1: netem {settings}")
         parent = "parent 1:1"
     if limit:
         settings = f"rate {limit.rate_bps:.0f}bit burst {limit.burst_bytes} limit {limit.queue_bytes}"
-        lines.append(f"qdisc add dev {interface} {parent} handle 2: tbf {settings}")
+        lines.append(f"qdisc replace dev {interface} {parent} handle 2: tbf {settings}")
+    elif was_limited:
+        lines.append(f"qdisc del dev {interface} {parent} handle 2:")
     return lines
 
 

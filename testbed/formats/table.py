@@ -1,0 +1,168 @@
+"""A table as spreadsheets save it: any of three separators, title rows, units in headings, and decimal commas."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from testbed.formats.text import read_text
+from testbed.model import units
+from testbed.model.errors import InputError
+
+T = TypeVar("T")
+
+_SEPARATORS = ",;\t"
+_TITLE_ROW_LIMIT = 50
+_BRACKETED = re.compile(r"(.*?)\s*[(\[]\s*(?:in )?(.*?)\s*[)\]]")
+_NUMBER = re.compile(r"([-+]?[.,]?\d(?:[\d.,]|[\s'](?=\d{3}))*)((?:[eE][-+]?\d+)?\s*[^\d.,:]*)")
+_COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+@dataclass(frozen=True)
+class Column:
+    """`names` are its other headings. A `quantity` is a size, a rate, a duration, or a plain number."""
+
+    names: tuple[str, ...] = ()
+    quantity: str | None = None
+    required: bool = False
+
+
+class Row:
+    def __init__(self, table: "Table", line: int, cells: Sequence[str]) -> None:
+        self._table, self._cells, self.line = table, cells, line
+
+    @property
+    def place(self) -> str:
+        return f"{self._table.path}:{self.line}"
+
+    def text(self, key: str) -> str:
+        """Empty where the table has no such column."""
+        position = self._table.positions.get(key)
+        return self._cells[position].strip() if position is not None and position < len(self._cells) else ""
+
+    def value(self, key: str, parse: Callable[[str], T]) -> T | None:
+        """None for an empty cell. `parse` is given the number with a decimal point, and with the heading's unit."""
+        if not (text := self.text(key)):
+            if self._table.columns[key].required:
+                raise InputError("this cell is empty; fill it, or remove the row", key, place=self.place)
+            return None
+        try:
+            return parse(self._table.plain(key, text))
+        except ValueError as error:
+            advice = f', or put the unit in the heading, as in "{key} (UNIT)"' * ("has no unit" in str(error))
+            raise InputError(f"{error}{advice}", key, place=self.place) from None
+
+
+class Table:
+    """`unused` holds the headings that are none of `columns`."""
+
+    def __init__(self, path: Path, columns: Mapping[str, Column]) -> None:
+        self.path, self.columns = path, columns
+        self._keys = {name: key for key, column in columns.items() for name in (key, *column.names)}
+        self._text = read_text(path)
+        self._separator, self._heading_line, headings = self._find_headings()
+        self._width = len(headings)
+        self.positions: dict[str, int] = {}
+        self._units: dict[str, str] = {}
+        self.unused: list[str] = []
+        for position, heading in enumerate(headings):
+            self._note_heading(position, heading)
+        if missing := [key for key, column in columns.items() if column.required and key not in self.positions]:
+            found = ", ".join(heading.strip() for heading in headings)[:200]
+            raise InputError(f'there is no column "{missing[0]}" among {found}', place=f"{path}:{self._heading_line}")
+        self._decimal_marks = self._find_decimal_marks()
+
+    def __iter__(self) -> Iterator[Row]:
+        for line, cells in self._rows(self._separator):
+            if line > self._heading_line:
+                if any(cell.strip() for cell in cells[self._width :]):
+                    raise InputError(
+                        f'this row has more cells than the {self._width} headings; put a cell that holds "'
+                        f'{self._separator}" in quotes',
+                        place=f"{self.path}:{line}",
+                    )
+                yield Row(self, line, cells)
+
+    def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=separator, skipinitialspace=True)
+        try:
+            for cells in reader:
+                if "".join(cells).strip() and not cells[0].startswith("# "):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise InputError(f"this is not a table: {error}", place=f"{self.path}:{reader.line_num}") from None
+
+    def _find_headings(self) -> tuple[str, int, list[str]]:
+        """The first of the rows that hold the most known headings, with the separator that shows them."""
+        best: tuple[int, str, int, list[str]] = (0, "", 0, [])
+        for separator in _SEPARATORS:
+            for line, cells in itertools.islice(self._rows(separator), _TITLE_ROW_LIMIT):
+                known = len({self._meaning(cell)[0] for cell in cells} - {None})
+                best = (known, separator, line, cells) if known > best[0] else best
+        if not best[0]:
+            raise InputError(f"no row of headings was found; expected {', '.join(self.columns)}", place=str(self.path))
+        return best[1:]
+
+    def _meaning(self, heading: str) -> tuple[str | None, str]:
+        """The key and the unit of `Run time (s)`, `run_time_s` or `RUN TIME`."""
+        heading = heading.strip()
+        splits = [(heading, "")]
+        if bracketed := _BRACKETED.fullmatch(heading):
+            splits.append((bracketed[1], bracketed[2]))
+        elif suffixed := re.fullmatch(r"(.*?)(?:[ _]in)?[ _]([^ _]+)", heading):
+            splits.append((suffixed[1], suffixed[2]))
+        for name, unit in splits:
+            key = self._keys.get(re.sub(r"[\s_-]+", "_", name.casefold()))
+            if key and (not unit or bracketed or units.units_like(unit, self.columns[key].quantity)):
+                return key, unit
+        return None, ""
+
+    def _note_heading(self, position: int, heading: str) -> None:
+        key, unit = self._meaning(heading)
+        place = f"{self.path}:{self._heading_line}"
+        if key is None:
+            self.unused += [heading.strip()] * bool(heading.strip())
+        elif self.positions.setdefault(key, position) != position:
+            raise InputError(f'two columns both give "{key}"; remove or rename one', place=place)
+        elif unit and (quantity := self.columns[key].quantity) not in (None, "number"):
+            if len(meant := units.units_like(unit, quantity)) != 1:
+                problem = f"could be {' or '.join(meant)}; write one" if meant else f"is not a unit of {quantity}"
+                raise InputError(f'"{unit}" {problem}', key, place=place)
+            self._units[key] = meant[0]
+
+    def _find_decimal_marks(self) -> set[str]:
+        """Those that some number shows beyond doubt."""
+        keys = [key for key in self.positions if self.columns[key].quantity]
+        found = (
+            _NUMBER.fullmatch(text) for row in self for key in keys if "," in (text := row.text(key)) or "." in text
+        )
+        return {_decimal_mark(each[1]) for each in found if each and not _COULD_BE_THOUSANDS.fullmatch(each[1])} - {""}
+
+    def plain(self, key: str, text: str) -> str:
+        if not (number := _NUMBER.fullmatch(text)):
+            return text
+        digits, rest = number.groups()
+        mark = _decimal_mark(digits)
+        if _COULD_BE_THOUSANDS.fullmatch(digits):
+            usual = self._decimal_marks or {"," if self._separator == ";" else "."}
+            if len(usual) > 1 or (mark not in usual and not self._decimal_marks):
+                raise ValueError(f'in "{text}" the "{mark}" could mean decimals or thousands; save it without grouping')
+            (mark,) = usual
+        whole, _, fraction = digits.partition(mark) if mark else (digits, "", "")
+        if not re.fullmatch(r"[-+]?(\d*|\d{1,3}(\D\d{3})+) \d*", f"{whole} {fraction}"):
+            raise ValueError(f'"{text}" is not a number')
+        has_unit = bool(re.sub(r"^[eE][-+]?\d+", "", rest).strip())
+        unit = f" {self._units[key]}" if key in self._units and not has_unit else ""
+        return re.sub(r"[^-+\d]", "", whole) + f".{fraction}" * bool(fraction) + rest + unit
+
+
+def _decimal_mark(digits: str) -> str:
+    """The last mark, unless it is repeated, and so groups thousands."""
+    marks = re.findall("[.,]", digits)
+    if not marks:
+        return ""
+    return marks[-1] if marks.count(marks[-1]) == 1 else ",."[marks[-1] == ","]

@@ -1,0 +1,31 @@
+"""The experiment's events on a time axis, under the numbers that the page's table gives them."""
+
+from matplotlib.axes import Axes
+
+from testbed.results.saved_run import SavedRun
+
+_MOST_MARKED = 40
+# Marks that are nearer than this share of the axis have one label.
+_NEAR = 0.04
+
+
+def mark_events(axes: Axes, run: SavedRun, unit_s: float) -> None:
+    groups: list[tuple[float, list[str]]] = []
+    for event in run.interventions[:_MOST_MARKED]:
+        axes.axvline(event.t / unit_s, color="#333333", linestyle=":", linewidth=0.9, label="_event")
+        if not groups or event.t - groups[-1][0] > _NEAR * run.last_s * len(groups[-1][1][:3]):
+            groups.append((event.t, []))
+        groups[-1][1].append(f"{event.position + 1}" + "\N{PRIME}" * event.ended)
+    for t, numbers in groups:
+        label = ",".join(numbers[:3]) + "\N{HORIZONTAL ELLIPSIS}" * (len(numbers) > 3)
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.8}
+        axes.annotate(
+            label,
+            (t / unit_s, 1),
+            (2, -1),
+            ("data", "axes fraction"),
+            "offset points",
+            va="top",
+            fontsize=7.5,
+            bbox=backing,
+        )
