@@ -6,18 +6,16 @@ import select
 import socket
 import struct
 import time
-from contextlib import suppress
 from functools import partial
 
 from agents.control import Channel
 from agents.processes import fork
 from testbed.engines.emulation.inside.fabric import End
-from testbed.engines.emulation.inside.namespaces import network_of
+from testbed.engines.emulation.inside.namespaces import network_of, widen_buffer
 from testbed.engines.emulation.plan import Captured, CapturePlan
 from testbed.model.errors import MachineError
 
-_EVERY_PROTOCOL, _SOL_PACKET, _PACKET_STATISTICS, _SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 3, 263, 6, 33, 35
-_BUFFER_BYTES = 64 << 20
+_EVERY_PROTOCOL, _SOL_PACKET, _PACKET_STATISTICS, _SO_TIMESTAMPNS = 3, 263, 6, 35
 _DRAIN_LIMIT_S = 1.0
 _NANOSECOND_PCAP, _ETHERNET = 0xA1B23C4D, 1
 _FILE_HEADER, _PACKET_HEADER, _TIMESPEC = struct.Struct("=IHHiIII"), struct.Struct("=IIII"), struct.Struct("@ll")
@@ -31,9 +29,7 @@ class Capture:
         ours, theirs = socket.socketpair()
         with theirs, network_of(end.place.pid), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
             tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-            tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
-            with suppress(PermissionError):
-                tap.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
+            widen_buffer(tap)
             tap.bind((end.interface, _EVERY_PROTOCOL))
             fork(partial(_record, plan, tap, Channel(theirs), time.time_ns()), keep=[tap.fileno(), theirs.fileno()])
         self._line = Channel(ours)

@@ -1,4 +1,4 @@
-"""The system calls that give the seal its own root and move a process onto a host."""
+"""The system calls that give the seal its own root, and reach into its hosts and their processes."""
 
 import ctypes
 import os
@@ -13,6 +13,8 @@ from testbed.engines.emulation.machine import program
 _CLONE_NEWUTS = 0x04000000
 _MS_BIND, _MS_REC, _MS_UNBINDABLE, _MS_PRIVATE = 1 << 12, 1 << 14, 1 << 17, 1 << 18
 _MNT_DETACH = 2
+_PIDFD_GETFD, _SO_RCVBUFFORCE = 438, 33
+_WIDE_BUFFER_BYTES = 32 << 20
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -64,6 +66,20 @@ def make_private_root(scratch: str, mount_point: str, links: dict[str, str], fil
 def _join(pid: int | str, kind: str) -> None:
     with open(f"/proc/{pid}/ns/{kind}", "rb") as namespace:
         _call("setns", namespace.fileno(), 0)
+
+
+def borrow_descriptor(pid: int, fd: int) -> int:
+    with open(os.pidfd_open(pid), "rb") as process:
+        if (own := int(_libc.syscall(_PIDFD_GETFD, process.fileno(), fd, 0))) < 0:
+            raise OSError(ctypes.get_errno(), "pidfd_getfd")
+    return own
+
+
+def widen_buffer(receiver: socket.socket) -> None:
+    """To the machine's limit, or past it for the real root."""
+    receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _WIDE_BUFFER_BYTES)
+    with suppress(PermissionError):
+        receiver.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _WIDE_BUFFER_BYTES)
 
 
 def processes_on(holders: Collection[int]) -> set[int]:

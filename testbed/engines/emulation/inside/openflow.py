@@ -88,9 +88,6 @@ class OpenFlowFabric:
             )
         run_batches("ip", [(SEAL, uplinks)])
         run_batches("ip", ((router, self._router_lines(name)) for name, router in self._routers.items()))
-        for router in self._routers.values() if self.in_user_space else ():
-            with network_of(router.pid):
-                switches.split_frames(_UPLINK)
         self._await("listen on port 6653", lambda: not _connect(switches.CONTROLLER_ADDRESS, 1.0))
         self._switches.add(bridges)
 

@@ -2,10 +2,13 @@
 
 import os
 import re
+import socket
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from testbed.engines.emulation.inside.namespaces import borrow_descriptor, widen_buffer
 from testbed.engines.emulation.machine import program
 from testbed.model.errors import MachineError
 
@@ -31,8 +34,11 @@ class Switches:
         self.in_kernel = allow_kernel and self._kernel_has_datapath()
         _run("ovsdb-tool", "create")
         self.vital = {self._daemon("ovsdb-server", f"--remote=punix:{FOLDER}/db.sock"): "Open vSwitch's database"}
-        _run("ovs-vsctl", "--retry", "--no-wait", "init")
-        self.vital[self._daemon("ovs-vswitchd")] = "Open vSwitch"
+        # In user space, TCP's frames would otherwise have to be split first, at ten times the cost.
+        whole_frames = f"other_config:userspace-tso-enable={str(not self.in_kernel).lower()}"
+        _run("ovs-vsctl", "--retry", "--no-wait", "init", "--", "set", "open_vswitch", ".", whole_frames)
+        self._pid = self._daemon("ovs-vswitchd")
+        self.vital[self._pid] = "Open vSwitch"
 
     @staticmethod
     def _kernel_has_datapath() -> bool:
@@ -63,6 +69,16 @@ class Switches:
                 words += ["--", "add-port", bridge, port, "qos=@untouched"]
                 words += ["--", "set", "interface", port, f"ofport_request={number}"]
         _run("ovs-vsctl", *words)
+        if not self.in_kernel:
+            self._widen_ports()
+
+    def _widen_ports(self) -> None:
+        """Each port's socket holds only three whole frames, and the daemon has no setting for that."""
+        for path in Path(f"/proc/{self._pid}/fd").iterdir():
+            with suppress(OSError):  # Whatever is then dropped is counted.
+                if os.readlink(path).startswith("socket:"):
+                    with socket.socket(fileno=borrow_descriptor(self._pid, int(path.name))) as port:
+                        widen_buffer(port)
 
     def dropped_packets(self) -> int:
         """In user space each port is a packet socket, which drops what comes faster than the daemon reads."""
@@ -70,8 +86,3 @@ class Switches:
             return sum(map(int, re.findall(r"lost:(\d+)", _run("ovs-dpctl", "show"))))
         sockets = _run("ss", "--packet", "--all", "--memory", "--processes", "--oneline").splitlines()
         return sum(int(count) for line in sockets if "ovs-vswitchd" in line for count in re.findall(r",d(\d+)\)", line))
-
-
-def split_frames(interface: str) -> None:
-    """The user-space datapath takes only whole packets of ordinary size."""
-    _run("ethtool", "--offload", interface, "tx", "off")
