@@ -106,7 +106,7 @@ def congestion_controls() -> list[str]:
 
 
 def openflow_requirements() -> list[Requirement]:
-    return _programs({"ovs-vswitchd": "openvswitch-switch"})
+    return _programs({"ovs-vswitchd": "openvswitch-switch", "ethtool": "ethtool"})
 
 
 def require(*entries: "ExperimentEntry") -> None:

@@ -36,7 +36,7 @@ class OpenFlowFabric:
         self._plan, self._own, self._routers, self._route_settings = plan, own, routers, route_settings
         self._peers = {site: [peer for source, peer in plan.wiring.ports if source == site] for site in plan.sites}
         run_batches("ip", [(SEAL, ["link set lo up"])])
-        self._switches = switches.Switches(allow_kernel=own.allow_kernel)
+        self._switches = switches.Switches(allow_kernel=own.allow_kernel, proactive=not (own.app or own.command))
         self.in_user_space = not self._switches.in_kernel
         self._line: Channel | None = None
         self._controller = self._start_controller()
@@ -88,6 +88,9 @@ class OpenFlowFabric:
             )
         run_batches("ip", [(SEAL, uplinks)])
         run_batches("ip", ((router, self._router_lines(name)) for name, router in self._routers.items()))
+        for router in self._routers.values():
+            with network_of(router.pid):
+                self._switches.prepare_sender(_UPLINK)
         self._await("listen on port 6653", lambda: not _connect(switches.CONTROLLER_ADDRESS, 1.0))
         self._switches.add(bridges)
 

@@ -26,16 +26,17 @@ def _run(name: str, *arguments: str) -> str:
 
 
 class Switches:
-    """`vital` holds the daemons."""
+    """`vital` holds the daemons. Only a `proactive` controller is sure never to be sent a packet."""
 
-    def __init__(self, *, allow_kernel: bool) -> None:
+    def __init__(self, *, allow_kernel: bool, proactive: bool) -> None:
         FOLDER.mkdir()
         os.environ |= dict.fromkeys(("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR"), str(FOLDER))
         self.in_kernel = allow_kernel and self._kernel_has_datapath()
         _run("ovsdb-tool", "create")
         self.vital = {self._daemon("ovsdb-server", f"--remote=punix:{FOLDER}/db.sock"): "Open vSwitch's database"}
-        # In user space, TCP's frames would otherwise have to be split first, at ten times the cost.
-        whole_frames = f"other_config:userspace-tso-enable={str(not self.in_kernel).lower()}"
+        # Whole frames cost a tenth as much, but in user space one that visits the controller loses its checksum.
+        self._takes_whole_frames = self.in_kernel or proactive
+        whole_frames = f"other_config:userspace-tso-enable={str(proactive and not self.in_kernel).lower()}"
         _run("ovs-vsctl", "--retry", "--no-wait", "init", "--", "set", "open_vswitch", ".", whole_frames)
         self._pid = self._daemon("ovs-vswitchd")
         self.vital[self._pid] = "Open vSwitch"
@@ -71,6 +72,11 @@ class Switches:
         _run("ovs-vsctl", *words)
         if not self.in_kernel:
             self._widen_ports()
+
+    def prepare_sender(self, interface: str) -> None:
+        """Of the present network namespace."""
+        if not self._takes_whole_frames:
+            _run("ethtool", "--offload", interface, "tx", "off")
 
     def _widen_ports(self) -> None:
         """Each port's socket holds only three whole frames, and the daemon has no setting for that."""
