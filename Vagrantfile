@@ -2,7 +2,7 @@ Vagrant.configure("2") do |config|
   config.vm.box = "debian/bookworm64"
   config.vm.box_check_update = false
   config.vm.hostname = "testbed"
-  config.vm.synced_folder ".", "/vagrant", type: "rsync", rsync__exclude: [".git/", ".venv/", "results/"]
+  config.vm.synced_folder ".", "/vagrant", type: "rsync", rsync__exclude: ["/.git/", "/.venv/", "/results/"]
   config.vm.network "forwarded_port", guest: 8642, host: 8642, host_ip: "127.0.0.1"
 
   [:virtualbox, :libvirt].each do |provider|

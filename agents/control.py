@@ -17,7 +17,8 @@ VERSION = 1
 MOUNT_POINT = "/chirp"
 # An appliance's unlisted folder for files on their way in or out, and in it the site's cache.
 SITE_FOLDER, CACHE_FOLDER = ".site", "cache"
-SITE_CACHE_PORT = 9095
+# Under this unlisted name in the mount, hosts are read over GridFTP. /gridftp is a link to it.
+GRIDFTP_FOLDER = ".gridftp"
 HEARTBEAT_S = 5.0
 # Long, because a congested link may hold messages back through several TCP timeouts.
 SILENCE_LIMIT_S = 120.0
@@ -73,7 +74,7 @@ class Order(TypedDict):
     """Run a job: its `command` if it has one, else its reads, its computing, its sends and its writes.
 
     If `located`, it asks for each input's `Source` first. It is killed if a dataset has gone from a site that
-    `guarded` gives for it. `log` is the stem of a command's log files.
+    `guarded` gives for it. `log` is the stem of a command's log files, and `spool` a folder to make first.
     """
 
     kind: Literal["run"]
@@ -92,6 +93,7 @@ class Order(TypedDict):
     located: bool
     guarded: dict[str, list[str]]
     fallbacks: Fallbacks | None
+    spool: str | None
     may_freeze: bool
     patience_s: float
 

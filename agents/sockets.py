@@ -1,5 +1,6 @@
 """Socket chores that the servers and clients share."""
 
+import errno
 import io
 import os
 import socket
@@ -42,6 +43,17 @@ def read_body(stream: io.BufferedIOBase, connection: socket.socket, length: int,
         else:
             left, stalls = left - len(parts[-1]), 0
     return b"".join(parts)
+
+
+def listen(host: str, ports: range | None, backlog: int = socket.SOMAXCONN) -> socket.socket:
+    """On the first of these ports that is free; without them, on any."""
+    for port in ports or [0]:
+        try:
+            return socket.create_server((host, port), family=family_of(host), backlog=backlog)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or not ports:
+                raise
+    raise OSError(errno.EADDRINUSE, "every one of the ports that it may use is taken; give it more")
 
 
 def family_of(host: str) -> socket.AddressFamily:

@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import TESTBED, Scorecard
-from testbed import runner
 from testbed.formats.bundled import find
 from testbed.formats.study import Study
 from testbed.results.metrics import measure
 from testbed.results.saved_run import SavedRun
+from testbed.studies import runner
 
 PEER_JOBS = 30_000
 _LOAD_BALANCING = ("allocator=load-balancing", "expect=[]")
@@ -33,7 +33,7 @@ def beside_simgrid(score: Scorecard, folder: Path) -> None:
     peer = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     (folder / "runs").mkdir()
     began = time.perf_counter()
-    runner.execute(study, study.runs[0], experiment, folder, gc.freeze, lambda _happened: None)
+    runner.execute(study, study.runs[0], experiment, folder, gc.freeze)
     own_s = time.perf_counter() - began
     response_s = measure(SavedRun(folder / "runs" / study.runs[0].name))["mean_response_s"] or 0
     same = abs(response_s / peer["mean_response_s"] - 1) < 1e-4

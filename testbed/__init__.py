@@ -4,7 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from testbed.api import Results, run
     from testbed.cli.script import up
+    from testbed.model.errors import Error
     from testbed.model.events import Event
     from testbed.model.jobs import Job
     from testbed.model.topology import Topology
@@ -15,30 +17,36 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Allocator",
+    "Error",
     "Event",
     "Grid",
     "Job",
     "Planner",
     "Replication",
+    "Results",
     "Storage",
     "Topology",
     "Worker",
     "fragmentation",
+    "run",
     "up",
 ]
 
 # Loaded on first use: every agent is forked from a process that imports this package.
 _HOMES = {
     "Allocator": "policies.base",
+    "Error": "model.errors",
     "Event": "model.events",
     "Grid": "policies.grid",
     "Job": "model.jobs",
     "Planner": "policies.base",
     "Replication": "policies.replication",
+    "Results": "api",
     "Storage": "policies.replication",
     "Topology": "model.topology",
     "Worker": "policies.grid",
     "fragmentation": "policies.fragmentation",
+    "run": "api",
     "up": "cli.script",
 }
 

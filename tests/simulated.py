@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 
-from testbed import runner
 from testbed.formats.run_files import read_events
 from testbed.formats.study import Study
 from testbed.results.metrics import measure
 from testbed.results.saved_run import SavedRun
+from testbed.studies import runner
 
 
 class Simulated:
@@ -15,7 +15,7 @@ class Simulated:
         runner.check_study(study)
         self.experiment = study.experiment(study.runs[0])
         (folder / "runs").mkdir(parents=True)
-        runner.execute(study, study.runs[0], self.experiment, folder, lambda: None, lambda happened: None)
+        runner.execute(study, study.runs[0], self.experiment, folder)
         self.saved = SavedRun(folder / "runs" / study.runs[0].name)
         self.jobs, self.metrics = self.saved.jobs, measure(self.saved)
         if self.experiment.entry.records == "all":

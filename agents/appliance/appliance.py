@@ -8,11 +8,12 @@ import threading
 from agents.appliance.chirp_front import ChirpServer
 from agents.appliance.gridftp_front import GridFtpServer
 from agents.appliance.store import Store
+from agents.peers import Peer
 from agents.sockets import family_of
 
 
 class Appliance:
-    """Listens from the moment that it is made. A port of 0 is any free one."""
+    """Listens from the moment that it is made. A port of 0 is any free one. `run` is its place in a run."""
 
     def __init__(
         self,
@@ -22,10 +23,11 @@ class Appliance:
         gridftp_port: int | None,
         stall_s: float,
         cookie: str | None = None,
+        run: Peer | None = None,
     ) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
-        self._chirp = ChirpServer((host, chirp_port), store, stall_s, cookie)
+        self._chirp = ChirpServer((host, chirp_port), store, stall_s, cookie, run.secret if run else "")
         self.host, self.chirp_port = self._chirp.socket.getsockname()[:2]
         self._gridftp = self.gridftp_port = None
         if gridftp_port is not None:
@@ -33,7 +35,7 @@ class Appliance:
             logging.getLogger("pyftpdlib").addHandler(logging.StreamHandler())
             logging.getLogger("pyftpdlib").setLevel(logging.ERROR)
             listener = socket.create_server((host, gridftp_port), family=family_of(host))
-            self._gridftp, self.gridftp_port = GridFtpServer(listener, store, stall_s), listener.getsockname()[1]
+            self._gridftp, self.gridftp_port = GridFtpServer(listener, store, stall_s, run), listener.getsockname()[1]
 
     def serve_forever(self) -> None:
         if self._gridftp:

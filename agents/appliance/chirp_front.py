@@ -1,7 +1,6 @@
 """Serves a store over Chirp: connections, logins and the order of requests. Each has a thread of its own."""
 
 import errno
-import hmac
 import os
 import socket
 import socketserver
@@ -14,6 +13,7 @@ from agents.appliance.chirp_verbs import Verbs
 from agents.appliance.login import log_in
 from agents.appliance.store import Store, Visit
 from agents.chirp import wire
+from agents.peers import is_secret
 from agents.sockets import family_of, plain_address, set_stall_limit
 
 CONNECTION_LIMIT = 4096
@@ -21,16 +21,21 @@ _LOGIN_ATTEMPT_LIMIT = 16
 
 
 class ChirpServer(socketserver.ThreadingTCPServer):
-    """Whoever logs in with `cookie` acts as the store's owner. A request that stalls for `stall_s` is dropped."""
+    """Whoever logs in with `cookie` acts as the store's owner. A request that stalls for `stall_s` is dropped.
+
+    With a `secret`, a connection's first line must be that.
+    """
 
     daemon_threads = True
     allow_reuse_address = True
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, address: tuple[str, int], store: Store, stall_s: float, cookie: str | None = None) -> None:
+    def __init__(
+        self, address: tuple[str, int], store: Store, stall_s: float, cookie: str | None = None, secret: str = ""
+    ) -> None:
         self.address_family = family_of(address[0])
         super().__init__(address, _Session)
-        self.store, self.stall_s, self.cookie = store, stall_s, cookie
+        self.store, self.stall_s, self.cookie, self.secret = store, stall_s, cookie, secret
         self.seats = threading.Semaphore(CONNECTION_LIMIT)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -74,10 +79,12 @@ class _Session(socketserver.StreamRequestHandler):
             self.connection.sendall(os.fsencode(text) + b"\n")
 
         store, cookie = self.server.store, self.server.cookie
+        if self.server.secret and not is_secret(hear(), self.server.secret):
+            return None
         for _ in range(_LOGIN_ATTEMPT_LIMIT):
             method, _, secret = hear().partition(" ")
             if method == "cookie":
-                admitted = cookie is not None and hmac.compare_digest(os.fsencode(secret), cookie.encode())
+                admitted = cookie is not None and is_secret(secret, cookie)
                 say("0" if admitted else "-1")
                 if admitted:
                     return CondorVerbs(Visit(store, store.owner), self.rfile, self.connection)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pyftpdlib.authorizers import DummyAuthorizer
+from pyftpdlib.exceptions import AuthenticationFailed
 from pyftpdlib.handlers import FTPHandler
 from pyftpdlib.ioloop import IOLoop
 from pyftpdlib.servers import ThreadedFTPServer
@@ -20,6 +21,7 @@ from agents.appliance.gridftp_files import StoreFiles
 from agents.appliance.store import Store, Visit
 from agents.chirp.wire import number
 from agents.gridftp.channels import STREAM_LIMIT, Channels
+from agents.peers import Peer, is_secret
 from agents.sockets import plain_address
 
 _ADDED = {
@@ -39,16 +41,17 @@ _ADDED = {
 class GridFtpServer(ThreadedFTPServer):  # type: ignore[misc]
     max_cons = 2048
 
-    def __init__(self, listener: socket.socket, store: Store, stall_s: float) -> None:
+    def __init__(self, listener: socket.socket, store: Store, stall_s: float, run: Peer | None) -> None:
         super().__init__(listener, _Session, IOLoop(), backlog=socket.SOMAXCONN)
-        self.store, self.stall_s = store, stall_s
+        self.store, self.stall_s, self.run = store, stall_s, run
 
 
 class _Anyone(DummyAuthorizer):  # type: ignore[misc]
-    """Names and passwords mean nothing: a client is its address, and the store's ACLs decide."""
+    """A client is its address, and the store's ACLs decide. A password matters only where a run has a secret."""
 
-    def validate_authentication(self, *_credentials: object) -> None:
-        pass
+    def validate_authentication(self, _user: str, password: str, session: "_Session") -> None:
+        if (run := session.server.run) and run.secret and not is_secret(password, run.secret):
+            raise AuthenticationFailed
 
     def has_perm(self, *_request: object) -> bool:
         return True
@@ -118,7 +121,7 @@ class _Session(FTPHandler):  # type: ignore[misc]
     # The data channel. pyftpdlib calls these two for PASV and PORT, and closes what they return at the next.
 
     def passive_dtp(self, _session: object, extended: bool) -> Channels:
-        channels = self._channels = Channels(self.socket, self._interrupted, self.server.stall_s, None)
+        channels = self._channels = Channels(self.socket, self._interrupted, self.server.stall_s, None, self.server.run)
         assert channels.listener
         host, port = channels.listener.getsockname()[:2]
         numbers = f"{plain_address(host).replace('.', ',')},{port >> 8},{port & 255}"

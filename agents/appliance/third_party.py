@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from agents.appliance.store import Visit
 from agents.chirp import wire
 from agents.chirp.client import Connection
+from agents.peers import CHIRP_PORT
 from agents.sockets import split_address
 
 _PATIENCE_S = 60.0
@@ -19,7 +20,7 @@ _PATIENCE_S = 60.0
 def _connected(target: str) -> Iterator[Connection]:
     try:
         # Never `unix`, as in cctools: any reader here would act as this server's owner there.
-        with closing(Connection(split_address(target, wire.PORT), _PATIENCE_S, ("hostname", "address"))) as connection:
+        with closing(Connection(split_address(target, CHIRP_PORT), _PATIENCE_S, ("hostname", "address"))) as connection:
             yield connection
     except wire.ConnectionLost:
         raise wire.os_error(errno.EAGAIN) from None

@@ -54,7 +54,9 @@ class _Replies(io.RawIOBase):
 class Connection:
     """One session with a server. Once it breaks, every request on it fails with ConnectionLost."""
 
-    def __init__(self, address: tuple[str, int], patience_s: float, methods: Sequence[str] = ("address",)) -> None:
+    def __init__(
+        self, address: tuple[str, int], patience_s: float, methods: Sequence[str] = ("address",), secret: str = ""
+    ) -> None:
         began = time.monotonic()
         try:
             self._socket = socket.create_connection(address, timeout=patience_s)
@@ -74,7 +76,7 @@ class Connection:
         self._login_unread = tuple(methods) == ("address",)
         try:
             if self._login_unread:
-                self._socket.sendall(b"address\n")
+                self._socket.sendall(f"{secret}\naddress\n".lstrip().encode())
             else:
                 login.log_in(self._socket, lambda: _line(self._stream), methods)
         except OSError as error:

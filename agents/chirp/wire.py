@@ -6,7 +6,6 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-PORT = 9094
 # cctools stops at 1024; this holds two escaped paths of the longest length that Linux allows.
 LINE_LIMIT_BYTES = 32 << 10
 BLOCK_LIMIT_BYTES = 16 << 20

@@ -5,7 +5,8 @@ import socket
 from collections.abc import Callable, Iterable, Iterator
 
 from agents.gridftp import blocks
-from agents.sockets import family_of
+from agents.peers import Peer
+from agents.sockets import family_of, listen
 
 STREAM_LIMIT = 64
 _RECEIVE_BYTES = 256 << 10
@@ -14,14 +15,23 @@ Store = Callable[[bytes, int], None]
 
 
 class Channels:
-    """Listens on `host` or, given a `peer`, connects there. `interrupted` is asked when `control` is readable."""
+    """Listens on `host` or, given a `peer`, connects there. `interrupted` is asked when `control` is readable.
+
+    Within a `run` that has a secret, it sends only to the address that logged in.
+    """
 
     def __init__(
-        self, control: socket.socket, interrupted: Callable[[], bool], stall_s: float, peer: tuple[str, int] | None
+        self,
+        control: socket.socket,
+        interrupted: Callable[[], bool],
+        stall_s: float,
+        peer: tuple[str, int] | None,
+        run: Peer | None = None,
     ) -> None:
         self._control, self._interrupted, self._stall_s, self._peer = control, interrupted, stall_s, peer
         host = control.getsockname()[0]
-        self.listener = None if peer else socket.create_server((host, 0), family=family_of(host), backlog=STREAM_LIMIT)
+        self.listener = None if peer else listen(host, run.data_ports if run else None, STREAM_LIMIT)
+        self._only_to_client = bool(run and run.secret)
         self._streams: list[socket.socket] = []
         self._watching_control = True
 
@@ -90,8 +100,11 @@ class Channels:
         if self._peer and len(self._streams) < count:
             for _ in range(count - len(self._streams)):  # All at once, so that they cost one round trip.
                 self._adopt(socket.socket(family_of(self._peer[0]))).connect_ex(self._peer)
-        elif self.listener and not self._streams:
-            self._adopt(self._wait([self.listener], select.POLLIN)[0].accept()[0])
+        while self.listener and not self._streams:
+            stream, (host, *_) = self._wait([self.listener], select.POLLIN)[0].accept()
+            self._adopt(stream)
+            if self._only_to_client and host != self._control.getpeername()[0]:
+                self.drop_streams()
 
     def _adopt(self, stream: socket.socket) -> socket.socket:
         self._streams.append(stream)

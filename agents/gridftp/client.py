@@ -14,7 +14,6 @@ from urllib.parse import unquote_to_bytes
 
 from agents.chirp.wire import ConnectionLost, os_error
 
-PORT = 2811
 _ERRNO_OF_TEXT = {os.strerror(code): code for code in errno.errorcode}
 
 
@@ -46,7 +45,7 @@ def _refusals() -> Iterator[None]:
 class Control:
     """Commands may be sent ahead of their replies."""
 
-    def __init__(self, address: tuple[str, int], patience_s: float) -> None:
+    def __init__(self, address: tuple[str, int], patience_s: float, secret: str = "") -> None:
         # Latin-1 carries any name's bytes unchanged.
         self._ftp = ftplib.FTP(timeout=patience_s, encoding="latin-1")
         self._patience_s = patience_s
@@ -57,7 +56,7 @@ class Control:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
             self._socket.setsockopt(socket.IPPROTO_TCP, option, max(1, int(patience_s / 10)))
-        self.ask("USER anonymous", "PASS testbed@", "TYPE I")
+        self.ask("USER anonymous", f"PASS {secret or 'testbed@'}", "TYPE I")
 
     @property
     def _socket(self) -> socket.socket:

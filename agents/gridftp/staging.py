@@ -6,7 +6,7 @@ import stat
 import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from agents.gridftp.client import Control, Entry
 
@@ -17,6 +17,7 @@ _ALGORITHM = "SHA256"
 class Location:
     address: tuple[str, int]
     path: str
+    secret: str = field(default="", repr=False)
 
 
 @dataclass
@@ -44,10 +45,10 @@ def stage(
     paths in `skipped` are left out.
     """
     with _naming(source):
-        origin, browser = Control(source.address, patience_s), Control(source.address, patience_s)
+        origin, browser = (Control(source.address, patience_s, source.secret) for _ in range(2))
     with closing(origin), closing(browser):
         with _naming(target):
-            destination = Control(target.address, patience_s)
+            destination = Control(target.address, patience_s, target.secret)
         with closing(destination):
             stager = _Stager(browser, origin, destination, skipped, on_file)
             with _naming(target):
@@ -76,7 +77,7 @@ def _naming(location: Location) -> Iterator[None]:
 def _inside(location: Location, name: str) -> Location:
     if "/" in name or not name:
         raise OSError(errno.EINVAL, f"the source lists the impossible name {name!r}")
-    return Location(location.address, posixpath.join(location.path, name))
+    return replace(location, path=posixpath.join(location.path, name))
 
 
 class _Stager:

@@ -14,9 +14,9 @@ from typing import Any
 from agents import control
 from agents.appliance.tree import Folder, Tree
 from agents.control import CACHE_FOLDER, SITE_FOLDER, CancelOrder, Channel, CopyOrder, RemoveOrder, SendOrder, Transfer
-from agents.gridftp import client as gridftp
 from agents.gridftp.staging import Location, stage
 from agents.keeper.site_cache import SiteCache
+from agents.peers import Peer
 
 _INCOMING = "incoming"
 
@@ -27,7 +27,7 @@ class KeeperSettings:
 
     site: str
     folder: str
-    hosts: Mapping[str, str]
+    hosts: Mapping[str, Peer]
     cache_bytes: int
     patience_s: float
     broker: control.Contact | None
@@ -50,7 +50,12 @@ class Keeper:
         self._cache = None
         if settings.cache_bytes:
             self._cache = SiteCache(
-                settings.shown_folder, settings.cache_bytes, settings.hosts, settings.patience_s, self._tell
+                settings.shown_folder,
+                settings.cache_bytes,
+                settings.hosts[settings.site],
+                settings.hosts,
+                settings.patience_s,
+                self._tell,
             )
             _in_background(self._cache.serve_forever)
 
@@ -93,7 +98,8 @@ class Keeper:
                 self._broker.send({**message, "at": time.monotonic()})
 
     def _at(self, site: str, path: str) -> Location:
-        return Location((self._settings.hosts[site], gridftp.PORT), f"/{path}")
+        peer = self._settings.hosts[site]
+        return Location((peer.host, peer.gridftp_port), f"/{path}", peer.secret)
 
     def _copy(self, order: CopyOrder) -> None:
         """Files gather out of sight, and are shown only when all have come."""
@@ -171,8 +177,8 @@ class Keeper:
 
     def _described(self, failure: OSError) -> str:
         place = str(failure.filename or "")
-        for site, address in self._settings.hosts.items():
-            place = place.replace(f"{address}:{gridftp.PORT}/", f"/chirp/{site}/")
+        for site, peer in self._settings.hosts.items():
+            place = place.replace(f"{peer.host}:{peer.gridftp_port}/", f"/chirp/{site}/")
         return f"{place}: {failure.strerror or failure}".removeprefix(": ")
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from agents.chirp import wire
-from agents.control import CACHE_FOLDER, SITE_CACHE_PORT, Channel, Read, Transfer
+from agents.control import CACHE_FOLDER, Channel, Read, Transfer
+from agents.peers import Peer, is_secret
 from agents.pfs.accounts import Account
 from agents.pfs.chirp_remote import ChirpRemote
 from agents.pfs.remote import without_retries
@@ -28,13 +29,14 @@ class SiteCache:
         self,
         shown_folder: Path,
         capacity_bytes: int,
-        hosts: Mapping[str, str],
+        own: Peer,
+        hosts: Mapping[str, Peer],
         patience_s: float,
         tell: Callable[[Mapping[str, Any]], None],
     ) -> None:
         self._folder, self._capacity_bytes, self._tell = shown_folder / CACHE_FOLDER, capacity_bytes, tell
-        self._hosts, self._patience_s = hosts, patience_s
-        self._listener = socket.create_server(("", SITE_CACHE_PORT), backlog=socket.SOMAXCONN)
+        self._secret, self._hosts, self._patience_s = own.secret, hosts, patience_s
+        self._listener = socket.create_server(("", own.cache_port), backlog=socket.SOMAXCONN)
         self._lock, self._answering = threading.Lock(), threading.Lock()
         self._waiting: set[Channel] = set()
         self._sizes: OrderedDict[str, int] = OrderedDict()
@@ -64,8 +66,8 @@ class SiteCache:
                         mount.send({})
 
     def _converse(self, mount: Channel) -> None:
-        with mount.socket, suppress(ConnectionError):
-            while request := mount.receive():
+        with mount.socket, suppress(ConnectionError, ValueError, LookupError, TypeError):
+            while is_secret((request := mount.receive())["secret"], self._secret):
                 answer = self._fetch if request["kind"] == "fetch" else self._look_up
                 path = os.path.normpath("/" + request["path"].lstrip("/"))
                 with self._answering:
@@ -157,7 +159,9 @@ class SiteCache:
         try:
             remote = self._idle[origin].pop()
         except IndexError:
-            remote = ChirpRemote(origin, (self._hosts[origin], wire.PORT), self._patience_s, 1.0, ("address",))
+            peer = self._hosts[origin]
+            remote = ChirpRemote(origin, (peer.host, peer.chirp_port), self._patience_s, 1.0, ("address",))
+            remote.peer = peer
         try:
             yield remote
         finally:

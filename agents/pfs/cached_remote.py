@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents.chirp.wire import Stat, os_error
-from agents.control import CACHE_FOLDER, SITE_CACHE_PORT, SITE_FOLDER, Channel, Read
+from agents.control import CACHE_FOLDER, SITE_FOLDER, Channel, Read
 from agents.pfs.accounts import Account
 from agents.pfs.remote import Remote, RemoteFile
 
@@ -21,6 +21,8 @@ class CachedRemote(Remote):
     def __init__(self, origin: Remote, local: Remote, remember_s: float) -> None:
         super().__init__(origin.name, origin.address, origin.patience_s, remember_s)
         self._origin, self._local = origin, local
+        assert local.peer
+        self._cache_address = local.peer.host, local.peer.cache_port
         self._idle: list[Channel] = []
 
     def _ask(self, kind: str, path: str) -> Any:
@@ -28,8 +30,8 @@ class CachedRemote(Remote):
             try:
                 cache = self._idle.pop()
             except IndexError:
-                cache = Channel(socket.create_connection((self._local.address[0], SITE_CACHE_PORT), self.patience_s))
-            cache.send({"kind": kind, "origin": self.name, "path": path})
+                cache = Channel(socket.create_connection(self._cache_address, self.patience_s))
+            cache.send({"kind": kind, "origin": self.name, "path": path, "secret": self._local.secret})
             while not (reply := cache.receive()):  # It is still at work.
                 pass
         except OSError as error:

@@ -36,7 +36,7 @@ class ChirpRemote(Remote):
             if self._session is None or self._session.connection.failure:
                 self._require_hope()
                 try:
-                    self._session = Session(Connection(self.address, self.patience_s, self._logins))
+                    self._session = Session(Connection(self.address, self.patience_s, self._logins, self.secret))
                 except ConnectionLost as lost:
                     if lost.timed_out:  # Before those who queue behind us each wait as long.
                         self._give_up()

@@ -12,9 +12,10 @@ from contextlib import suppress
 from typing import Any
 
 from agents.chirp.wire import Stat, os_error
+from agents.control import GRIDFTP_FOLDER
 from agents.pfs.accounts import Account, Accounts
 from agents.pfs.cache import WorkerCache
-from agents.pfs.hosts import GRIDFTP, Hosts
+from agents.pfs.hosts import Hosts
 from agents.pfs.open_file import OpenFile
 from agents.pfs.remote import Remote
 from agents.pfs.settings import MountSettings
@@ -23,7 +24,7 @@ from agents.pfs.settings import MountSettings
 FUSE_ENCODING = "latin-1"
 
 _WRITING_CALLS = {"create", "write", "flush", "fsync", "truncate", "mkdir", "rename"}
-_TOPS = ("/", f"/{GRIDFTP}")
+_TOPS = ("/", f"/{GRIDFTP_FOLDER}")
 # libfuse removes an open file by renaming it so, and unlinks that name at the last close.
 _HIDDEN = "/.fuse_hidden"
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2

@@ -30,7 +30,7 @@ class GridFtpRemote(Remote):
         """A control connection, to be given back or closed. A transfer occupies one."""
         with suppress(IndexError):
             return self._idle.pop()
-        control = Control(self.address, self.patience_s)
+        control = Control(self.address, self.patience_s, self.secret)
         self._was_up = True
         return control
 

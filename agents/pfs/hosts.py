@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from agents.chirp import wire
-from agents.control import Fallbacks
-from agents.gridftp import client as gridftp
+from agents.control import GRIDFTP_FOLDER, Fallbacks
+from agents.peers import CHIRP_PORT, GRIDFTP_PORT
 from agents.pfs.avoidance import Avoidance
 from agents.pfs.cached_remote import CachedRemote
 from agents.pfs.chirp_remote import ChirpRemote
@@ -18,8 +18,6 @@ from agents.pfs.remote import Remote
 from agents.pfs.settings import MountSettings
 from agents.sockets import split_address
 
-# Under this unlisted name, hosts are read over GridFTP. A testbed's /gridftp is a link to it.
-GRIDFTP = ".gridftp"
 _HOST_LIMIT = 10_000
 
 
@@ -46,8 +44,8 @@ class Hosts:
             remote.forget_all()
 
     def locate(self, path: str) -> tuple[Remote, str]:
-        over_gridftp = path.startswith(f"/{GRIDFTP}/")
-        name, _, rest = path[len(GRIDFTP) + 2 if over_gridftp else 1 :].partition("/")
+        over_gridftp = path.startswith(f"/{GRIDFTP_FOLDER}/")
+        name, _, rest = path[len(GRIDFTP_FOLDER) + 2 if over_gridftp else 1 :].partition("/")
         remote, dataset = self._remote(over_gridftp, name.lower()), rest.split("/")[0]
         if not over_gridftp and dataset in self._replicas:
             if (key := (remote.name, dataset)) not in self._failing_over:
@@ -74,18 +72,21 @@ class Hosts:
         return self._remotes.get(key) or self._remotes.setdefault(key, self._new_remote(*key))
 
     def _new_remote(self, over_gridftp: bool, name: str) -> Remote:
-        try:
-            host, port = split_address(name, gridftp.PORT if over_gridftp else wire.PORT)
-            if self._known is not None:
-                host, name = self._known[host], host
-            elif name.startswith(".") or len(self._remotes) >= _HOST_LIMIT:  # Desktops look for .Trash and the like.
-                raise LookupError(name)
-            else:
-                socket.getaddrinfo(host, port)
-        except (ValueError, LookupError, OSError):
-            raise wire.os_error(errno.ENOENT) from None
-        if over_gridftp:
-            return GridFtpRemote(name, (host, port), *self._timing)
-        remote = ChirpRemote(name, (host, port), *self._timing, self._settings.logins)
-        remote.expected = self._known is not None
+        peer = (self._known or {}).get(name)
+        if peer:
+            address = peer.host, peer.gridftp_port if over_gridftp else peer.chirp_port
+        # Desktops look for .Trash and the like.
+        elif self._known is not None or name.startswith(".") or len(self._remotes) >= _HOST_LIMIT:
+            raise wire.os_error(errno.ENOENT)
+        else:
+            try:
+                socket.getaddrinfo(*(address := split_address(name, GRIDFTP_PORT if over_gridftp else CHIRP_PORT)))
+            except (ValueError, OSError):
+                raise wire.os_error(errno.ENOENT) from None
+        remote = (
+            GridFtpRemote(name, address, *self._timing)
+            if over_gridftp
+            else ChirpRemote(name, address, *self._timing, self._settings.logins)
+        )
+        remote.peer = peer
         return remote

@@ -24,8 +24,8 @@ class Mount:
         self.cache = WorkerCache(settings.cache_folder, settings.cache_bytes)
         self.accounts = Accounts()
 
-    def serve(self, on_mounted: Callable[[], None], **options: object) -> None:
-        """Serve until unmounted. Raises RuntimeError if the mount fails. `options` are libfuse's."""
+    def serve(self, on_mounted: Callable[[], None]) -> None:
+        """Serve until unmounted. Raises RuntimeError if the mount fails."""
         filesystem = ChirpFileSystem(
             self.hosts,
             self.cache,
@@ -49,5 +49,5 @@ class Mount:
             # The agent remembers attributes itself, and renews them at each open.
             attr_timeout=0,
             entry_timeout=self._settings.remember_names_s,
-            **options,
+            auto_unmount=self._settings.auto_unmount,
         )

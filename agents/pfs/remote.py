@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from agents.chirp.wire import ConnectionLost, Stat, StatFs, os_error
 from agents.control import Read
+from agents.peers import Peer
 from agents.pfs.accounts import Account
 from agents.pfs.avoidance import RETRIES
 
@@ -69,9 +70,9 @@ class _Remembered(NamedTuple):
 
 
 class Remote(ABC):
-    """One that is `expected` is waited for even if it has never answered."""
+    """One that is a run's `peer` is waited for even if it has never answered."""
 
-    expected = False
+    peer: Peer | None = None
 
     def __init__(self, name: str, address: tuple[str, int], patience_s: float, remember_s: float) -> None:
         self.name, self.address, self.patience_s = name, address, patience_s
@@ -79,6 +80,10 @@ class Remote(ABC):
         self._attributes: dict[str, _Remembered] = {}
         self._was_up = False
         self._held_off_until = 0.0
+
+    @property
+    def secret(self) -> str:
+        return self.peer.secret if self.peer else ""
 
     @abstractmethod
     def _lstat(self, path: str) -> Stat: ...
@@ -102,7 +107,7 @@ class Remote(ABC):
     def persist(self, attempt: Callable[[], T]) -> T:
         """Repeat an attempt while a server that was up is away, for at most `patience_s`."""
         deadline, pause_s = None, _FIRST_RETRY_S
-        self._was_up |= self.expected
+        self._was_up |= self.peer is not None
         while True:
             self._require_hope()
             try:

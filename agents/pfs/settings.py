@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from agents.peers import Peer
+
 
 @dataclass(frozen=True)
 class MountSettings:
@@ -12,7 +14,7 @@ class MountSettings:
     """
 
     mount_point: str
-    hosts: Mapping[str, str] | None
+    hosts: Mapping[str, Peer] | None
     logins: Sequence[str]
     patience_s: float
     remember_attributes_s: float
@@ -22,3 +24,4 @@ class MountSettings:
     site_cache: str | None = None
     cache_folder: str = ""
     cache_bytes: int = 0
+    auto_unmount: bool = False

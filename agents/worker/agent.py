@@ -2,7 +2,7 @@
 
 import selectors
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +10,7 @@ from functools import partial
 from agents import control
 from agents.control import Channel, Heartbeat, Order, Started
 from agents.worker.attempt import Attempt
+from agents.worker.messages import Mailbox
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class WorkerSettings:
     name: str
     broker: control.Contact
     log_folder: str
+    mailboxes: Mapping[str, Mailbox]
 
 
 def work(settings: WorkerSettings, mount: Channel) -> None:
@@ -72,7 +74,9 @@ class _Worker:
                 attempt.kill() if order["kind"] == "kill" else attempt.answer(order)
 
     def _start(self, order: Order) -> None:
-        attempt = self.attempts[order["job"], order["attempt"]] = Attempt(order, self._mount, self._settings.log_folder)
+        attempt = self.attempts[order["job"], order["attempt"]] = Attempt(
+            order, self._mount, self._settings.log_folder, self._settings.mailboxes
+        )
         self._selector.register(attempt.exit_fd, selectors.EVENT_READ, partial(self._finish, attempt))
         if attempt.questions:
             self._selector.register(attempt.questions.socket, selectors.EVENT_READ, partial(self._pass_on, attempt))

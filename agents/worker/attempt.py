@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO
 
@@ -14,13 +15,14 @@ import psutil
 from agents.control import Channel, Finished, Order, Source, Usage
 from agents.processes import family, fork, kill_family
 from agents.worker import synthetic
+from agents.worker.messages import Mailbox
 
 _FIRST_SAMPLE_S = 0.02
 _LONGEST_SAMPLE_GAP_S = 1.0
 
 
 class Attempt:
-    def __init__(self, order: Order, mount: Channel, log_folder: str) -> None:
+    def __init__(self, order: Order, mount: Channel, log_folder: str, mailboxes: Mapping[str, Mailbox]) -> None:
         self.order = order
         self.started_at = time.monotonic()
         self._mount = mount
@@ -39,7 +41,7 @@ class Attempt:
         self._account = open(os.memfd_create("account"), "w+")  # noqa: SIM115
         childs_ends = [child, asking.socket] if asking else [child]
         self._pid = fork(
-            lambda: _become_job(order, child, self._account, asking, log_folder),
+            lambda: _become_job(order, child, self._account, asking, log_folder, mailboxes),
             [self._account.fileno(), *(end.fileno() for end in childs_ends)],
         )
         for end in childs_ends:
@@ -125,10 +127,20 @@ class Attempt:
         )
 
 
-def _become_job(order: Order, line: socket.socket, account: IO[str], asking: Channel | None, log_folder: str) -> int:
+def _become_job(
+    order: Order,
+    line: socket.socket,
+    account: IO[str],
+    asking: Channel | None,
+    log_folder: str,
+    mailboxes: Mapping[str, Mailbox],
+) -> int:
     line.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
+    if order["spool"]:
+        with suppress(OSError):  # Writing to it will then say what is wrong.
+            os.makedirs(order["spool"])
     if order["command"] is None:
-        phases = synthetic.perform(order, asking)
+        phases = synthetic.perform(order, asking, mailboxes)
         account.write(json.dumps(phases))
         account.flush()
         return 1 if phases["error"] else 0

@@ -5,21 +5,29 @@ import struct
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from agents.control import Channel, Message, Transfer
+from agents.peers import MESSAGE_PORT, is_secret
 from agents.sockets import set_stall_limit
 
-PORT = 9096
 _LENGTH = struct.Struct("!Q")
 _CHUNK_BYTES = 256 << 10
 
 
-def send(message: Message, patience_s: float) -> Transfer:
+@dataclass(frozen=True)
+class Mailbox:
+    host: str
+    port: int = MESSAGE_PORT
+    secret: str = field(default="", repr=False)
+
+
+def send(message: Message, mailbox: Mailbox, patience_s: float) -> Transfer:
     began, zeros = time.monotonic(), memoryview(bytes(_CHUNK_BYTES))
-    with socket.create_connection((message["worker"], PORT), patience_s) as connection:
+    with socket.create_connection((mailbox.host, mailbox.port), patience_s) as connection:
         set_stall_limit(connection, patience_s)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.sendall(_LENGTH.pack(message["size_bytes"]), socket.MSG_MORE)
+        connection.sendall(_LENGTH.pack(message["size_bytes"]) + mailbox.secret.encode(), socket.MSG_MORE)
         for done_bytes in range(0, message["size_bytes"], _CHUNK_BYTES):
             connection.sendall(zeros[: message["size_bytes"] - done_bytes])
         if not connection.recv(1):
@@ -34,17 +42,19 @@ def send(message: Message, patience_s: float) -> Transfer:
     )
 
 
-def receive_for_ever(starter: Channel) -> None:
-    with socket.create_server(("", PORT), backlog=socket.SOMAXCONN) as listener:
+def receive_for_ever(own: Mailbox, starter: Channel) -> None:
+    with socket.create_server(("", own.port), backlog=socket.SOMAXCONN) as listener:
         starter.send({"kind": "listening"})
         while True:
-            threading.Thread(target=_receive, args=listener.accept()[:1], daemon=True).start()
+            threading.Thread(target=_receive, args=(listener.accept()[0], own.secret), daemon=True).start()
 
 
-def _receive(connection: socket.socket) -> None:
+def _receive(connection: socket.socket, secret: str) -> None:
     buffer = bytearray(_CHUNK_BYTES)
     with connection, suppress(OSError, struct.error):
         (left,) = _LENGTH.unpack(connection.recv(_LENGTH.size, socket.MSG_WAITALL))
+        if secret and not is_secret(connection.recv(len(secret), socket.MSG_WAITALL), secret):
+            return
         while left and (count := connection.recv_into(buffer, min(left, _CHUNK_BYTES), socket.MSG_WAITALL)):
             left -= count
         if not left:

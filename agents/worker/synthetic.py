@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Mapping
 from typing import TypedDict
 
 from agents.control import MOUNT_POINT, Channel, Order, Read, Transfer
@@ -23,7 +24,7 @@ class Performed(Phases):
     frozen_s: float
 
 
-def perform(order: Order, asking: Channel | None) -> Performed:
+def perform(order: Order, asking: Channel | None, mailboxes: Mapping[str, messages.Mailbox]) -> Performed:
     marks, sent, frozen_s = [time.monotonic()], [], 0.0
     path = error = None
     try:
@@ -39,7 +40,7 @@ def perform(order: Order, asking: Channel | None) -> Performed:
         marks.append(time.monotonic())
         for message in order["sends"]:
             path = message["worker"]
-            sent.append(messages.send(message, order["patience_s"]))
+            sent.append(messages.send(message, mailboxes[path], order["patience_s"]))
         for path, size_bytes in order["writes"].items():
             _write(path, size_bytes)
     except OSError as failure:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from testbed.engines.plugins import load_policy, load_replication
-from testbed.engines.simulation.engine import check_simulable
 from testbed.formats.job_files import is_job_file, read_job_file
 from testbed.formats.study import Study
 from testbed.model.errors import InputError, counted
 from testbed.model.experiment import Experiment
 from testbed.model.units import format_duration, format_size
+from testbed.studies.runner import check_experiment
 
 Facts = dict[str, Any]
 
@@ -49,9 +49,7 @@ def _study_facts(study: Study) -> Facts:
         notes += experiment.notes
         if not study.is_topology:
             try:
-                experiment.check_runnable()
-                if experiment.entry.engine == "simulate":
-                    check_simulable(experiment)
+                check_experiment(experiment)
             except InputError as error:
                 notes.append(f"`testbed run` will refuse this: {error}")
         if not facts:

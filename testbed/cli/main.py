@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import json
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -21,6 +22,12 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the file. May be repeated."),
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="A new or empty folder; by default one under ./results.")]
+InventoryFile = Annotated[
+    Path | None, typer.Option("--inventory", metavar="FILE", help="Your machines, by site. It implies --engine ssh.")
+]
+Baseline = Annotated[str | None, typer.Option(metavar="KEY=VALUE", help="The runs to set the others against.")]
+Metric = Annotated[str, typer.Option(metavar="NAME", help="The column of summary.csv to compare.")]
+_ENGINES = ("emulate", "simulate", "ssh")
 
 
 def _print_version(asked: bool) -> None:
@@ -40,18 +47,32 @@ def testbed(
 def run(
     file: File,
     engine: Annotated[
-        str | None, typer.Option(metavar="E", help="emulate or simulate; by default the file's, else emulate.")
+        str | None, typer.Option(metavar="E", help="emulate, simulate or ssh; by default the file's, else emulate.")
     ] = None,
     out: Out = None,
     settings: Settings = None,
+    inventory: InventoryFile = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler's address or file; or local, or none.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Do the runs that --out does not hold complete.")] = False,
+    baseline: Baseline = None,
+    metric: Metric = "makespan_s",
 ) -> None:
     """Run every combination and repeat of an experiment, and write the report."""
-    from testbed.cli.run import run_study
+    from testbed.cli.run import Request, run_study
 
     with exit_statuses():
-        if engine not in (None, "emulate", "simulate"):
-            raise InputError("there is no such engine; choose from emulate, simulate", place=f"--engine {engine}")
-        sys.exit(run_study(bundled.find(file), [*(settings or []), *([f"engine={engine}"] if engine else [])], out))
+        if engine not in (None, *_ENGINES):
+            raise InputError(f"there is no such engine; choose from {', '.join(_ENGINES)}", place=f"--engine {engine}")
+        settings = _with_engine(settings, engine, inventory)
+        sys.exit(run_study(Request(bundled.find(file), settings, out, cluster, resume, metric, baseline)))
+
+
+def _with_engine(settings: list[str] | None, engine: str | None, inventory: Path | None) -> list[str]:
+    engine = engine or ("ssh" if inventory else None)
+    chosen = {"engine": engine, "inventory": inventory and json.dumps(str(inventory.absolute()))}
+    return [*(settings or []), *(f"{key}={value}" for key, value in chosen.items() if value)]
 
 
 @app.command()
@@ -68,12 +89,19 @@ def up(file: File, settings: Settings = None) -> None:
 
 
 @app.command()
-def probe(file: File, settings: Settings = None) -> None:
-    """Measure each link's rate and round trip, and set them beside what was asked."""
+def probe(
+    file: File,
+    settings: Settings = None,
+    inventory: InventoryFile = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file for the real network's topology.")
+    ] = None,
+) -> None:
+    """Measure each emulated link beside what was asked; or the paths between your machines, as a topology."""
     from testbed.cli.probe import probe_links
 
     with exit_statuses():
-        sys.exit(probe_links(bundled.find(file), settings or []))
+        sys.exit(probe_links(bundled.find(file), _with_engine(settings, None, inventory), out))
 
 
 @app.command()
@@ -92,10 +120,8 @@ def check(
 @app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders that `testbed run` made.")],
-    baseline: Annotated[
-        str | None, typer.Option(metavar="KEY=VALUE", help="The runs to set the others against.")
-    ] = None,
-    metric: Annotated[str, typer.Option(metavar="NAME", help="The column of summary.csv to compare.")] = "makespan_s",
+    baseline: Baseline = None,
+    metric: Metric = "makespan_s",
     out: Out = None,
 ) -> None:
     """Rebuild the report from saved results; with several folders, compare them in a new one."""

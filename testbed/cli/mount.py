@@ -33,7 +33,13 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
 
     mount_point = os.path.realpath(folder)
     settings = MountSettings(
-        mount_point, None, logins or ("unix", "address"), patience_s, _REMEMBER_ATTRIBUTES_S, _REMEMBER_NAMES_S
+        mount_point,
+        None,
+        logins or ("unix", "address"),
+        patience_s,
+        _REMEMBER_ATTRIBUTES_S,
+        _REMEMBER_NAMES_S,
+        auto_unmount=True,
     )
     mounted = threading.Event()
 
@@ -48,7 +54,7 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
 
     def serve() -> None:
         with suppress(RuntimeError):
-            Mount(settings).serve(on_mounted, auto_unmount=True)
+            Mount(settings).serve(on_mounted)
 
     def leave(*_signal: object) -> None:
         # libfuse's own way out waits for every call in progress, even one to a dead server. Exiting fails them.

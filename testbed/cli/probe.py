@@ -2,37 +2,66 @@
 
 import math
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
-from rich.progress import track
-
-from testbed.cli.output import JOB_FAILED, console, print_table
+from testbed.cli.output import JOB_FAILED, print_table
+from testbed.cli.progress import showing
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.probe import Measurement, probe
 from testbed.formats.study import Study
-from testbed.model.units import format_rate
+from testbed.formats.yaml_file import as_yaml
+from testbed.model.errors import InputError
+from testbed.model.experiment import Experiment
+from testbed.model.units import format_duration, format_rate
+from testbed.results.files import replacing
 
 
-def probe_links(path: Path, settings: Sequence[str]) -> int:
+def probe_links(path: Path, settings: Sequence[str], out: Path | None) -> int:
     study = Study(path, settings)
     experiment = study.experiment(study.runs[0])
-    machine.require(experiment.entry)
-    errors = console(stderr=True)
-    with study.locating():
-        total = len(experiment.network.links)
-        measured = list(
-            track(
-                probe(experiment),
-                "probing",
-                total,
-                console=errors,
-                transient=True,
-                disable=not errors.is_terminal,
-            )
+    if experiment.entry.engine == "ssh":
+        with study.locating():
+            _probe_machines(experiment, out)
+        return 0
+    if out:
+        raise InputError(
+            "only a real network is written out; name your machines with --inventory", place=f"--out {out}"
         )
+    machine.require(experiment.entry)
+    measured = []
+    with study.locating(), showing("probing", len(experiment.network.links), "links") as show:
+        for each in probe(experiment):
+            measured.append(each)
+            show(len(measured), "", False)
     columns = ("link", "rate asked", "measured", "round trip asked", "measured", "result")
     print_table(columns, map(_row, measured), text_columns=(0, 5))
     return JOB_FAILED if any(each.faults for each in measured) else 0
+
+
+def _probe_machines(experiment: Experiment, out: Path | None) -> None:
+    from testbed.engines.ssh.probe import measure_sites, site_pairs, topology_of
+
+    if out and out.exists():
+        raise InputError("it exists, and is never overwritten; choose another", place=f"--out {out}")
+    paths = {}
+    with showing("probing", len(pairs := site_pairs(experiment)), "paths") as show:
+        for ends, path in measure_sites(experiment, pairs):
+            paths[ends] = path
+            show(len(paths), "", False)
+    rows = (
+        (" > ".join(ends), format_rate(each.rate_bps), format_duration(each.round_trip_s))
+        for ends, each in paths.items()
+    )
+    print_table(("path", "rate", "round trip"), rows)
+    topology, warnings = topology_of(experiment, paths)
+    remarks = [f"Measured on {date.today()}, one path at a time, each by one TCP stream.", *warnings]
+    text = "".join(f"# {remark}\n" for remark in remarks) + as_yaml(topology)
+    print(f"\n{text}", end="")
+    if out:
+        with replacing(out) as draft:
+            draft.write_text(text, encoding="utf-8")
+        print(f"\nWritten to {out}")
 
 
 def _row(measured: Measurement) -> Sequence[str]:

@@ -1,13 +1,14 @@
 """`testbed report`, and the table that ends a run."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from testbed.cli.output import print_table
 from testbed.formats.run_files import RUNS
-from testbed.results.comparison import Comparison, format_metric
+from testbed.results.comparison import Combination, Comparison, format_estimate, format_metric
 from testbed.results.findings import findings
+from testbed.results.judged import JudgedRun
 from testbed.results.publish import compare, publish
 from testbed.results.recording import new_results_folder
 
@@ -32,12 +33,26 @@ def rebuild(sources: Sequence[Path], metric: str, baseline: str | None, out: Pat
 
 def announce(comparison: Comparison, report: Path) -> None:
     columns = _COLUMNS | {comparison.metric: _COLUMNS.get(comparison.metric, comparison.metric)}
-    rows = (
-        (run.name, *(format_metric(metric, run.metric(metric)) for metric in columns), run.verdict.status)
-        for run in comparison.runs
-    )
-    print_table(("run", *columns.values(), "fidelity"), rows)
+    if comparison.has_repeats:
+        columns = {metric: title for metric, title in columns.items() if not metric.startswith("jobs_")}
+        print_table(
+            ("combination", "runs", "failed", *columns.values()),
+            (_pooled(each, columns) for each in comparison.combinations),
+        )
+    else:
+        print_table(("run", *columns.values(), "fidelity"), (_single(run, columns) for run in comparison.runs))
     print()
     for finding in findings(comparison):
         print(textwrap.fill(finding, 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
     print(f"\nReport: {report}")
+
+
+def _single(run: JudgedRun, metrics: Iterable[str]) -> Sequence[str]:
+    return (run.name, *(format_metric(metric, run.metric(metric)) for metric in metrics), run.verdict.status)
+
+
+def _pooled(combination: Combination, metrics: Iterable[str]) -> Sequence[str]:
+    sound, count = len(combination.sound), len(combination.runs)
+    failed = sum(run.metrics["jobs_failed"] or 0 for run in combination.runs)
+    estimates = (format_estimate(metric, combination.estimate(metric)) for metric in metrics)
+    return (combination.label, f"{count}" if sound == count else f"{sound} of {count}", f"{failed:,}", *estimates)

@@ -2,107 +2,142 @@
 
 import gc
 import importlib
+import itertools
+import os
+import signal
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-from testbed import runner
-from testbed.cli.output import JOB_FAILED, console
+from testbed.cli.output import JOB_FAILED
+from testbed.cli.progress import following, showing
+from testbed.engines.emulation import machine
 from testbed.formats.run_files import MANIFEST, RUNS
-from testbed.formats.study import Study
-from testbed.model import events
-from testbed.model.errors import Error
-from testbed.model.experiment import Experiment
+from testbed.formats.study import Run, Study
+from testbed.model.errors import Error, InputError, counted
 from testbed.results.recording import new_results_folder
+from testbed.studies import progress, runner
+from testbed.studies.needs import available_memory_bytes, require_room
 
-_LINE_EVERY_S = 10.0
+if TYPE_CHECKING:
+    from testbed.results.judged import JudgedRun
+
+# Starting a local cluster and its processes takes a few seconds.
+_WORTH_A_CLUSTER_S = 10.0
 
 
-def run_study(path: Path, settings: Sequence[str], out: Path | None) -> int:
-    study = Study(path, settings)
-    runner.check_study(study)
-    results = new_results_folder(out, study.name)
-    # The report's libraries load while the first hosts start, and are out of the way before any time is taken.
-    loading = threading.Thread(target=importlib.import_module, args=("testbed.cli.report",))
-    loading.start()
+@dataclass(frozen=True)
+class Request:
+    path: Path
+    settings: Sequence[str]
+    out: Path | None
+    cluster: str | None
+    resume: bool
+    metric: str
+    baseline: str | None
 
-    def on_ready() -> None:
-        loading.join()
-        gc.freeze()  # Or a full collection would hold the broker up in mid-run.
 
+def run_study(request: Request) -> int:
+    if request.resume and request.out is None:
+        raise InputError("say which results to go on with, by --out DIR", place="--resume")
+    study = Study(request.path, request.settings)
+    study.check_baseline(request.baseline)
+    checked = runner.check_study(study)
+    runs = progress.resume(request.out, study, checked.files) if request.resume and request.out else study.runs
+    where = _where_to_run(request.cluster, checked, len(runs))
+    if checked.using("emulate") and not isinstance(where, str):
+        machine.require(*checked.using("emulate"))
+    if runs:
+        needs = list(itertools.islice(itertools.cycle(checked.needs), len(runs)))
+        require_room(needs, request.out or Path("results"), here=not isinstance(where, str))
+    results = request.out if request.resume and request.out else new_results_folder(request.out, study.name)
+    if not request.resume:
+        progress.begin(results, study, checked.files)
+    session = _Session(request, study, results)
     try:
-        for number, run in enumerate(study.runs, 1):
+        session.run_in_turn(runs) if where is None else session.run_side_by_side(runs, where, checked)
+    except (Error, KeyboardInterrupt):
+        if any(results.glob(f"{RUNS}/*/{MANIFEST}")):
+            with suppress(Error):  # The first failure is the one to tell.
+                session.report()
+        if len(study.runs) > 1:
+            print(f"To go on from here, give the same command with: --out {results} --resume", file=sys.stderr)
+        raise
+    return 0 if session.report() else JOB_FAILED
+
+
+def _where_to_run(cluster: str | None, checked: runner.Checked, run_count: int) -> str | int | None:
+    """A scheduler, how many at once on a local cluster, or None for one after another in this process."""
+    if cluster not in (None, "none") and checked.using("ssh"):
+        raise InputError(
+            "runs on real machines must take turns, and so start from this one", place=f"--cluster {cluster}"
+        )
+    if cluster not in (None, "local"):
+        return None if cluster == "none" else cluster
+    # Judging a run takes as much memory again.
+    fitting = int(available_memory_bytes() / (2 * max(each.memory_bytes for each in checked.needs)))
+    at_once = max(1, min(len(os.sched_getaffinity(0)), run_count, fitting))
+    work_s = sum(each.simulating_s for each in checked.needs) / len(checked.needs) * run_count
+    repays = at_once > 1 and work_s > _WORTH_A_CLUSTER_S and checked.using("simulate") == checked.entries
+    return at_once if repays or cluster == "local" else None
+
+
+class _Session:
+    def __init__(self, request: Request, study: Study, results: Path) -> None:
+        self._request, self._study, self._results = request, study, results
+        self._judged: dict[str, JudgedRun] = {}
+        # The report's libraries load while the first hosts start, and are out of the way before any time is taken.
+        self._loading = threading.Thread(target=importlib.import_module, args=("testbed.cli.report",))
+        self._loading.start()
+
+    def run_in_turn(self, runs: Sequence[Run]) -> None:
+        def on_ready() -> None:
+            self._loading.join()
+            gc.freeze()  # Or a full collection would hold the broker up in mid-run.
+
+        for number, run in enumerate(runs, len(self._study.runs) - len(runs) + 1):
             gc.unfreeze()
             gc.collect()  # Or the last run's broker would be frozen again with this one's.
-            experiment = study.experiment(run)
-            with _progress(f"run {run.name} ({number} of {len(study.runs)})", experiment) as on_events:
-                runner.execute(study, run, experiment, results, on_ready, on_events)
-    except (Error, KeyboardInterrupt):
-        loading.join()
-        if any(results.glob(f"{RUNS}/*/{MANIFEST}")):
-            _report(results)
-        raise
-    study.forget()
-    del experiment  # A large one would otherwise be held beside its records.
-    gc.unfreeze()
-    gc.collect()
-    return 0 if _report(results) else JOB_FAILED
+            experiment = self._study.experiment(run)
+            with following(f"run {run.name} ({number} of {len(self._study.runs)})", experiment) as on_events:
+                runner.execute(self._study, run, experiment, self._results, on_ready, on_events)
 
+    def run_side_by_side(self, runs: Sequence[Run], where: str | int, checked: runner.Checked) -> None:
+        def on_waiting() -> None:
+            print("The cluster has no workers yet; waiting for one.", file=sys.stderr)
 
-def _report(results: Path) -> bool:
-    from testbed.cli.report import announce
-    from testbed.results.expectations import outcomes
-    from testbed.results.publish import compare, publish
+        self._loading.join()
+        from testbed.studies.cluster import run_on_cluster
+        from testbed.studies.parcel import Parcel
 
-    comparison = compare([results], with_tables=True)
-    announce(comparison, publish(comparison, results))
-    missed = any(outcome.status == "missed" for outcome in outcomes(comparison.runs))
-    return all(run.succeeded for run in comparison.runs) and not missed
+        self._study.forget()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        parcel = Parcel.of(self._study, checked.files, with_data=bool(checked.using("emulate")))
+        title = f"on {where}" if isinstance(where, str) else f"on {counted(where, 'core')}"
+        with (
+            showing(title, len(runs), "runs") as show,
+            closing(run_on_cluster(where, self._study, parcel, runs, self._results, on_waiting)) as ending,
+        ):
+            for judged in ending:
+                self._judged[judged.name] = judged
+                show(len(self._judged), "", len(self._judged) == len(runs))
 
+    def report(self) -> bool:
+        self._loading.join()
+        from testbed.cli.report import announce
+        from testbed.results.expectations import outcomes
+        from testbed.results.publish import compare, publish
 
-@contextmanager
-def _progress(title: str, experiment: Experiment) -> Iterator[Callable[[Sequence[events.Event]], None]]:
-    """A bar at a terminal; otherwise a line now and then."""
-    total, noun = (len(experiment.tasks), "jobs") if experiment.tasks else (experiment.request_count, "workflows")
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    status = TextColumn("{task.fields[status]}", markup=False)
-    at_terminal = sys.stderr.isatty()
-    bar = Progress(*columns, status, console=console(stderr=True), refresh_per_second=2, disable=not at_terminal)
-    task = bar.add_task(title, total=total, status="starting")
-    running: set[str] = set()
-    ended = failed = 0
-    printed_at = time.monotonic()
-
-    def on_events(happened: Sequence[events.Event]) -> None:
-        nonlocal ended, failed, printed_at
-        for event in happened:
-            if type(event) is events.JobStarted:
-                running.add(event.job)
-            elif type(event) is events.OutputLost:
-                ended -= 1
-            elif type(event) is events.JobRequeued:
-                running.discard(event.job)
-            elif type(event) is events.JobFinished or type(event) is events.JobAbandoned:
-                running.discard(event.job)
-                ended, failed = ended + 1, failed + bool(event.reason)
-            elif noun == "workflows":
-                ended += isinstance(event, events.GroupBooked | events.GroupRejected)
-        text = f"{len(running)} running, {failed} failed, at {happened[-1].t:,.1f} s"
-        if at_terminal:
-            bar.update(task, completed=ended, status=text)
-        elif isinstance(happened[-1], events.RunEnded) or time.monotonic() - printed_at > _LINE_EVERY_S:
-            printed_at = time.monotonic()
-            print(f"{title}: {ended}/{total} {noun} ended, {text}", file=sys.stderr)
-
-    with bar if at_terminal else nullcontext():
-        yield on_events
+        self._study.forget()  # A large experiment would otherwise be held beside its records.
+        gc.unfreeze()
+        gc.collect()
+        ran = [run for run in self._study.runs if (self._results / RUNS / run.name / MANIFEST).exists()]
+        baseline = self._request.baseline if len(ran) == len(self._study.runs) else None
+        comparison = compare([self._results], self._request.metric, baseline, with_tables=True, judged=self._judged)
+        announce(comparison, publish(comparison, self._results))
+        missed = any(outcome.status == "missed" for outcome in outcomes(comparison.runs))
+        return all(run.succeeded for run in comparison.runs) and not missed

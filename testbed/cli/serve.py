@@ -11,7 +11,7 @@ from agents.appliance import acl
 from agents.appliance.appliance import Appliance
 from agents.appliance.login import own_subject
 from agents.appliance.store import Store
-from agents.chirp import wire
+from agents.peers import CHIRP_PORT
 from agents.sockets import split_address
 from testbed.cli.output import flag
 from testbed.model.errors import InputError, MachineError
@@ -32,7 +32,7 @@ def serve_folder(
     if not folder.is_dir():
         raise InputError("this is not a folder; make it first", place=str(folder))
     with flag("--listen", listen):
-        host, port = split_address(listen, wire.PORT)
+        host, port = split_address(listen, CHIRP_PORT)
     with flag("--quota", quota):
         quota_bytes = None if quota is None else parse_size(quota)
     with flag("--timeout", timeout):

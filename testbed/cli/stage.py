@@ -3,8 +3,8 @@
 import sys
 from urllib.parse import unquote
 
-from agents.gridftp.client import PORT
 from agents.gridftp.staging import Location, stage
+from agents.peers import GRIDFTP_PORT
 from agents.sockets import split_address
 from testbed.cli.output import JOB_FAILED, flag
 from testbed.model.errors import counted
@@ -30,4 +30,4 @@ def _location(role: str, url: str) -> Location:
         if not url.startswith("ftp://"):
             raise ValueError("expected ftp://HOST[:PORT]/path")
         host, _, path = url.removeprefix("ftp://").partition("/")
-        return Location(split_address(host, PORT), "/" + unquote(path, errors="surrogateescape").strip("/"))
+        return Location(split_address(host, GRIDFTP_PORT), "/" + unquote(path, errors="surrogateescape").strip("/"))

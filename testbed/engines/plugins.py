@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed.formats.scripts import run_script
+from testbed.formats.user_files import locate
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.experiment import Experiment
 from testbed.policies.base import Allocator, Planner
@@ -60,7 +61,7 @@ def _from_file(name: str, folder: Path) -> object:
     file, colon, class_name = name.rpartition(":")
     if not colon:
         raise InputError(f"name the class too, as in {name}:MyAllocator")
-    names = run_script(folder / Path(file).expanduser())
+    names = run_script(locate(folder, file))
     if class_name not in names:
         own = [key for key, value in names.items() if getattr(value, "__module__", None) == names["__name__"]]
         raise InputError(f'{file} has no class "{class_name}"; {suggestion(class_name, own)}')

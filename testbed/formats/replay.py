@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from testbed.formats.run_files import EVENTS, MANIFEST, RUNS, Manifest, read_events
+from testbed.formats.user_files import note_use
 from testbed.model import events
 from testbed.model.datasets import OUTPUTS, Brought, DatasetEntry
 from testbed.model.errors import InputError, counted
@@ -32,6 +33,8 @@ def read_replay(folder: Path, first: int | None = None) -> Trace:
 class _Replay:
     def __init__(self, folder: Path) -> None:
         self._folder, manifest = folder, Manifest.read(folder / MANIFEST)
+        note_use(folder / MANIFEST)
+        note_use(folder / EVENTS)
         self._entry = validate(ExperimentEntry, manifest.experiment)
         if manifest.engine == "simulate" or self._entry.records != "all":
             raise InputError(f"{folder} did not measure what each job read; replay an emulated run, with records: all")
@@ -66,7 +69,7 @@ class _Replay:
         notes += [f"{counted(skipped, 'job')} that did not succeed skipped"] * bool(skipped)
         notes += ["the run was cut short, so its jobs may be no fair sample"] * (not self._complete)
         datasets = {name: Brought(sizes, place=self._place_of(name)) for name, sizes in self._sizes.items()}
-        return Trace(jobs, skipped, tuple(f"{self._folder}: {note}" for note in notes), datasets)
+        return Trace(jobs, skipped, tuple(f"run {self._folder.name}: {note}" for note in notes), datasets)
 
     def _place_of(self, name: str) -> DatasetEntry | None:
         entry = self._entry.datasets.get(name)

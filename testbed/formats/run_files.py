@@ -16,6 +16,8 @@ from testbed.model.experiment import Experiment
 
 FORMAT_VERSION = 1
 RUNS, MANIFEST, EVENTS = "runs", "manifest.json", "events.jsonl"
+_LAST_LINE_BYTES = 1 << 20
+_LIBRARIES = {"emulate": ("mininet", "fusepy"), "simulate": ("simpy",), "ssh": ("paramiko", "fusepy")}
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -43,11 +45,14 @@ class Manifest(_Versioned, frozen=True):
     network: dict[str, Any]
     experiment: dict[str, Any]
     command_entries: list[int] = []
+    varied_values: dict[str, str] = {}
 
     @classmethod
-    def of(cls, experiment: Experiment, study: str, run: str, varied: dict[str, str]) -> "Manifest":
+    def of(
+        cls, experiment: Experiment, study: str, run: str, varied: dict[str, str], values: dict[str, str]
+    ) -> "Manifest":
         simulated = experiment.entry.engine == "simulate"
-        libraries = ("simpy",) if simulated else ("mininet", "fusepy")
+        libraries = _LIBRARIES[experiment.entry.engine]
         packages = {name: metadata.version(name) for name in ("grid-testbed", *libraries, "htcondor")}
         with_commands = {id(task.entry) for task in experiment.tasks if task.command}
         return cls(
@@ -57,6 +62,7 @@ class Manifest(_Versioned, frozen=True):
             engine=experiment.entry.engine,
             seed=experiment.entry.seed,
             varied=varied,
+            varied_values=values,
             began="" if simulated else datetime.now().astimezone().isoformat(timespec="seconds"),
             job_count=len(experiment.tasks),
             broker=experiment.broker,
@@ -69,10 +75,8 @@ class Manifest(_Versioned, frozen=True):
             command_entries=[place for place, entry in enumerate(experiment.entry.jobs) if id(entry) in with_commands],
         )
 
-    def write(self, path: Path) -> None:
-        draft = path.with_suffix(".draft")
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
-        draft.replace(path)
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
@@ -96,3 +100,13 @@ def read_events(path: Path) -> Iterator[events.Event]:
             except msgspec.DecodeError as error:
                 if line.endswith(b"\n") and line.strip():  # Otherwise the run was killed in mid-write.
                     raise InputError(f"this line is damaged: {error}", place=f"{path}:{number}") from None
+
+
+def is_complete(log: Path) -> bool:
+    """By its last line alone."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _LAST_LINE_BYTES))
+            return msgspec.json.decode(file.read().splitlines()[-1], type=events.RunEnded).outcome == "complete"
+    except (OSError, IndexError, msgspec.DecodeError):
+        return False

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed.formats.text import read_bytes
+from testbed.formats.user_files import note_use
 from testbed.model.errors import InputError
 
 
@@ -28,4 +29,11 @@ def run_script(path: Path) -> dict[str, Any]:
         line = lines[-1] if lines else getattr(error, "lineno", 1)
         problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(problem, place=f"{path}:{line}") from error
+    for name, other in list(sys.modules.items()):
+        # Only those that were found in the script's own folder, since an environment may lie under it too.
+        file, top = getattr(other, "__dict__", {}).get("__file__") or "", name.partition(".")[0]
+        if top not in ("testbed", "agents") and file.startswith(
+            (f"{resolved.parent}/{top}.", f"{resolved.parent}/{top}/")
+        ):
+            note_use(path.parent / Path(file).relative_to(resolved.parent))
     return vars(module)

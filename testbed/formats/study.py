@@ -18,11 +18,13 @@ from testbed.formats.overrides import Override
 from testbed.formats.rate_traces import read_rate_trace
 from testbed.formats.text import kind_suffixes
 from testbed.formats.topology_file import expand_topology
+from testbed.formats.user_files import locate, note_use
 from testbed.formats.yaml_file import YamlFile
 from testbed.model.datasets import Listing
 from testbed.model.errors import InputError, Key, counted, suggestion, under
 from testbed.model.expectations import keyed
 from testbed.model.experiment import Experiment, ExperimentEntry
+from testbed.model.inventory import Inventory
 from testbed.model.jobs import Trace
 from testbed.model.link_changes import RateTrace
 from testbed.model.schema import PositiveCount, Section, Text, validate
@@ -46,10 +48,11 @@ class _LabelledValue(Section):
 
 @dataclass(frozen=True)
 class Run:
-    """`varied` holds the label of each varied key's value."""
+    """`varied` holds the label of each varied key's value, and `values` the value itself where it has a label."""
 
     name: str
     varied: dict[str, str]
+    values: dict[str, str]
     repeat: int
     overrides: tuple[Override, ...]
 
@@ -58,7 +61,7 @@ class Study:
     """A topology file reads as an experiment with nothing else in it."""
 
     def __init__(self, path: Path, assignments: Sequence[str] = ()) -> None:
-        self.path = path
+        self.path, self.settings = path, list(assignments)
         self.name = path.name.split(".")[0] or path.name
         if path.is_dir():
             raise InputError("this is a folder of results; to replay it, name it under jobs: from:", place=str(path))
@@ -111,6 +114,8 @@ class Study:
                         expanded.require_rates()
                 document["topology"], notes = expanded.topology, expanded.notes
             self._apply(late, document)
+            if isinstance(document.get("inventory"), str):
+                document["inventory"] = _read_inventory(locate(folder, document["inventory"]))
             entry = validate(ExperimentEntry, {k: v for k, v in document.items() if k not in _Repetition.model_fields})
             entry = entry.model_copy(update={"seed": entry.seed + run.repeat})
             self._check_labels(entry)
@@ -123,6 +128,13 @@ class Study:
                 entry, folder.absolute(), listings, traces, self._rate_traces(entry), list(dict.fromkeys(notes))
             )
             return self._last
+
+    def check_baseline(self, baseline: str | None) -> None:
+        settings = dict.fromkeys(f"{key}={label}" for run in self.runs for key, label in run.varied.items())
+        if baseline is not None and baseline not in settings:
+            raise InputError(
+                f"no run has this setting; {suggestion(baseline, settings)}", place=f"--baseline {baseline}"
+            )
 
     def forget(self) -> None:
         """Let go of the jobs that are kept for the next run."""
@@ -148,7 +160,8 @@ class Study:
         for name, dataset in entry.datasets.items():
             if dataset.folder is not None:
                 with under("datasets", name, "from"):
-                    listings[name] = self._list_folder(self.path.parent / Path(dataset.folder).expanduser())
+                    note_use(locate(self.path.parent, dataset.folder))
+                    listings[name] = self._list_folder(locate(self.path.parent, dataset.folder))
                 if links := listings[name].outward_links:
                     notes.append(
                         f"{name}: {counted(len(links), 'symbolic link')}, such as {min(links)!r}, lead out of the "
@@ -162,12 +175,13 @@ class Study:
             with under("jobs", position):
                 if job.trace is not None:
                     with under("from"):
-                        path = self.path.parent / Path(job.trace).expanduser()
+                        path = locate(self.path.parent, job.trace)
                         traces[position] = self._read_trace(path, job.first, job.count, entry.seed)
                     notes += traces[position].notes
-                if job.cwd is not None and not (self.path.parent / Path(job.cwd).expanduser()).is_dir():
+                is_here = entry.engine == "emulate"
+                if job.cwd is not None and is_here and not (self.path.parent / Path(job.cwd).expanduser()).is_dir():
                     raise InputError(f'there is no folder "{job.cwd}" beside the experiment file', "cwd")
-                if job.command is not None and job.compute is not None and entry.engine == "emulate":
+                if job.command is not None and job.compute is not None and entry.engine != "simulate":
                     notes.append(
                         f"jobs[{position}]: its command runs for as long as it takes; compute is for the simulator"
                     )
@@ -178,7 +192,7 @@ class Study:
         for position, event in enumerate(entry.events):
             if event.follow is not None:
                 with under("events", position, "follow"):
-                    traces[position] = read_rate_trace(self.path.parent / Path(event.follow).expanduser())
+                    traces[position] = read_rate_trace(locate(self.path.parent, event.follow))
         return traces
 
     def _plan_runs(self) -> list[Run]:
@@ -221,7 +235,15 @@ class Study:
             ]
             name = re.sub(r"[^\w.]+", "-", "-".join(words), flags=re.ASCII)[:80].strip("-.")
             overrides = tuple(override for _, changes in choices for override in changes)
-            runs.append(Run(name, dict(zip(repetition.vary, labels, strict=True)), repeat, overrides))
+            varied = dict(zip(repetition.vary, labels, strict=True))
+            values = {
+                each.key: _label_of(each.value)
+                for each in overrides
+                if each.key in varied and isinstance(each.value, str | int | float)
+            }
+            runs.append(
+                Run(name, varied, {key: text for key, text in values.items() if text != varied[key]}, repeat, overrides)
+            )
         return runs
 
     def _axis(self, key: str, values: Sequence[Any]) -> list[tuple[str, list[Override]]]:
@@ -247,6 +269,14 @@ class Study:
                 origin = f"{self.path}: vary.{key}[{index}]"
                 axis[label] = [Override(changed, new, origin) for changed, new in changes.items()]
             return list(axis.items())
+
+
+def _read_inventory(path: Path) -> Any:
+    with under("inventory"):
+        file = YamlFile(path)
+    with file.locating():
+        validate(Inventory, file.content)
+    return file.content
 
 
 def _related(one: Key, other: Key) -> bool:

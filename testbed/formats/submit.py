@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from testbed.formats.submit_language import Queued, SubmitFile
+from testbed.formats.user_files import note_use
 from testbed.model.ads import JobAd, check_ad, check_expression, literal
 from testbed.model.commands import quoted
 from testbed.model.datasets import Brought, Listing
@@ -122,6 +123,7 @@ class _Reader:
         """Its name in the dataset, where each folder that files come from has a number."""
         name = f"{self._folders.setdefault(path.parent.resolve(), len(self._folders))}/{path.name}"
         self._gathered[name] = path
+        note_use(path)
         return f"{self._dataset}/{name}"
 
 

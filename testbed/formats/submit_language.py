@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.formats.text import read_text
+from testbed.formats.user_files import note_use
 from testbed.model.errors import InputError
 
 SUBMITTED_JOB_LIMIT = 200_000
@@ -134,11 +135,11 @@ class SubmitFile:
     def _matching(self, patterns: list[str]) -> list[str]:
         kind = patterns.pop(0).lower() if patterns and patterns[0].lower() in ("files", "dirs") else None
         found = (name for pattern in patterns for name in sorted(glob.glob(pattern, root_dir=self.path.parent)))
-        return [
-            name
-            for name in dict.fromkeys(found)
-            if kind is None or (self.path.parent / name).is_dir() == (kind == "dirs")
-        ]
+        folder = self.path.parent
+        names = [name for name in dict.fromkeys(found) if kind is None or (folder / name).is_dir() == (kind == "dirs")]
+        for name in names:
+            note_use(folder / name)
+        return names
 
 
 def _statements(path: Path) -> Iterator[tuple[str, str]]:

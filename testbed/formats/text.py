@@ -4,6 +4,7 @@ import gzip
 import zlib
 from pathlib import Path
 
+from testbed.formats.user_files import note_use
 from testbed.model.errors import InputError
 
 SIZE_LIMIT_BYTES = 512 << 20
@@ -14,6 +15,7 @@ def kind_suffixes(path: Path) -> list[str]:
 
 
 def read_bytes(path: Path) -> bytes:
+    note_use(path)
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content: bytes = file.read(SIZE_LIMIT_BYTES + 1)

@@ -10,6 +10,7 @@ from pydantic import Field
 from testbed.formats.optorsim import read_grid
 from testbed.formats.scripts import run_script
 from testbed.formats.text import kind_suffixes
+from testbed.formats.user_files import locate
 from testbed.formats.yaml_file import YamlFile
 from testbed.formats.zoo import Assumptions, read_zoo
 from testbed.model.errors import InputError, counted, under
@@ -53,7 +54,7 @@ def expand_topology(given: Any, folder: Path, depth: int = 0) -> Expanded:
         raise InputError("these files start from each other in a circle", "from")
     entry = validate(_FromFile, given)
     with under("from"):
-        expanded = _read(folder / Path(entry.path).expanduser(), entry.assume, depth)
+        expanded = _read(locate(folder, entry.path), entry.assume, depth)
     network = Network.of(validate(TopologyEntry, expanded.topology))
     sites = expanded.topology["sites"]
     for label in sites:

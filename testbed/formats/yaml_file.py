@@ -1,5 +1,6 @@
 """YAML 1.2, where `no` is text and a repeated key is an error, with line numbers for messages."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,13 @@ def parse_yaml(text: str, place: str) -> Any:
         else:
             advice = "check the indentation and brackets, and put text that holds : , { } [ ] * or % in quotes"
         raise InputError(f"not valid YAML: {problem.split(' with value')[0]}; {advice}", place=place) from None
+
+
+def as_yaml(document: object) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(document, text)
+    return text.getvalue()
 
 
 class YamlFile:

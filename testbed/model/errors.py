@@ -8,7 +8,7 @@ Key = tuple[str | int, ...]
 
 
 class Error(Exception):
-    """The base of them all."""
+    """Bad input, a faulty policy, or a machine that lacks something. Its text says where, and how to mend it."""
 
 
 class InputError(Error):

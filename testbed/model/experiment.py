@@ -15,10 +15,11 @@ from testbed.model.datasets import Brought, Dataset, DatasetEntry, Listing
 from testbed.model.emulation import CaptureEntry, Fabric
 from testbed.model.errors import InputError, under
 from testbed.model.expectations import ExpectEntry
+from testbed.model.inventory import Inventory
 from testbed.model.jobs import Job, JobEntry, Task, Trace
 from testbed.model.link_changes import LinkTimeline, RateTrace
 from testbed.model.network import Network
-from testbed.model.schema import Count, Duration, Factor, FileName, Percentage, Section, Size, Text
+from testbed.model.schema import Count, Duration, Factor, FileName, Percentage, Section, Size, Text, Texts
 from testbed.model.timed_events import EventEntry
 from testbed.model.topology import TopologyEntry
 from testbed.model.units import format_duration, format_size
@@ -96,7 +97,9 @@ class ExperimentEntry(Section):
     fabric: Fabric = Fabric()
     capture: tuple[CaptureEntry, ...] = ()
     expect: tuple[ExpectEntry, ...] = ()
-    engine: Literal["emulate", "simulate"] = "emulate"
+    engine: Literal["emulate", "simulate", "ssh"] = "emulate"
+    inventory: Inventory | None = None
+    send: Texts = ()
     ideal_links: bool = False
     records: Literal["all", "jobs"] = "all"
     warm_up: Percentage = 0.0
@@ -162,9 +165,11 @@ class Experiment:
         notes: Sequence[str],
     ) -> "Experiment":
         with under("topology"):
-            entry = entry.model_copy(
-                update={"topology": entry.topology.with_copies_made().with_speeds_drawn(entry.seed)}
-            )
+            topology = entry.topology.with_copies_made().with_speeds_drawn(entry.seed)
+            if entry.engine == "ssh" and not topology.links and len(topology.sites) > 1:
+                topology = topology.with_unlimited_links()
+                notes = [*notes, "the topology has no links, so policies take every transfer to cost nothing"]
+            entry = entry.model_copy(update={"topology": topology})
             network = Network.of(entry.topology)
         with under("broker"):
             broker = network.site(entry.broker).name if entry.broker else _default_broker(network)

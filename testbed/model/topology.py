@@ -114,6 +114,11 @@ class TopologyEntry(Section):
             links += [link.model_copy(update={"between": pair}) for pair in ends]
         return self.model_copy(update={"sites": sites, "links": tuple(links)})
 
+    def with_unlimited_links(self) -> Self:
+        first, *others = self.sites
+        links = (validate(LinkEntry, {"between": [first, other], "rate": "unlimited"}) for other in others)
+        return self.model_copy(update={"links": tuple(links)})
+
     def with_speeds_drawn(self, seed: int) -> Self:
         sites = dict(self.sites)
         for label, site in self.sites.items():

@@ -34,6 +34,8 @@ def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
             f"I/O ({io_share:.0%} of the jobs' time on a worker), held back more by round trips and TCP than by "
             f"bandwidth: the busiest link, {heaviest.channel}, was {link_share:.0%} used while files moved"
         )
+    if io_share >= 0.5 and run.on_real_machines:
+        return f"I/O, {io_share:.0%} of the jobs' time on a worker"
     if io_share >= 0.5:
         return f"round trips: jobs spent {io_share:.0%} of their time on I/O that moved no file data"
     cpus = sum(site.workers * site.cpus for site in run.network.sites.values())

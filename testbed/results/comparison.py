@@ -1,13 +1,26 @@
 """Runs side by side: repeats are pooled, and each combination is set against a baseline."""
 
-import statistics
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
 
 from testbed.model.errors import InputError, suggestion
-from testbed.model.units import format_duration, format_number, format_rate, format_size
+from testbed.model.units import (
+    format_duration,
+    format_number,
+    format_rate,
+    format_size,
+    parse_duration,
+    parse_percentage,
+    parse_rate,
+    parse_size,
+)
 from testbed.results.judged import JudgedRun
+from testbed.results.statistics import CONFIDENCE, Estimate, holm
 
 DEFAULT_METRIC = "makespan_s"
 _TITLES = {
@@ -32,11 +45,24 @@ def title_of(metric: str) -> str:
 def format_metric(metric: str, value: float | None) -> str:
     formats: dict[str, Callable[[float], str]] = {"s": format_duration, "bytes": format_size, "bps": format_rate}
     formats |= dict.fromkeys(("ratio", "utilization"), "{:.1%}".format)
-    return "\N{EN DASH}" if value is None else formats.get(metric.rpartition("_")[2], format_number)(value)
+    if value is None:
+        return "\N{EN DASH}"
+    return ("\N{MINUS SIGN}" if value < 0 else "") + formats.get(metric.rpartition("_")[2], format_number)(abs(value))
 
 
-@dataclass(frozen=True)
+def format_estimate(metric: str, estimate: Estimate | None) -> str:
+    margin = (
+        f" \N{PLUS-MINUS SIGN} {format_metric(metric, estimate.margin)}"
+        if estimate and estimate.margin is not None
+        else ""
+    )
+    return format_metric(metric, estimate.mean if estimate else None) + margin
+
+
+@dataclass(frozen=True, eq=False)
 class Combination:
+    """Only its `sound` runs, whose verdict is ok, go into any mean. The others are set apart."""
+
     runs: list[JudgedRun]
 
     @property
@@ -44,22 +70,52 @@ class Combination:
         return self.runs[0].setting or self.runs[0].saved.manifest.study
 
     @property
-    def trusted(self) -> bool:
-        return all(run.verdict.status == "ok" and run.succeeded for run in self.runs if run.saved.outcome == "complete")
+    def setting(self) -> dict[str, str]:
+        return self.runs[0].combination
 
-    def values(self, metric: str) -> list[float]:
-        return [value for run in self.runs if (value := run.metric(metric)) is not None]
+    @cached_property
+    def sound(self) -> list[JudgedRun]:
+        return [run for run in self.runs if run.verdict.status == "ok"]
 
-    def mean(self, metric: str) -> float | None:
-        return statistics.fmean(values) if (values := self.values(metric)) else None
+    @property
+    def left_jobs_undone(self) -> bool:
+        """That would look like speed."""
+        return any(run.metrics["jobs_failed"] for run in self.sound)
+
+    def by_seed(self, metric: str) -> dict[int, float]:
+        return {run.saved.manifest.seed: value for run in self.sound if (value := run.metric(metric)) is not None}
+
+    def estimate(self, metric: str) -> Estimate | None:
+        values = [value for run in self.sound if (value := run.metric(metric)) is not None]
+        return Estimate.of(values) if values else None
+
+    def values_set_apart(self, metric: str) -> list[float]:
+        return [value for run in self.runs if run.verdict.status != "ok" and (value := run.metric(metric)) is not None]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """From the `reference` with the same seed, over the seeds that both have. `p` allows for all the differences."""
+
+    combination: Combination
+    reference: Combination
+    paired: Estimate
+    share: float | None
+    p: float | None = None
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p is not None and self.p < 1 - CONFIDENCE
 
 
 class Comparison:
+    """Without a `baseline`, it is the first value of the first varied key, preferring one that is not a number."""
+
     def __init__(self, runs: Sequence[JudgedRun], metric: str = DEFAULT_METRIC, baseline: str | None = None) -> None:
         known = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
         if metric not in known:
             raise InputError(f"there is no such metric; {suggestion(metric, known)}", place=f"--metric {metric}")
-        settings = list(dict.fromkeys(f"{key}={label}" for run in runs for key, label in run.varied.items()))
+        settings = list(dict.fromkeys(f"{key}={label}" for run in runs for key, label in run.combination.items()))
         if baseline is not None and baseline not in settings:
             raise InputError(
                 f"no run has this setting; {suggestion(baseline, settings)}", place=f"--baseline {baseline}"
@@ -70,20 +126,44 @@ class Comparison:
             and not any(run.saved.manifest.job_count for run in runs)
         ):
             metric = "rejection_ratio"
-        self.runs, self.metric, self.baseline = runs, metric, baseline
+        self.runs, self.metric = runs, metric
         grouped: dict[frozenset[tuple[str, str]], list[JudgedRun]] = defaultdict(list)
         for run in runs:
-            grouped[frozenset(run.varied.items())].append(run)
+            grouped[frozenset(run.combination.items())].append(run)
         self._by_setting = {setting: Combination(members) for setting, members in grouped.items()}
         self.combinations = list(self._by_setting.values())
+        several = [key for key in runs[0].combination if len({run.combination.get(key) for run in runs}) > 1]
+        first = min(several, key=lambda key: key in self.numbers, default=None)
+        self.baseline = baseline or (first and f"{first}={runs[0].combination[first]}")
+        self.has_repeats = len(self.combinations) < len(runs)
 
-    def change(self, combination: Combination) -> float | None:
-        """The metric's relative change from the combination that differs only in having the baseline's value."""
-        if self.baseline is None:
+    @cached_property
+    def numbers(self) -> dict[str, dict[str, float]]:
+        """The keys whose values are all quantities of one kind, and the quantity of each label."""
+        found = {}
+        for key in (key for key in self.runs[0].combination if all(key in run.varied for run in self.runs)):
+            texts = {run.varied[key]: run.saved.manifest.varied_values.get(key, run.varied[key]) for run in self.runs}
+            for parse in (float, parse_size, parse_rate, parse_duration, parse_percentage):
+                with suppress(ValueError):
+                    numbers = {label: float(parse(text)) for label, text in texts.items()}
+                    if len(set(numbers.values())) > 1 and all(map(math.isfinite, numbers.values())):
+                        found[key] = numbers
+        return found
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """Of each combination from the one that differs only in having the baseline's value."""
+        found = [difference for each in self.combinations if (difference := self._difference(each))]
+        adjusted = iter(holm([each.paired.p for each in found if each.paired.p is not None]))
+        return [each if each.paired.p is None else replace(each, p=next(adjusted)) for each in found]
+
+    def _difference(self, combination: Combination) -> Difference | None:
+        key, _, label = (self.baseline or "").partition("=")
+        reference = self._by_setting.get(frozenset((combination.setting | {key: label}).items()), combination)
+        if reference is combination or reference.left_jobs_undone or combination.left_jobs_undone:
             return None
-        key, _, label = self.baseline.partition("=")
-        reference = self._by_setting.get(frozenset((combination.runs[0].varied | {key: label}).items()))
-        if reference is None or reference is combination:
+        own, base = combination.by_seed(self.metric), reference.by_seed(self.metric)
+        if not (seeds := [seed for seed in own if seed in base]):
             return None
-        own, base = combination.mean(self.metric), reference.mean(self.metric)
-        return own / base - 1 if own is not None and base else None
+        paired, base_mean = Estimate.of([own[seed] - base[seed] for seed in seeds]), fmean(base[seed] for seed in seeds)
+        return Difference(combination, reference, paired, paired.mean / abs(base_mean) if base_mean else None)

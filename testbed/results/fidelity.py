@@ -20,6 +20,8 @@ SATURATED_LIMIT = 0.10
 # Sound runs stay near 0.1 ms; throughput and round trips go wrong from here on.
 LATENESS_LIMIT_S = 0.00025
 OWN_COST_LIMIT = 0.05
+# Wider, since it bounds an error that only a path with all its delay one way would reach.
+CLOCK_ERROR_LIMIT = 0.10
 # Or a hundredth of the run, if that is more.
 CHANGE_LATENESS_LIMIT_S = 0.15
 # A crossing of the delay line adds about a tenth of this.
@@ -59,14 +61,20 @@ class Verdict:
 def judge(run: SavedRun) -> Verdict:
     if run.outcome == "complete" and run.simulated:
         return Verdict("ok", [Evidence("Simulation", "ok", "times are modelled, whatever the machine's speed")], "")
-    if run.outcome != "complete" or not run.machine_samples:
+    if run.outcome != "complete" or not (run.machine_samples or run.on_real_machines):
         cause = f"the run was {run.outcome}" if run.outcome != "complete" else "the machine was not sampled"
         reason = f": {run.ending.reason}" if run.ending and run.ending.reason else ""
         return Verdict("unknown", [Evidence("Record", "unknown", cause + reason)], "")
-    evidence = [*_machine(run), *_losses(run), *_own_cost(run), *_scaling(run), *_commands(run)]
+    evidence = [
+        *(_real_machines if run.on_real_machines else _machine)(run),
+        *_losses(run),
+        *_own_cost(run),
+        *_scaling(run),
+        *_commands(run),
+    ]
     if all(item.status == "ok" for item in evidence):
         return Verdict("ok", evidence, "")
-    return Verdict("degraded", evidence, _advice(run, evidence))
+    return Verdict("degraded", evidence, "" if run.on_real_machines else _advice(run, evidence))
 
 
 def _check(subject: str, failed: bool, finding: str, **relief: float) -> Evidence:
@@ -109,6 +117,26 @@ def _machine(run: SavedRun) -> Iterator[Evidence]:
         yield _check(
             "Timed changes", latest_s > limit_s, f"{finding} (limit {format_duration(limit_s * stretch)})", too_fast=4
         )
+
+
+def _real_machines(run: SavedRun) -> Iterator[Evidence]:
+    facts = run.manifest.network
+    detour_s = facts["broker_round_trip_s"]
+    share = _share_of_busy_time(run, detour_s * len(run.spans))
+    yield _check(
+        "Broker's place",
+        share > OWN_COST_LIMIT,
+        f"this command ran {format_duration(detour_s)} of round trip from the broker's site, which adds {share:.1%} "
+        f"to the jobs' time (limit {OWN_COST_LIMIT:.0%}; running it at that site adds least)",
+    )
+    error_s = max(machine["clock_error_s"] for machine in facts["machines"].values())
+    share = error_s * len(run.spans) / (sum(span.response_s for span in run.spans) or math.inf)
+    yield _check(
+        "Clocks",
+        share > CLOCK_ERROR_LIMIT,
+        f"the machines' clocks are known to {format_duration(error_s)} at worst, {share:.1%} of the mean response "
+        f"(limit {CLOCK_ERROR_LIMIT:.0%})",
+    )
 
 
 def _losses(run: SavedRun) -> Iterator[Evidence]:
@@ -238,7 +266,7 @@ def _commands(run: SavedRun) -> Iterator[Evidence]:
         yield _check(
             "Speed",
             True,
-            f"commands ran at this machine's speed, not at the speed given for {', '.join(other_speed)}",
+            f"commands ran at their machine's speed, not at the speed given for {', '.join(other_speed)}",
         )
 
 

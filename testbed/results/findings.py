@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 from testbed.model.errors import counted
-from testbed.results.comparison import Combination, Comparison, format_metric, title_of
+from testbed.results.comparison import Combination, Comparison, Difference, format_estimate, format_metric, title_of
 from testbed.results.expectations import Outcome, outcomes
 from testbed.results.judged import JudgedRun
+from testbed.results.statistics import Estimate
 
 _MOST_LISTED = 4
 
@@ -19,7 +22,7 @@ def findings(comparison: Comparison) -> list[str]:
         whose = "These times" if simulated == len(runs) else f"The times of {counted(simulated, 'run')}"
         figures.append(f"{whose} are simulated, not measured.")
     if all(run.verdict.status == "ok" for run in runs):
-        return figures + ["Fidelity is ok: the machine kept up with what was asked of it."] * (simulated < len(runs))
+        return figures + ["Fidelity is ok: no check found the testbed itself in the way."] * (simulated < len(runs))
     return [*_listed(_warnings(runs)), *figures]  # Nobody should read a doubtful figure before its warning.
 
 
@@ -48,41 +51,60 @@ def _expected(results: Sequence[Outcome]) -> list[str]:
     return [f"{statuses['met']:,} of {checked} met{skipped}.", *_listed(misses, "expectation")]
 
 
-def _ranked(comparison: Comparison) -> list[tuple[float, Combination]]:
-    # Leaving jobs undone would otherwise look like speed.
-    eligible = [each for each in comparison.combinations if not any(run.metrics["jobs_failed"] for run in each.runs)]
-    means = [(mean, each) for each in eligible if (mean := each.mean(comparison.metric)) is not None]
-    return sorted(means, key=lambda pair: pair[0])
+def _ranked(comparison: Comparison) -> list[tuple[Estimate, Combination]]:
+    eligible = (each for each in comparison.combinations if not each.left_jobs_undone)
+    found = [(estimate, each) for each in eligible if (estimate := each.estimate(comparison.metric))]
+    return sorted(found, key=lambda pair: pair[0].mean)
 
 
 def _compared(comparison: Comparison) -> Iterator[str]:
     metric, ranked = comparison.metric, _ranked(comparison)
+    if apart := sum(run.verdict.status != "ok" for run in comparison.runs):
+        yield f"{apart:,} of the {len(comparison.runs):,} runs are not ok, so they are set apart from every mean."
     if not ranked:
         return
     (least, low), (most, high) = ranked[0], ranked[-1]
-    lows, highs = low.values(metric), high.values(metric)
     if low is high:
-        spread = (
-            f" (from {format_metric(metric, min(lows))} to {format_metric(metric, max(lows))})" if len(lows) > 1 else ""
-        )
-        mean = format_metric(metric, least)
-        yield f"For {low.label}, {title_of(metric)} was {mean} over {counted(len(lows), 'run')}{spread}."
-        return
-    if min(len(lows), len(highs)) == 1:
-        caution = "Each ran once, so chance may explain a difference: set repeats to see its spread."
+        mean = format_estimate(metric, least)
+        yield f"For {low.label}, {title_of(metric)} was {mean} over {counted(least.count, 'run')}."
+    elif least.mean == most.mean:
+        yield f"The {title_of(metric)} was {format_metric(metric, least.mean)} in every combination."
     else:
-        caution = (
-            f"These are means over repeats, whose ranges {'overlap' if max(lows) >= min(highs) else 'do not overlap'}."
+        gap = f", {1 - least.mean / most.mean:.0%} less than" if most.mean > 0 else ", against"
+        yield (
+            f"The lowest {title_of(metric)} was {format_estimate(metric, least)}, with {low.label}{gap} the highest, "
+            f"{format_estimate(metric, most)} with {high.label}."
         )
-    gap = f", {1 - least / most:.0%} less than" if most > 0 else ", against"
-    yield (
-        f"The lowest {title_of(metric)} was {format_metric(metric, least)}, with {low.label}{gap} the highest, "
-        f"{format_metric(metric, most)} with {high.label}."
-    )
-    yield caution
-    changes = [f"{each.label} {change:+.0%}" for _, each in ranked if (change := comparison.change(each)) is not None]
-    if changes:
-        yield f"Against {comparison.baseline}, {title_of(metric)}: {'; '.join(changes)}."
+    differences = comparison.differences
+    if any(each.p is not None for each in differences):
+        yield from _listed(map(partial(_tested, comparison), sorted(differences, key=lambda each: each.p or 0)), "")
+    elif changes := [f"{each.combination.label} {each.share:+.0%}" for each in differences if each.share is not None]:
+        more = f"; and {len(changes) - _MOST_LISTED:,} more in comparison.csv" * (len(changes) > _MOST_LISTED)
+        yield f"Against {comparison.baseline}, {title_of(metric)}: {'; '.join(changes[:_MOST_LISTED])}{more}."
+    if any(estimate.margin is not None for estimate, _ in ranked):
+        yield "After \N{PLUS-MINUS SIGN} stands half of the mean's 95% interval over the repeats."
+    elif low is not high:
+        yield "Each ran once, so chance may explain a difference: set repeats to find out."
+
+
+def _tested(comparison: Comparison, difference: Difference) -> str:
+    metric, paired = comparison.metric, difference.paired
+    share = f" ({difference.share:+.1%})" if difference.share is not None else ""
+    change = f"{'lowers' if paired.mean < 0 else 'raises'} {title_of(metric)} by "
+    change += format_estimate(metric, replace(paired, mean=abs(paired.mean))) + share
+    if not (paired.mean or paired.margin):
+        return (
+            f"Against {comparison.baseline}, {difference.combination.label} leaves {title_of(metric)} exactly as it is."
+        )
+    verdict = "significant" if difference.is_significant else "not significant, so chance may explain it"
+    test = f"{verdict} (p {format_p(difference.p)}, {counted(paired.count, 'pair')})"
+    if difference.p is None or not paired.margin:
+        test = "one pair is too few to test" if difference.p is None else "the same for every seed"
+    return f"Against {comparison.baseline}, {difference.combination.label} {change}: {test}."
+
+
+def format_p(p: float | None) -> str:
+    return "" if p is None else "< 0.001" if p < 0.001 else f"= {p:.2g}"
 
 
 def _bottlenecks(comparison: Comparison) -> Iterator[str]:
@@ -119,10 +141,8 @@ def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:
 
 
 def _listed(sentences: Iterator[str], noun: str = "run") -> list[str]:
+    """Without a `noun`, the rest are differences."""
     every = list(sentences)
-    more = (
-        [f"The like holds for {counted(len(every) - _MOST_LISTED, f'more {noun}')}."]
-        if len(every) > _MOST_LISTED
-        else []
-    )
-    return every[:_MOST_LISTED] + more
+    more = len(every) - _MOST_LISTED
+    rest = f"The like holds for {counted(more, f'more {noun}')}." if noun else f"The report lists {more:,} more."
+    return every[:_MOST_LISTED] + [rest] * (more > 0)

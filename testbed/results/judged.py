@@ -1,18 +1,23 @@
 """A saved run with all that is concluded from it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from testbed.model.errors import counted
 from testbed.model.events import WorkerLost
 from testbed.model.units import format_duration, format_size
+from testbed.results import tables
 from testbed.results.bottleneck import bottleneck
 from testbed.results.curves import Curves
 from testbed.results.fidelity import Verdict, judge
 from testbed.results.metrics import Metrics, measure
-from testbed.results.saved_run import JobRecord, SavedRun
+from testbed.results.saved_run import JobRecord, SavedRun, run_folders
 from testbed.results.traffic import Load, loads
+
+# As many as there are colours to tell apart.
+MOST_DRAWN_RUNS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +71,42 @@ class JudgedRun:
     def setting(self) -> str:
         """The combination that it ran, shared by its repeats."""
         return ", ".join(
-            label if len(self.varied) == 1 and not label[:1].isdigit() else f"{key}={label}"
-            for key, label in self.varied.items()
+            label if len(self.combination) == 1 and not label[:1].isdigit() else f"{key}={label}"
+            for key, label in self.combination.items()
         )
+
+    @property
+    def combination(self) -> dict[str, str]:
+        """A varied seed only makes repeats."""
+        return {key: label for key, label in self.varied.items() if key != "seed"}
 
     def metric(self, name: str) -> float | None:
         return self.metrics.get(name, self.policy_metrics.get(name))
+
+
+def judge_saved(folder: Path, position: int, source: str | None = None, *, with_tables: bool = False) -> JudgedRun:
+    """Its records are then let go, so that a study fits memory. This is the only chance to write their tables."""
+    saved = SavedRun(folder)
+    judged = JudgedRun.of(saved, source)
+    if with_tables:
+        tables.jobs(saved).write(folder / "jobs.csv")
+        tables.transfers(saved).write(folder / "transfers.csv")
+    saved.keep_only_what_is_drawn(is_drawn=position < MOST_DRAWN_RUNS)
+    return judged
+
+
+def judge_all(
+    results: Path,
+    source: str | None = None,
+    *,
+    with_tables: bool = False,
+    judged: Mapping[str, JudgedRun] | None = None,
+) -> list[JudgedRun]:
+    """Those that have been `judged` already are not read again."""
+    return [
+        (judged or {}).get(folder.name) or judge_saved(folder, position, source, with_tables=with_tables)
+        for position, folder in enumerate(run_folders(results))
+    ]
 
 
 def _remarks(run: SavedRun) -> Iterator[str]:

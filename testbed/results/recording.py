@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,31 +12,36 @@ import msgspec
 from testbed.formats.run_files import EVENTS, MANIFEST, RUNS, Manifest
 from testbed.model.errors import InputError, MachineError
 from testbed.model.events import AttemptEnded, CacheChanged, Event, JobPlaced, SiteCacheChanged, Transfer
+from testbed.results.files import replacing
 
 _DETAILS = (CacheChanged, SiteCacheChanged, JobPlaced)
 
 
+def unused_results_folder(name: str) -> Path:
+    """A new and empty one under ./results."""
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+        with _making(), suppress(FileExistsError):  # Another run began in the same second.
+            (folder := Path("results", stem + suffix)).mkdir(parents=True)
+            break
+    return folder
+
+
 def new_results_folder(chosen: Path | None, name: str) -> Path:
     """Claim a folder that holds nothing: `chosen`, or a new one under ./results."""
+    folder = chosen or unused_results_folder(name)
+    with _making():
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            advice = "choose another" + ", or go on with its study by --resume" * (folder / RUNS).is_dir()
+            raise InputError(f"it is not empty, and results are never overwritten; {advice}", place=f"--out {folder}")
+        (folder / RUNS).mkdir(parents=True)
+    return folder
+
+
+@contextmanager
+def _making() -> Iterator[None]:
     try:
-        if chosen is not None:
-            if chosen.exists() and (not chosen.is_dir() or any(chosen.iterdir())):
-                raise InputError(
-                    "it is not empty, and results are never overwritten; choose another",
-                    place=f"--out {chosen}",
-                )
-            (chosen / RUNS).mkdir(parents=True)
-            return chosen
-        stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-        for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
-            folder = Path("results", stem + suffix)
-            folder.parent.mkdir(exist_ok=True)
-            try:
-                (folder / RUNS).mkdir(parents=True)
-                break
-            except FileExistsError:  # Another run began in the same second.
-                continue
-        return folder
+        yield
     except OSError as error:
         raise InputError(f"cannot make {error.filename}: {error.strerror}; choose another folder with --out") from None
 
@@ -51,22 +57,34 @@ class Recorder:
         on_ready: Callable[[], None],
     ) -> None:
         self._folder, self._manifest, self._on_events, self._on_ready = folder, manifest, on_events, on_ready
+        self._failure: MachineError | None = None
         self._encoder = msgspec.json.Encoder()
         self._jobs_only = manifest.experiment["records"] == "jobs"
-        folder.mkdir()
-        manifest.write(folder / MANIFEST)
-        self._log = (folder / EVENTS).open("xb")
+        self._write(manifest)
+        with _making():
+            # Unbuffered, so that a write that fails is not tried again at the end.
+            self._log = (folder / EVENTS).open("xb", buffering=0)
+
+    def _write(self, manifest: Manifest) -> None:
+        with replacing(self._folder / MANIFEST) as draft:
+            draft.write_bytes(manifest.encode())
 
     def begin(self, facts: dict[str, Any]) -> None:
-        msgspec.structs.replace(self._manifest, network=facts).write(self._folder / MANIFEST)
+        self._write(msgspec.structs.replace(self._manifest, network=facts))
         self._on_ready()
 
     def record(self, *happened: Event) -> None:
+        unwritten = memoryview(self._encoder.encode_lines(_per_job(happened) if self._jobs_only else happened))
         try:
-            self._log.write(self._encoder.encode_lines(_per_job(happened) if self._jobs_only else happened))
-            self._log.flush()
+            while unwritten and not self._failure:
+                unwritten = unwritten[self._log.write(unwritten) :]
         except OSError as error:
-            raise MachineError(f"cannot write {self._log.name}: {error.strerror}") from None
+            self._failure = MachineError(
+                f"cannot write {self._log.name}: {error.strerror}. What it holds is kept; make room, and "
+                "`testbed report` will read it"
+            )
+        if self._failure:  # Nothing may follow half a line.
+            raise self._failure
         if happened:
             self._on_events(happened)
 

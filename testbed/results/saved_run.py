@@ -179,9 +179,12 @@ class SavedRun:
                 yield span.end.job, transfer
         yield from ((None, copy.transfer) for copy in self.copied)
 
-    def keep_only_what_is_drawn(self) -> None:
+    def keep_only_what_is_drawn(self, *, is_drawn: bool) -> None:
         """Once it has been judged, so that a study fits memory. A large run keeps only some workers' jobs."""
         self.jobs, self.done, self.transfers, self.copied = {}, [], [], []
+        if not is_drawn:
+            self.spans, self.aborted, self.link_samples, self.link_changes = [], [], [], []
+        self.machine_samples = []
         if (step := -(-len(self.spans) // _MOST_DRAWN_JOBS)) > 1:
             self.drawn_workers = [name for site in self.network.sites.values() for name in site.worker_names][::step]
             kept = set(self.drawn_workers)
@@ -200,6 +203,11 @@ class SavedRun:
         return self.manifest.engine == "simulate"
 
     @property
+    def on_real_machines(self) -> bool:
+        """Its topology's links were then only told to the policies."""
+        return self.manifest.engine == "ssh"
+
+    @property
     def has_steady_network(self) -> bool:
         """Whether each transfer took its declared route at its declared rates, and met only the run's others."""
         return not (self.link_changes or self.entry.fabric.chooses_routes or any(e.traffic for e in self.entry.events))
@@ -214,11 +222,9 @@ class SavedRun:
         return {host: site for site in self.network.sites.values() for host in (site.name, *site.worker_names)}
 
 
-def read_runs(results: Path) -> Iterator[SavedRun]:
-    manifests = sorted(results.glob(f"{RUNS}/*/{MANIFEST}"))
-    if not manifests:
+def run_folders(results: Path) -> list[Path]:
+    if not (manifests := sorted(results.glob(f"{RUNS}/*/{MANIFEST}"))):
         raise InputError(
-            f"no results here; name the folder that `testbed run` made, which holds {RUNS}/",
-            place=str(results),
+            f"no results here; name the folder that `testbed run` made, which holds {RUNS}/", place=str(results)
         )
-    return (SavedRun(manifest.parent) for manifest in manifests)
+    return [manifest.parent for manifest in manifests]

@@ -1,23 +1,48 @@
-"""The CSV files."""
+"""The tables of results, and their CSV files."""
 
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from testbed.results.judged import JudgedRun
+from testbed.results.files import replacing
 from testbed.results.saved_run import JobRecord, SavedRun
+
+if TYPE_CHECKING:
+    from testbed.results.comparison import Comparison
+    from testbed.results.judged import JudgedRun
 
 _JOB_COLUMNS = (
     *("job", "state", "reason", "site", "worker", "attempts", "submitted_s", "started_s", "finished_s"),
     *("io_s", "bytes_read", "exit_code", "compute_s", "cpu_real_s", "peak_memory_bytes"),
 )
 _TRANSFER_COLUMNS = ("job", "file", "source", "destination", "bytes", "started_s", "finished_s")
-_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[=+\-@\t\r]")
+_COMPARISON_COLUMNS = (
+    *("metric", "runs", "runs_set_apart", "jobs_failed", "mean", "low", "high"),
+    *("baseline", "pairs", "difference", "difference_low", "difference_high", "p", "significant"),
+)
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)(\s*[=+\-@]|[\t\r])")
 
 
-def write_summary(path: Path, runs: Sequence[JudgedRun]) -> None:
-    varied = list(dict.fromkeys(key for run in runs for key in run.varied if key != "seed"))
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Iterable[Sequence[object]]
+
+    def records(self) -> list[dict[str, object]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(map(_cell, self.columns))
+            writer.writerows(map(_cell, row) for row in self.rows)
+
+
+def summary(runs: Sequence["JudgedRun"]) -> Table:
+    varied = list(dict.fromkeys(key for run in runs for key in run.varied if key not in ("seed", "engine")))
     added = list(dict.fromkeys(key for run in runs for key in run.policy_metrics))
     rows = (
         (
@@ -29,41 +54,58 @@ def write_summary(path: Path, runs: Sequence[JudgedRun]) -> None:
         )
         for run in runs
     )
-    _write(path, ("run", "engine", "seed", *varied, *runs[0].metrics, "fidelity", "outcome", *added), rows)
+    return Table(("run", "engine", "seed", *varied, *runs[0].metrics, "fidelity", "outcome", *added), rows)
 
 
-def write_run_tables(run: SavedRun) -> None:
-    _write(run.folder / "jobs.csv", _JOB_COLUMNS, (_job_row(run, job) for job in run.jobs.values()))
-    transfers = (
+def comparison(compared: "Comparison") -> Table:
+    keys = list(dict.fromkeys(key for each in compared.combinations for key in each.setting))
+    differences = {each.combination: each for each in compared.differences}
+    rows = []
+    for each in compared.combinations:
+        row: list[object] = [
+            *map(each.setting.get, keys),
+            compared.metric,
+            len(each.sound),
+            len(each.runs) - len(each.sound),
+        ]
+        row.append(sum(run.metrics["jobs_failed"] or 0 for run in each.sound))
+        estimate = each.estimate(compared.metric)
+        row += [estimate and estimate.mean, *((estimate and estimate.interval) or (None, None))]
+        if found := differences.get(each):
+            row += [compared.baseline, found.paired.count, found.paired.mean, *(found.paired.interval or (None, None))]
+            row += [found.p, None if found.p is None else found.is_significant]
+        rows.append(row + [None] * (len(keys) + len(_COMPARISON_COLUMNS) - len(row)))
+    return Table((*keys, *_COMPARISON_COLUMNS), rows)
+
+
+def jobs(run: SavedRun) -> Table:
+    return Table(_JOB_COLUMNS, (_job_row(run, job) for job in run.jobs.values()))
+
+
+def transfers(run: SavedRun) -> Table:
+    rows = (
         (job, each.file, each.source, each.destination, each.size_bytes, each.started_s, each.finished_s)
         for job, each in run.moves()
     )
-    _write(run.folder / "transfers.csv", _TRANSFER_COLUMNS, transfers)
+    return Table(_TRANSFER_COLUMNS, rows)
 
 
 def _job_row(run: SavedRun, job: JobRecord) -> Sequence[object]:
     site = run.site_of[job.worker].name if job.worker else None
     row = (job.name, job.state, job.reason, site, job.worker, job.attempts, job.submitted_s, job.started_s)
-    if job.span is None:
+    if (span := job.span) is None:
         return (*row, *[None] * (len(_JOB_COLUMNS) - len(row)))
-    end = job.span.end
+    end = span.end
     return (
         *row,
-        job.span.finished_s,
-        job.span.io_s,
+        span.finished_s,
+        span.io_s,
         end.bytes_read,
         end.exit_code,
         end.compute_s,
         end.cpu_real_s,
         end.peak_memory_bytes,
     )
-
-
-def _write(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_cell, columns))
-        writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: object) -> object:

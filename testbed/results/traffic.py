@@ -69,6 +69,8 @@ def channel_named(run: SavedRun, key: str) -> Channel:
 
 def loads(run: SavedRun) -> list[Load]:
     """The links that carried files, the one that needs longest first."""
+    if run.on_real_machines:
+        return []
     between: Counter[tuple[str, str]] = Counter()
     for transfer in run.transfers:
         between[transfer.source, transfer.destination] += transfer.size_bytes

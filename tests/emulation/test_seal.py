@@ -6,11 +6,11 @@ import select
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.nobody import AS_NOBODY, in_open_view
 from tests.support import COMMAND, REPOSITORY, Results, cli, machine_state, wait_until
 
 EXPERIMENT = """
@@ -95,33 +95,11 @@ def test_two_runs_at_once_do_not_meet(write, tmp_path):
     assert {name: int(Results(tmp_path / name).output_of("quick").split()[0]) for name in sizes} == sizes
 
 
-def as_nobody(command, home):
-    """Wraps a command so that `nobody` runs it, in a private view with the devices' usual modes.
-
-    Folders that only root may enter, on the way to the interpreter or the checkout, are opened in that view.
-    """
-    steps = ["mount -t tmpfs tmpfs /run"]
-    for device, numbers in (("/dev/fuse", "10 229"), ("/dev/net/tun", "10 200")):
-        steps.append(
-            f"mknod -m 666 /run/{Path(device).name} c {numbers}; mount --bind /run/{Path(device).name} {device}"
-        )
-    needed = [Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY, home)]
-    closed = {parent for path in needed for parent in path.parents if not parent.stat().st_mode & 0o001}
-    for number, path in enumerate(needed):
-        steps.append(f"mkdir /run/{number}; mount --bind '{path}' /run/{number}")
-    steps += [f"mkdir -p '{folder}'; mount -t tmpfs -o mode=755 tmpfs '{folder}'" for folder in sorted(closed)]
-    for number, path in enumerate(needed):
-        steps.append(f"mkdir -p '{path}'; mount --bind /run/{number} '{path}'")
-    steps.append(f"cd '{home}'; export HOME='{home}' PATH=/usr/bin:/bin")
-    steps.append('exec setpriv --reuid 65534 --regid 65534 --clear-groups "$@"')
-    return ["unshare", "--mount", "sh", "-ec", "\n".join(["umask 022", *steps]), "sh", *command]
-
-
 def test_an_ordinary_user_can_run_an_experiment(write, tmp_path):
     command = [*COMMAND, "run", write(EXPERIMENT), "--out", tmp_path / "out"]
     if os.geteuid() == 0:
         os.chown(tmp_path, 65534, 65534)
-        command = as_nobody(command, tmp_path)
+        command = in_open_view([*AS_NOBODY, *command], tmp_path)
     subprocess.run(command, check=True)
     results = Results(tmp_path / "out")
     assert (results.manifest["network"]["root"], results.manifest["network"]["congestion"]) == (False, "cubic")

@@ -43,7 +43,7 @@ def ending(foreign_cores=0.0, **changes):
 
 def save(results, experiment, happened, name="1", varied=None):
     (results / "runs").mkdir(parents=True, exist_ok=True)
-    manifest = Manifest.of(experiment, "study", name, varied or {})
+    manifest = Manifest.of(experiment, "study", name, varied or {}, {})
     with closing(Recorder(results / "runs" / name, manifest, lambda event: None, lambda: None)) as recorder:
         recorder.record(*happened)
     return JudgedRun.of(SavedRun(results / "runs" / name))

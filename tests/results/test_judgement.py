@@ -2,7 +2,7 @@ import pytest
 
 from testbed.model import events
 from testbed.model.errors import InputError
-from testbed.results.saved_run import read_runs
+from testbed.results.saved_run import SavedRun, run_folders
 from tests.results.saved import GRID, ending, job, save, two_jobs
 
 
@@ -83,14 +83,14 @@ def test_a_log_cut_in_mid_line_reads_but_a_damaged_one_is_refused(load, tmp_path
     log = save(tmp_path, load(GRID), two_jobs() + ending()).saved.folder / "events.jsonl"
     whole = log.read_bytes()
     log.write_bytes(whole[:-10])
-    (cut,) = read_runs(tmp_path)
+    (cut,) = map(SavedRun, run_folders(tmp_path))
     assert (cut.outcome, len(cut.done)) == ("killed", 2)
     log.write_bytes(whole.replace(b"job_placed", b"job_plac", 1))
     with pytest.raises(InputError, match=r"events\.jsonl:2: this line is damaged"):
-        list(read_runs(tmp_path))
+        list(map(SavedRun, run_folders(tmp_path)))
 
 
 def test_results_from_a_later_release_are_refused(load, tmp_path):
     (save(tmp_path, load(GRID), []).saved.folder / "manifest.json").write_text('{"format_version": 999}')
     with pytest.raises(InputError, match="later release"):
-        list(read_runs(tmp_path))
+        list(map(SavedRun, run_folders(tmp_path)))

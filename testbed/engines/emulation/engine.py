@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import socket
 import tempfile
@@ -13,10 +14,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agents.control import MOUNT_POINT, Contact
-from agents.keeper.agent import KeeperSettings
-from agents.pfs.settings import MountSettings
-from agents.worker.agent import WorkerSettings
+from agents import datasets
+from agents.control import Contact
+from agents.peers import Peer
+from agents.worker.messages import Mailbox
 from testbed.broker import commands
 from testbed.broker.broker import Broker
 from testbed.broker.commands import RunJob
@@ -24,14 +25,16 @@ from testbed.engines.emulation import plan
 from testbed.engines.emulation.machine import foreign_cpu_s
 from testbed.engines.emulation.planning import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
-from testbed.engines.emulation.storage import prepare_appliances
 from testbed.engines.journal import Journal
+from testbed.engines.live import job_files
+from testbed.engines.live.agent_plans import Layout, plan_appliance, plan_workers, real_sizes
 from testbed.engines.live.driver import drive
-from testbed.engines.live.job_files import JobFiles, spool_of
+from testbed.engines.live.job_files import JobFiles
 from testbed.engines.live.patience import patience_s
 from testbed.model import events
+from testbed.model.datasets import Dataset
 from testbed.model.errors import Error, MachineError
-from testbed.model.experiment import REMEMBER_ATTRIBUTES_S, Experiment
+from testbed.model.experiment import Experiment
 from testbed.model.host_names import broker_name, traffic_name
 from testbed.policies.service import Service
 
@@ -67,45 +70,44 @@ class EmulatedHosts:
         self._news: deque[object] = deque()
         self._ordered_at: deque[float] = deque()
         self._files = JobFiles(folder)
-        self.work_folder = str(seal.scratch / "work")
+
+    def work_folder(self, worker: str) -> str:
+        return str(self._seal.scratch / "work")
+
+    def start_folder(self, worker: str, asked: str) -> str:
+        return asked
+
+    def clock_offset_s(self, host: str) -> float:
+        return 0.0
 
     def agents(self, broker: Contact | None, *, fill: bool) -> plan.StartAgents:
-        """Without a broker, the hosts get their storage but no workers."""
-        experiment, scratch = self._experiment, self._seal.scratch
-        real_bytes, sites = experiment.scale.real_bytes, experiment.network.sites
-        appliances = {site: self._seal.address_of(site) for site in experiment.appliances}
-        self._keepers = {
-            site: KeeperSettings(
-                site,
-                str(scratch / "keepers" / site),
-                appliances,
-                real_bytes(sites[site].site_cache_bytes),
-                patience_s(experiment),
-                broker,
-            )
-            for site in appliances
-        }
-        cacheable = frozenset(dataset.name for dataset in experiment.datasets if dataset.cacheable)
-        uncached = frozenset(dataset.name for dataset in experiment.datasets) - cacheable
-        workers = []
-        for site in sites.values():
-            for host in site.worker_names:
-                mount = MountSettings(
-                    mount_point=MOUNT_POINT,
-                    hosts=appliances,
-                    logins=("address",),
-                    patience_s=patience_s(experiment),
-                    unchanging=cacheable,
-                    uncached=uncached,
-                    site_cache=site.name if site.site_cache_bytes else None,
-                    cache_folder=str(scratch / "caches" / host),
-                    cache_bytes=real_bytes(site.worker_cache_bytes),
-                    remember_attributes_s=experiment.scale.real_s(REMEMBER_ATTRIBUTES_S),
-                )
-                worker = WorkerSettings(host, broker, str(self._files.logs)) if broker else None
-                workers.append(plan.WorkerPlan(host, mount, worker, experiment.has_talks))
-        prepared = prepare_appliances(experiment, scratch, self._files.outputs, self._keepers, fill=fill)
-        return plan.StartAgents(prepared, workers)
+        experiment, seal = self._experiment, self._seal
+        folders = {dataset.name: self._prepare(dataset, fill) for dataset in experiment.datasets}
+        talking = experiment.network.sites.values() if experiment.has_talks else ()
+        layout = Layout(
+            appliances={site: Peer(seal.address_of(site)) for site in experiment.appliances},
+            mailboxes={worker: Mailbox(worker) for site in talking for worker in site.worker_names},
+            broker=broker,
+            scratch=lambda _host: seal.scratch,
+            results=lambda _host: self._files.folder,
+            folder_of=lambda _site, dataset: folders[dataset.name],
+        )
+        appliances = [plan_appliance(experiment, layout, site) for site in experiment.appliances]
+        return plan.StartAgents(appliances, plan_workers(experiment, layout))
+
+    def _prepare(self, dataset: Dataset, fill: bool) -> Path:
+        """The user's own folder is served in place."""
+        folder, listing = self._seal.scratch / "datasets" / dataset.name, dataset.listing
+        if listing and listing.gathered is None:
+            return listing.path
+        try:
+            datasets.generate(folder, {} if listing else real_sizes(self._experiment, dataset), fill=fill)
+            for name, source in ((listing and listing.gathered) or {}).items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, folder / name)
+        except OSError as error:
+            raise MachineError(f"{dataset.name} cannot be made: {error.filename or folder}: {error.strerror}") from None
+        return folder
 
     def broker_socket(self) -> socket.socket:
         host = broker_name(self._experiment.broker)
@@ -123,9 +125,16 @@ class EmulatedHosts:
                 )
             )
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, congestion_controls: Mapping[str, str]) -> dict[str, Any]:
         network = self._seal.plan
+        # An agent on the broker's own host crosses no link.
+        in_use = {name for host, name in congestion_controls.items() if host != broker_name(self._experiment.broker)}
+        if in_use != {network.congestion}:
+            raise MachineError(
+                f"TCP was to use {network.congestion}, but the workers' connections use {', '.join(in_use)}"
+            )
         return {
+            "congestion": network.congestion,
             "rate_by": "tbf",
             **asdict(self._seal.built),
             "root": os.geteuid() == 0,
@@ -138,13 +147,10 @@ class EmulatedHosts:
         }
 
     def make_output_folder(self, run: RunJob) -> None:
-        if run.spool:
-            (self._keepers[run.spool].shown_folder / spool_of(run)).mkdir(parents=True)
-        else:
-            self._files.make_output_folder(run)
+        self._files.make_output_folder(run)
 
     def keep_attempt(self, run: RunJob) -> None:
-        self._files.keep(run)
+        self._files.rename([*job_files.log_renames(run), *job_files.output_renames(run)])
 
     def disturb(self, disturbance: commands.Disturbance) -> None:
         self._ordered_at.append(time.monotonic())

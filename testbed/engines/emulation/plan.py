@@ -3,11 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from agents.appliance.tree import Folder
 from agents.control import Contact
-from agents.keeper.agent import KeeperSettings
-from agents.pfs.settings import MountSettings
-from agents.worker.agent import WorkerSettings
+from agents.launch import AppliancePlan, WorkerPlan
 from testbed.policies.service import Service
 
 GRID_PREFIX = "10.0.0.0/8"
@@ -111,25 +108,6 @@ class NetworkPlan:
     socket_buffer_bytes: int
     seed: int
     allow_netem: bool
-
-
-@dataclass(frozen=True)
-class AppliancePlan:
-    host: str
-    root: str
-    free_bytes: int | None
-    attached: dict[str, Folder]
-    keeper: KeeperSettings
-
-
-@dataclass(frozen=True)
-class WorkerPlan:
-    """Without `worker`, the host only gets its /chirp."""
-
-    host: str
-    mount: MountSettings
-    worker: WorkerSettings | None
-    takes_messages: bool
 
 
 # Requests

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.plan import GRID_PREFIX, HOST_BITS, Ends, HostPlan, Impairment, PortPlan, RateLimit
-from testbed.model.errors import InputError
+from testbed.formats.text import read_bytes
+from testbed.formats.user_files import locate
+from testbed.model.errors import InputError, under
 from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT_S, Experiment
 from testbed.model.host_names import broker_name, router_name, traffic_name
 from testbed.model.network import Link, Network, Site
@@ -75,8 +77,9 @@ class NetworkPlanner:
         if self._experiment.has_faults and self._scale.real_s(entry.recovery.timeout) < _SHORTEST_REAL_PATIENCE_S:
             least = format_duration(_SHORTEST_REAL_PATIENCE_S * self._scale.time)
             raise InputError(f"at this scale the emulator needs at least {least}", "recovery", "timeout")
-        if entry.fabric.app and not (self._experiment.folder / Path(entry.fabric.app).expanduser()).is_file():
-            raise InputError(f'there is no file "{entry.fabric.app}" beside the experiment file', "fabric", "app")
+        if entry.fabric.app:
+            with under("fabric", "app"):
+                read_bytes(locate(self._experiment.folder, entry.fabric.app))
 
     def _foresee(self) -> None:
         """Buffers, and the sending of single packets, must be set at the start for all that the links will do."""
@@ -146,7 +149,7 @@ class NetworkPlanner:
             return {"delay_s": link.delay_s, "rate_bps": rate_bps, "cost": self._network.routing.costs[ends]}
 
         return plan.OpenFlowPlan(
-            app=fabric.app and str(home / Path(fabric.app).expanduser()),
+            app=fabric.app and str(locate(home, fabric.app)),
             command=fabric.controller,
             folder=str(home),
             log=str(folder / "controller.log"),

@@ -4,59 +4,27 @@ import asyncio
 import math
 import secrets
 import signal
-import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import Any
 
-from agents.control import Contact
 from testbed.broker.agenda import Output
 from testbed.broker.broker import Broker
 from testbed.broker.commands import Command, Disturbance, KeepAttempt, RunJob
 from testbed.engines.journal import Journal
+from testbed.engines.live.hosts import Hosts
 from testbed.engines.live.orders import Orders
 from testbed.engines.live.patience import contact_for, silence_limit_s
 from testbed.engines.live.reports import Translator
 from testbed.engines.live.switchboard import Switchboard
 from testbed.model import events
-from testbed.model.errors import Error, MachineError, PolicyError
+from testbed.model.errors import MachineError, PolicyError
 from testbed.model.experiment import Experiment
 from testbed.model.host_names import broker_name
-from testbed.policies.service import Service
 
 # When the hosts themselves fail, their agents go too, and the hosts' own report says more.
 _HOSTS_FIRST_S = 2.0
-
-
-class Hosts(Protocol):
-    """How hosts come to exist and agents are started on them: all that differs between live engines."""
-
-    # Where a worker may make a job's own folder.
-    work_folder: str
-
-    def broker_socket(self) -> socket.socket:
-        """A bound socket on the broker's host."""
-
-    def start_agents(self, broker: Contact, services: Mapping[str, Service]) -> None: ...
-
-    def facts(self) -> dict[str, Any]:
-        """How the grid was made, for the manifest."""
-
-    def make_output_folder(self, run: RunJob) -> None: ...
-
-    def keep_attempt(self, run: RunJob) -> None:
-        """Give a provisional attempt's output and logs the job's own name."""
-
-    def disturb(self, disturbance: Disturbance) -> None: ...
-
-    def watch(self, on_failure: Callable[[Error], None]) -> None:
-        """Report, on the running event loop, any failure of the hosts themselves."""
-
-    def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None: ...
-
-    def stop_sampling(self) -> float:
-        """Record the last samples, and return the mean number of cores that other programs used."""
 
 
 def drive(experiment: Experiment, broker: Broker, hosts: Hosts, journal: Journal) -> None:
@@ -76,7 +44,7 @@ class _Driver:
         self._switchboard = Switchboard(expected, self._secret, self._on_message, self._on_lost, on_returned)
         if experiment.has_faults:
             self._vital = [host for host in self._vital if host not in experiment.appliances]
-        self._orders = Orders(experiment, hosts.work_folder)
+        self._orders = Orders(experiment, hosts)
         self._translator: Translator | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._busy_s = 0.0
@@ -106,13 +74,8 @@ class _Driver:
             server.close()
 
     async def _run_jobs(self) -> BaseException | None:
-        # An agent on the broker's own host crosses no link.
-        own_host, asked = broker_name(self._experiment.broker), self._experiment.entry.tcp.congestion
-        in_use = {name for host, name in self._switchboard.congestion_controls.items() if host != own_host}
-        if in_use != {asked}:
-            raise MachineError(f"TCP was to use {asked}, but the workers' connections use {', '.join(in_use)}")
-        self._journal.begin(self._hosts.facts() | {"congestion": asked})
-        translator = self._translator = Translator(self._experiment)
+        self._journal.begin(self._hosts.facts(self._switchboard.congestion_controls))
+        translator = self._translator = Translator(self._experiment, self._hosts.clock_offset_s)
         self._hosts.start_sampling(translator.time_of, self._on_sample)
         self._switchboard.limit_silence(silence_limit_s(self._experiment))
         translator.began_at = time.monotonic()
@@ -189,7 +152,7 @@ class _Driver:
             elif isinstance(item, Disturbance):
                 self._hosts.disturb(item)
             elif isinstance(item, Command):
-                if isinstance(item, RunJob) and (item.task.command or item.task.writes):
+                if isinstance(item, RunJob) and (item.task.command or item.task.writes) and not item.spool:
                     self._hosts.make_output_folder(item)
                 self._switchboard.send(*self._orders.message_for(item))
             else:

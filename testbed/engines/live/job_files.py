@@ -2,12 +2,15 @@
 
 import re
 import shutil
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from agents.control import CACHE_FOLDER, SITE_FOLDER
 from testbed.broker.commands import RunJob
 from testbed.model.datasets import OUTPUTS
 
+LOGS = "logs"
 _SPOOL = "spool"
 _PROVISIONAL = re.compile(rf"^(?:{OUTPUTS}|{re.escape(SITE_FOLDER)}/{_SPOOL})/\.attempt-\d+-")
 
@@ -33,31 +36,37 @@ def proper_name(path: str) -> str:
     return _PROVISIONAL.sub(f"{OUTPUTS}/", path).removeprefix(f"{SITE_FOLDER}/{CACHE_FOLDER}/")
 
 
+def log_renames(run: RunJob) -> list[tuple[str, str]]:
+    """To give a provisional attempt's logs the job's own name. The other attempts' stay under their numbers."""
+    job = run.task.job.name
+    stems = ((job, f"{job}.attempt-1"), (log_of(run), job))
+    return [(f"{LOGS}/{old}.{suffix}", f"{LOGS}/{new}.{suffix}") for old, new in stems for suffix in ("out", "err")]
+
+
+def output_renames(run: RunJob) -> list[tuple[str, str]]:
+    """Renames only: deleting could hold the broker up."""
+    job = run.task.job.name
+    return [
+        (f"{OUTPUTS}/{old}", f"{OUTPUTS}/{new}")
+        for old, new in ((job, _provisional_name(job, 1)), (folder_of(run), job))
+    ]
+
+
 class JobFiles:
     def __init__(self, run_folder: Path) -> None:
-        self.logs, self.outputs = run_folder / "logs", run_folder / OUTPUTS
-        self.logs.mkdir(exist_ok=True)
-        self.outputs.mkdir(exist_ok=True)
+        self.folder = run_folder
+        for name in (LOGS, OUTPUTS):
+            (run_folder / name).mkdir(exist_ok=True)
 
     def make_output_folder(self, run: RunJob) -> None:
-        (self.outputs / folder_of(run)).mkdir(exist_ok=True)
+        (self.folder / OUTPUTS / folder_of(run)).mkdir(exist_ok=True)
 
-    def keep(self, run: RunJob) -> None:
-        """The other attempts' logs stay under their numbers."""
-        job = run.task.job.name
-        for suffix in ("out", "err"):
-            own, final = self.logs / f"{log_of(run)}.{suffix}", self.logs / f"{job}.{suffix}"
-            if final.exists():
-                final.rename(self.logs / f"{job}.attempt-1.{suffix}")
-            if own.exists():
-                own.rename(final)
-        # Renames only: deleting could hold the broker up.
-        own, final = self.outputs / folder_of(run), self.outputs / job
-        if final.exists():
-            final.rename(self.outputs / _provisional_name(job, 1))
-        if own.exists():
-            own.rename(final)
+    def rename(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """Those that are there."""
+        for old, new in pairs:
+            with suppress(FileNotFoundError):
+                (self.folder / old).rename(self.folder / new)
 
     def drop_unkept(self) -> None:
-        for folder in self.outputs.glob(".attempt-*"):
+        for folder in (self.folder / OUTPUTS).glob(".attempt-*"):
             shutil.rmtree(folder, ignore_errors=True)

@@ -17,6 +17,7 @@ from testbed.broker.commands import (
     RunJob,
     SendOutput,
 )
+from testbed.engines.live.hosts import Hosts
 from testbed.engines.live.job_files import folder_of, log_of, spool_of
 from testbed.engines.live.patience import patience_s
 from testbed.model import commands
@@ -26,8 +27,8 @@ from testbed.model.host_names import broker_name
 
 
 class Orders:
-    def __init__(self, experiment: Experiment, work_folder: str) -> None:
-        self._experiment, self._work_folder = experiment, work_folder
+    def __init__(self, experiment: Experiment, hosts: Hosts) -> None:
+        self._experiment, self._hosts = experiment, hosts
         self._datasets = {dataset.name: dataset for dataset in experiment.datasets}
         self._located = experiment.locates_reads
         self._frozen = {host for event in experiment.events for host in event.freeze or ()}
@@ -82,7 +83,7 @@ class Orders:
             job=job.name,
             attempt=run.attempt,
             command=self._command(run),
-            cwd=task.command.cwd if task.command else "/",
+            cwd=self._hosts.start_folder(run.worker, task.command.cwd) if task.command else "/",
             env=env,
             reads=reads,
             compute_s=scale.real_s(run.compute_s),
@@ -94,6 +95,7 @@ class Orders:
             located=self._located and bool(reads),
             guarded={dataset: list(sites) for dataset, sites in run.guarded.items()},
             fallbacks=control.Fallbacks(sites=run.fallbacks.sites, lost=run.fallbacks.lost) if run.fallbacks else None,
+            spool=out if run.spool else None,
             may_freeze=run.worker in self._frozen,
             patience_s=self._patience_s,
         )
@@ -106,7 +108,9 @@ class Orders:
         values = {"index": str(job.index)} | ({"file": paths[0], "name": posixpath.basename(paths[0])} if paths else {})
         text = commands.fill(command.template, values, run.macros)
         if command.sandbox:
-            return commands.in_sandbox(text, f"{self._work_folder}/{job.name}.{run.attempt}", paths, command.outputs)
+            return commands.in_sandbox(
+                text, f"{self._hosts.work_folder(run.worker)}/{job.name}.{run.attempt}", paths, command.outputs
+            )
         return text
 
     def _source(self, answer: ReadFrom) -> control.Source:

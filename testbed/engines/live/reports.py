@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from agents import control
@@ -15,8 +15,8 @@ from testbed.model.units import format_duration
 class Translator:
     """Turns agents' messages into events. `began_at` is the clock's reading at time 0."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self._scale = experiment.scale
+    def __init__(self, experiment: Experiment, clock_offset_s: Callable[[str], float]) -> None:
+        self._scale, self._clock_offset_s = experiment.scale, clock_offset_s
         self.began_at = 0.0
         self._timeouts = {task.job.name: task.entry.timeout for task in experiment.tasks if task.entry.timeout}
         self._commands = {task.job.name for task in experiment.tasks if task.command}
@@ -29,7 +29,7 @@ class Translator:
         return self.began_at + self._scale.real_s(t)
 
     def reports(self, host: str, message: Any) -> Iterator[events.Event]:
-        t = self.time_of(message["at"])
+        t = self.time_of(message["at"] + self._clock_offset_s(host))
         match message["kind"]:
             case "started":
                 yield events.JobStarted(t, message["job"], message["attempt"], host)
@@ -91,7 +91,9 @@ class Translator:
 
     def _transfer(self, host: str, transfer: control.Transfer) -> events.Transfer:
         ends = (host, transfer["server"]) if transfer["upload"] else (transfer["server"], host)
-        times = self.time_of(transfer["started_at"]), self.time_of(transfer["finished_at"])
+        times = (
+            self.time_of(at + self._clock_offset_s(host)) for at in (transfer["started_at"], transfer["finished_at"])
+        )
         return events.Transfer(
             _printable(proper_name(transfer["file"])), *ends, self._size(transfer["size_bytes"]), *times
         )

@@ -1,7 +1,6 @@
 """The broker's end of the workers' and keepers' control connections."""
 
 import asyncio
-import hmac
 import json
 import socket
 import struct
@@ -10,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents import control
+from agents.peers import is_secret
 from testbed.model import events
 from testbed.model.errors import MachineError
 
@@ -99,7 +99,7 @@ class Switchboard:
 
     def _admit(self, hello: control.Hello, writer: asyncio.StreamWriter) -> str:
         host = hello["host"]
-        if not hmac.compare_digest(hello["secret"], self._secret) or hello["version"] != control.VERSION:
+        if not is_secret(hello["secret"], self._secret) or hello["version"] != control.VERSION:
             raise ValueError("not a host of this run")
         if self._on_returned and host in self.congestion_controls:
             if host in self._writers:

@@ -1,4 +1,4 @@
-"""The charts of a run's figures, and of runs side by side."""
+"""The charts of a run's figures."""
 
 from collections.abc import Sequence
 
@@ -9,40 +9,13 @@ from matplotlib.patches import StepPatch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from testbed.results import traffic
-from testbed.results.comparison import Comparison, format_metric, title_of
 from testbed.results.judged import JudgedRun
 from testbed.results.report.event_marks import mark_events
-from testbed.results.report.style import COLOURS, line_style, new_figure, shortened, time_unit
+from testbed.results.report.style import line_style, new_figure, shortened, time_unit
 from testbed.results.saved_run import SavedRun
 
 _MOST_LINKS = 5
 _LINK_BINS = 120
-
-
-def comparison_chart(comparison: Comparison) -> Figure:
-    combinations = comparison.combinations
-    usual = ["makespan_s", "mean_response_s", "wan_bytes"]
-    if not any(run.saved.manifest.job_count for run in comparison.runs):
-        usual = ["booked_utilization", "mean_fragmentation"]
-    metrics = list(dict.fromkeys([comparison.metric, *usual]))[:3]
-    figure = new_figure(0.5 + 0.3 * len(combinations))
-    for axes, metric in zip(figure.subplots(1, len(metrics), sharey=True), metrics, strict=True):
-        for row, each in enumerate(combinations):
-            values, mean = each.values(metric), each.mean(metric)
-            colour = COLOURS[row] if len(combinations) <= len(COLOURS) else COLOURS[0]
-            doubt = {} if each.trusted else {"hatch": "////", "edgecolor": "white"}
-            axes.barh(row, mean or 0, height=0.62, color=colour, **doubt)
-            if len(values) > 1:
-                axes.plot(values, [row] * len(values), "o", color="white", markeredgecolor="black", markersize=3.5)
-            text = format_metric(metric, mean)
-            axes.annotate(text, (max(values, default=0), row), xytext=(5, 0), textcoords="offset points", va="center")
-        axes.set(title=title_of(metric).capitalize().replace("Wan", "WAN"), xticks=[], xmargin=0.3)
-        axes.grid(False)
-        axes.spines["bottom"].set_visible(False)
-        axes.tick_params(left=False)
-    figure.axes[0].set_yticks(range(len(combinations)), [shortened(each.label) for each in combinations])
-    figure.axes[0].invert_yaxis()
-    return figure
 
 
 def progress_chart(runs: Sequence[JudgedRun]) -> Figure:

@@ -6,9 +6,11 @@ from testbed.model.errors import counted
 from testbed.model.units import format_duration, format_size
 from testbed.results.saved_run import SavedRun
 
+_MOST_LISTED = 12
+
 
 def method(run: SavedRun) -> Iterator[str]:
-    yield from _simulated(run) if run.simulated else _emulated(run)
+    yield from {"simulate": _simulated, "emulate": _emulated, "ssh": _on_real_machines}[run.manifest.engine](run)
     if run.losses:
         yield f"A host that was silent for {format_duration(run.entry.recovery.timeout)} was given up."
     if run.entry.warm_up:
@@ -58,8 +60,25 @@ def _emulated(run: SavedRun) -> Iterator[str]:
             f"Scaled: durations were divided by {entry.scale.time:g} and sizes by {entry.scale.data:g}. "
             "All figures are given in the experiment's own units."
         )
-    for position, job in enumerate(entry.jobs):
-        if position in manifest.command_entries:
+    yield from _jobs(run)
+
+
+def _on_real_machines(run: SavedRun) -> Iterator[str]:
+    facts = run.manifest.network
+    yield f"Measured by Grid Testbed {run.manifest.versions['grid-testbed']} on real machines, over SSH."
+    yield "No link was shaped. The topology's links are those that the policies were told of."
+    for name, machine in list(facts.get("machines", {}).items())[:_MOST_LISTED]:
+        plays = ", ".join(machine["plays"][:_MOST_LISTED]) + ", ..." * (len(machine["plays"]) > _MOST_LISTED)
+        yield f"{name} (Linux {machine['kernel']}, {counted(machine['cores'], 'core')}) played {plays}."
+    if round_trips := list(facts.get("round_trips_s", {}).items())[:_MOST_LISTED]:
+        listed = ", ".join(f"{ends.replace('>', ' to ')} {format_duration(each_s)}" for ends, each_s in round_trips)
+        yield f"Round trips measured before time 0: {listed}. TCP used {facts['congestion']}."
+    yield from _jobs(run)
+
+
+def _jobs(run: SavedRun) -> Iterator[str]:
+    for position, job in enumerate(run.entry.jobs):
+        if position in run.manifest.command_entries:
             yield "Jobs with a command ran the real program; their computing is the time not spent waiting for /chirp."
         else:
             yield f"Jobs without a command computed by {'burning CPU' if job.burn else 'sleeping'}."

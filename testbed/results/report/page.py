@@ -1,18 +1,21 @@
 """report.html: one page that needs nothing else."""
 
+import re
 from collections.abc import Sequence
 
 import jinja2
+from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from testbed.model import units
 from testbed.model.errors import counted
-from testbed.results.comparison import Comparison, format_metric, title_of
+from testbed.results.comparison import Comparison, format_estimate, format_metric, title_of
 from testbed.results.expectations import outcomes
-from testbed.results.findings import findings
-from testbed.results.judged import JudgedRun
-from testbed.results.report import charts, reservation_charts
+from testbed.results.findings import findings, format_p
+from testbed.results.judged import MOST_DRAWN_RUNS, JudgedRun
+from testbed.results.report import charts, reservation_charts, sweep_charts
 from testbed.results.report.method import method
-from testbed.results.report.style import COLOURS, house_style, svg_of
+from testbed.results.report.style import house_style, pdf_of, svg_of
 from testbed.results.report.timeline import timeline_chart
 from testbed.results.report.topology_map import topology_chart
 
@@ -20,7 +23,15 @@ _MOST_BARS = 60
 _USUAL_COLUMNS, _OTHER_COLUMNS = 10, 7
 
 
-def render(comparison: Comparison) -> str:
+def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
+    """The page, and each of its figures as PDF, by its file's name."""
+    figures: dict[str, bytes] = {}
+
+    def drawn_as(chart: Figure, title: str) -> Markup:
+        svg, words = svg_of(chart), re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:60]
+        figures[f"figure-{len(figures) + 1:02}-{words}.pdf"] = pdf_of(chart)
+        return svg
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -34,14 +45,15 @@ def render(comparison: Comparison) -> str:
         "duration": units.format_duration,
         "counted": counted,
         "title_of": title_of,
-        "svg": svg_of,
+        "drawn_as": drawn_as,
+        "p": format_p,
     }
     runs = comparison.runs
-    # The first repeat of each combination, as many as there are colours to tell apart.
-    drawn = [each.runs[0] for each in comparison.combinations] if len(runs) > len(COLOURS) else list(runs)
-    drawn = [run for run in drawn if run.saved.spans][: len(COLOURS)]
+    # The first repeat of each combination.
+    drawn = [each.runs[0] for each in comparison.combinations] if len(runs) > MOST_DRAWN_RUNS else list(runs)
+    drawn = [run for run in drawn if run.saved.spans][:MOST_DRAWN_RUNS]
     with house_style():
-        return environment.get_template("template.html").render(
+        page = environment.get_template("template.html").render(
             comparison=comparison,
             runs=runs,
             drawn=drawn,
@@ -54,10 +66,13 @@ def render(comparison: Comparison) -> str:
             expectations=outcomes(runs),
             tables=_tables(runs),
             charts=charts,
+            sweep_charts=sweep_charts,
+            format_estimate=format_estimate,
             reservation_charts=reservation_charts,
             timeline_chart=timeline_chart,
             topology_chart=topology_chart,
         )
+    return page, figures
 
 
 def _tables(runs: Sequence[JudgedRun]) -> list[list[str]]:

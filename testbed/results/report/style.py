@@ -1,4 +1,4 @@
-"""How figures look, and how one becomes SVG for the page."""
+"""How figures look, and how one becomes SVG for the page and PDF for a paper."""
 
 import io
 import warnings
@@ -13,12 +13,14 @@ from matplotlib.figure import Figure
 WIDTH_IN = 9.0
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes do the same for print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = "osD^v<>P"
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)))
 WAITING, IO, COMPUTING, ABORTED, FAILED = "#A6A6A6", "#E69F00", "#0072B2", "#CC79A7", "#000000"
 
 _SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "testbed",
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "text.parse_math": False,  # Users' names may hold dollar signs.
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -66,3 +68,10 @@ def svg_of(figure: Figure) -> Markup:
     figure.savefig(text, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     svg = text.getvalue()
     return Markup(svg[svg.index("<svg") :])
+
+
+def pdf_of(figure: Figure) -> bytes:
+    figure.set_layout_engine("none")  # The SVG's layout serves, and costs more than the drawing.
+    content = io.BytesIO()
+    figure.savefig(content, format="pdf", dpi=200, metadata=dict.fromkeys(("CreationDate", "Creator", "Producer")))
+    return content.getvalue()

@@ -7,14 +7,14 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
+from pathlib import Path
 
-from agents.control import MOUNT_POINT
-from agents.pfs.hosts import GRIDFTP
+from agents.namespaces import make_private_root
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.inside.capture import Capture
 from testbed.engines.emulation.inside.launch import Agents
 from testbed.engines.emulation.inside.monitor import Monitor
-from testbed.engines.emulation.inside.namespaces import make_private_root, network_of
+from testbed.engines.emulation.inside.namespaces import network_of
 from testbed.engines.emulation.inside.network import EmulatedNetwork, name_files
 from testbed.engines.emulation.inside.traffic import Traffic
 from testbed.model.errors import MachineError
@@ -34,7 +34,8 @@ def serve(channel_fd: int, scratch: str) -> None:
 
 def _serve(channel: Connection, scratch: str) -> None:
     network_plan: plan.NetworkPlan = channel.recv()
-    make_private_root(scratch, MOUNT_POINT, {"/gridftp": f"{MOUNT_POINT}/{GRIDFTP}"}, name_files(network_plan))
+    (root := Path(scratch, "root")).mkdir()
+    make_private_root(root, name_files(network_plan))
     controller = _Controller(channel, EmulatedNetwork(network_plan))
     while True:
         controller.take_turn()

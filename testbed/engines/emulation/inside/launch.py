@@ -2,40 +2,32 @@
 
 import codecs
 import gc
+import importlib
 import os
-import shutil
 import signal
-import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from agents.appliance import acl
-from agents.appliance.appliance import Appliance
-from agents.appliance.store import Store
-from agents.chirp import wire
+from agents import launch
 from agents.control import Channel
-from agents.gridftp import client as gridftp
-from agents.keeper.agent import Keeper
-from agents.pfs.agent import serve_mount
-from agents.pfs.settings import MountSettings
+from agents.launch import AppliancePlan, WorkerPlan
 from agents.processes import fork
-from agents.worker.agent import work
+from agents.worker.agent import WorkerSettings, work
 from agents.worker.messages import receive_for_ever
 from testbed.engines.emulation.inside.hosts import GridHost
-from testbed.engines.emulation.inside.namespaces import detach, processes_on
+from testbed.engines.emulation.inside.namespaces import processes_on
 from testbed.engines.emulation.inside.network import EmulatedNetwork
-from testbed.engines.emulation.plan import AppliancePlan, StartAgents, SwitchHosts, WorkerPlan
-from testbed.model.errors import MachineError
-
-_START_LIMIT_S = 120.0
+from testbed.engines.emulation.plan import StartAgents, SwitchHosts
 
 
 class Agents:
     """They all serve once this is made."""
 
     def __init__(self, network: EmulatedNetwork, plan: StartAgents) -> None:
-        codecs.lookup("idna")  # Or each agent would import it for itself, at its first connection.
+        # Or each agent would import these for itself.
+        codecs.lookup("idna")
+        importlib.import_module("agents.pfs.agent")
         gc.freeze()  # A collection in a child would otherwise touch, and so copy, every shared page.
         self._network, self._plan = network, plan
         self._appliance_pids: dict[str, int] = {}
@@ -67,22 +59,21 @@ class Agents:
     def _start(self, appliances: Iterable[AppliancePlan], workers: list[WorkerPlan]) -> None:
         host, starting, mounts = self._network.host, {}, {}
         for each in appliances:
-            pid, starting[f"the appliance at {each.host}"] = _start(host(each.host), partial(_serve, each))
-            self._appliance_pids[each.host] = pid
+            pid, line = launch.start(partial(launch.serve_appliance, each), host(each.host).move_in)
+            self._appliance_pids[each.host], starting[f"the appliance at {each.host}"] = pid, line
         for plan in workers:
-            _, mounts[plan.host] = _start(host(plan.host), partial(_mount_afresh, plan.mount))
-            if plan.takes_messages:
-                _, starting[f"the receiver on {plan.host}"] = _start(host(plan.host), receive_for_ever)
+            _, mounts[plan.host] = launch.start(partial(launch.mount_afresh, plan.mount), host(plan.host).move_in)
+            if plan.mailbox:
+                receiver = partial(receive_for_ever, plan.mailbox)
+                _, starting[f"the receiver on {plan.host}"] = launch.start(receiver, host(plan.host).move_in)
         for name, line in (starting | {f"/chirp on {name}": line for name, line in mounts.items()}).items():
-            try:
-                line.socket.settimeout(_START_LIMIT_S)
-                line.receive()
-                line.socket.settimeout(None)
-            except OSError:
-                raise MachineError(f"{name} did not start") from None
+            launch.await_start(name, line)
         for plan in workers:
             if plan.worker:
-                _fork_on(host(plan.host), partial(work, plan.worker), mounts[plan.host].socket)
+                fork(
+                    partial(_work, host(plan.host), plan.worker, mounts[plan.host]),
+                    keep=[mounts[plan.host].socket.fileno()],
+                )
         for line in (starting | mounts).values():
             line.socket.close()
 
@@ -98,32 +89,6 @@ def _signal_all(holders: list[int], number: int) -> set[int]:
     return signalled
 
 
-def _start(host: GridHost, agent: Callable[[Channel], None]) -> tuple[int, Channel]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        return _fork_on(host, agent, theirs), Channel(ours)
-
-
-def _fork_on(host: GridHost, agent: Callable[[Channel], None], line: socket.socket) -> int:
-    def body() -> None:
-        host.move_in()
-        agent(Channel(line))
-
-    return fork(body, keep=[line.fileno()])
-
-
-def _mount_afresh(settings: MountSettings, worker: Channel) -> None:
-    """A host that was killed has left its mount and its cache behind."""
-    with suppress(OSError):
-        detach(settings.mount_point)
-    shutil.rmtree(settings.cache_folder, ignore_errors=True)
-    serve_mount(settings, worker)
-
-
-def _serve(plan: AppliancePlan, starter: Channel) -> None:
-    # Only the run's own hosts can reach it.
-    store = Store(plan.root, {"*": acl.ALL}, quota_bytes=plan.free_bytes, attached=plan.attached)
-    appliance = Appliance(store, "", wire.PORT, gridftp.PORT, plan.keeper.patience_s)
-    Keeper(plan.keeper, store.tree).start()
-    starter.send({"kind": "listening"})
-    appliance.serve_forever()
+def _work(host: GridHost, settings: WorkerSettings, mount: Channel) -> None:
+    host.move_in()
+    work(settings, mount)

@@ -1,0 +1,85 @@
+"""What each agent is to be, and how it begins, whatever kind of host it is on."""
+
+import os
+import shutil
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from agents.appliance import acl
+from agents.appliance.appliance import Appliance
+from agents.appliance.store import Store
+from agents.appliance.tree import Folder
+from agents.control import Channel
+from agents.keeper.agent import Keeper, KeeperSettings
+from agents.namespaces import detach
+from agents.pfs.settings import MountSettings
+from agents.processes import fork
+from agents.worker.agent import WorkerSettings
+from agents.worker.messages import Mailbox
+
+_START_LIMIT_S = 120.0
+
+
+@dataclass(frozen=True)
+class AppliancePlan:
+    host: str
+    root: str
+    free_bytes: int | None
+    attached: dict[str, Folder]
+    keeper: KeeperSettings
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    """Without `worker`, the host only gets its /chirp."""
+
+    host: str
+    mount: MountSettings
+    worker: WorkerSettings | None
+    mailbox: Mailbox | None
+
+
+def start(agent: Callable[[Channel], None], enter: Callable[[], None] = lambda: None) -> tuple[int, Channel]:
+    """In a process of its own, which first does `enter`. The agent says on its line when it serves."""
+    ours, theirs = socket.socketpair()
+
+    def body() -> None:
+        enter()
+        agent(Channel(theirs))
+
+    with theirs:
+        return fork(body, keep=[theirs.fileno()]), Channel(ours)
+
+
+def await_start(name: str, line: Channel) -> None:
+    try:
+        line.socket.settimeout(_START_LIMIT_S)
+        problem = line.receive().get("problem")
+        line.socket.settimeout(None)
+    except OSError:
+        problem = f"{name} did not start"
+    if problem:
+        raise ChildProcessError(problem)
+
+
+def serve_appliance(plan: AppliancePlan, starter: Channel) -> None:
+    own = plan.keeper.hosts[plan.host]
+    os.makedirs(plan.root, exist_ok=True)
+    # Only the run's own hosts can reach it, or know its secret.
+    store = Store(plan.root, {"*": acl.ALL}, quota_bytes=plan.free_bytes, attached=plan.attached)
+    appliance = Appliance(store, "", own.chirp_port, own.gridftp_port, plan.keeper.patience_s, run=own)
+    Keeper(plan.keeper, store.tree).start()
+    starter.send({"kind": "listening"})
+    appliance.serve_forever()
+
+
+def mount_afresh(settings: MountSettings, worker: Channel) -> None:
+    """A host that was killed has left its mount and its cache behind."""
+    from agents.pfs.agent import serve_mount  # It needs libfuse, which a host without workers may lack.
+
+    with suppress(OSError):
+        detach(settings.mount_point)
+    shutil.rmtree(settings.cache_folder, ignore_errors=True)
+    serve_mount(settings, worker)

@@ -1,0 +1,95 @@
+"""The settings of an experiment's agents, for hosts of either kind."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from agents.appliance.tree import Folder
+from agents.control import MOUNT_POINT, Contact
+from agents.keeper.agent import KeeperSettings
+from agents.launch import AppliancePlan, WorkerPlan
+from agents.peers import Peer
+from agents.pfs.settings import MountSettings
+from agents.worker.agent import WorkerSettings
+from agents.worker.messages import Mailbox
+from testbed.engines.live.job_files import LOGS
+from testbed.engines.live.patience import patience_s
+from testbed.model.datasets import OUTPUTS, Dataset
+from testbed.model.experiment import REMEMBER_ATTRIBUTES_S, Experiment
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`scratch`, `results` and `folder_of` give folders on the machine of the host that they are given.
+
+    Without a `broker`, the hosts get their storage but no workers.
+    """
+
+    appliances: Mapping[str, Peer]
+    mailboxes: Mapping[str, Mailbox]
+    broker: Contact | None
+    scratch: Callable[[str], Path]
+    results: Callable[[str], Path]
+    folder_of: Callable[[str, Dataset], Path]
+
+
+def plan_appliance(experiment: Experiment, layout: Layout, site: str) -> AppliancePlan:
+    attached = {
+        dataset.name: Folder(
+            str(layout.folder_of(site, dataset)),
+            hidden=frozenset(dataset.path_of(file) for file in dataset.files if site not in file.sites),
+        )
+        for dataset in experiment.datasets
+        if site in dataset.sites
+    }
+    if site == experiment.broker:
+        attached[OUTPUTS] = Folder(str(layout.results(site) / OUTPUTS), writable=True)
+    scratch, cache_bytes = layout.scratch(site), experiment.network.sites[site].site_cache_bytes
+    keeper = KeeperSettings(
+        site,
+        str(scratch / "keepers" / site),
+        layout.appliances,
+        experiment.scale.real_bytes(cache_bytes),
+        patience_s(experiment),
+        layout.broker,
+    )
+    return AppliancePlan(site, str(scratch / "appliances" / site), _real_free_bytes(experiment, site), attached, keeper)
+
+
+def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
+    cacheable = frozenset(dataset.name for dataset in experiment.datasets if dataset.cacheable)
+    uncached = frozenset(dataset.name for dataset in experiment.datasets) - cacheable
+    plans = []
+    for site in experiment.network.sites.values():
+        for host in site.worker_names:
+            mount = MountSettings(
+                mount_point=MOUNT_POINT,
+                hosts=layout.appliances,
+                logins=("address",),
+                patience_s=patience_s(experiment),
+                unchanging=cacheable,
+                uncached=uncached,
+                site_cache=site.name if site.site_cache_bytes else None,
+                cache_folder=str(layout.scratch(host) / "caches" / host),
+                cache_bytes=experiment.scale.real_bytes(site.worker_cache_bytes),
+                remember_attributes_s=experiment.scale.real_s(REMEMBER_ATTRIBUTES_S),
+            )
+            logs = str(layout.results(host) / LOGS)
+            worker = WorkerSettings(host, layout.broker, logs, layout.mailboxes) if layout.broker else None
+            plans.append(WorkerPlan(host, mount, worker, layout.mailboxes.get(host)))
+    return plans
+
+
+def real_sizes(experiment: Experiment, dataset: Dataset, site: str | None = None) -> dict[str, int]:
+    """Of its files, or those at one site."""
+    files = (file for file in dataset.files if site is None or site in file.sites)
+    return {dataset.path_of(file): experiment.scale.real_bytes(file.size_bytes) for file in files}
+
+
+def _real_free_bytes(experiment: Experiment, site: str) -> int | None:
+    free_bytes = experiment.free_bytes(site)
+    if free_bytes is None:
+        return None
+    # Each scaled file may round up by a byte, and what was checked to fit must still fit.
+    rounding_bytes = sum(len(task.writes) for task in experiment.tasks) if experiment.scale.data != 1 else 0
+    return experiment.scale.real_bytes(free_bytes) + rounding_bytes

@@ -1,0 +1,1 @@
+"""The ssh engine: an experiment on the user's own machines."""

@@ -1,0 +1,27 @@
+"""What cannot be asked of real machines."""
+
+from testbed.model.emulation import Fabric
+from testbed.model.errors import InputError
+from testbed.model.experiment import Experiment, Scale, Tcp
+from testbed.model.inventory import Inventory
+
+_POSSIBLE_EVENTS = ("stage", "remove", "leave", "join")
+
+
+def inventory_of(experiment: Experiment) -> Inventory:
+    if experiment.entry.inventory is None:
+        raise InputError("say which machines to use, with --inventory FILE or this key", "inventory")
+    return experiment.entry.inventory
+
+
+def check_for_ssh(experiment: Experiment, *, has_services: bool) -> None:
+    entry = experiment.entry
+    for key, plain in {"scale": Scale(), "tcp": Tcp(), "fabric": Fabric(), "capture": (), "ideal_links": False}.items():
+        if getattr(entry, key) != plain:
+            raise InputError("real machines and their links are taken as they are; remove this", key)
+    for position, event in enumerate(entry.events):
+        if event.action not in _POSSIBLE_EVENTS:
+            raise InputError(f"on real machines only {', '.join(_POSSIBLE_EVENTS)} can be done", "events", position)
+    if has_services:
+        raise InputError("it runs services of its own at the sites, which the ssh engine cannot start", "allocator")
+    inventory_of(experiment).placement(experiment.network, experiment.appliances)

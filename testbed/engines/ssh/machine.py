@@ -1,0 +1,219 @@
+"""One of the user's machines, from logging in to its having removed all that the run put there."""
+
+import itertools
+import json
+import math
+import pickle
+import shlex
+import shutil
+import subprocess
+import tarfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import paramiko
+
+from agents import control
+from agents.host.bootstrap import GREETING
+from agents.host.supervisor import LENGTH
+from testbed.engines.ssh import payload
+from testbed.engines.ssh.login import log_in
+from testbed.model.errors import MachineError
+from testbed.model.experiment import HEARTBEATS_IN_A_TIMEOUT
+from testbed.model.inventory import MachineEntry
+from testbed.model.units import format_duration
+
+_START_LIMIT_S = 120.0
+_FIRST_CLOCK_READINGS = 8
+# How fast two quartz clocks may drift apart.
+_DRIFT = 1e-4
+_BROKEN = (OSError, EOFError, paramiko.SSHException)
+
+
+class Machine(ExitStack):
+    """`failed` gets the error when it is lost. `on_relayed` is given what agents there send to the broker."""
+
+    def __init__(self, name: str, settings: MachineEntry, timeout_s: float) -> None:
+        super().__init__()
+        self.name, self.settings, self._timeout_s = name, settings, timeout_s
+        self.failed: Future[MachineError] = Future()
+        self.on_relayed: Callable[[int, bytes], None] = lambda _number, _data: None
+        self.clock = Clock()
+        self._numbers, self._sending, self._failing = itertools.count(), threading.Lock(), threading.Lock()
+        self._awaited: dict[int, Future[Any]] = {}
+        self._complaints: deque[str] = deque(maxlen=3)
+        self._closing = threading.Event()
+
+    def connect(self) -> None:
+        login = log_in(self.name, self)
+        self._transport, self.address = login.transport, self.settings.address or login.hostname
+        command, first_bytes = payload.opening(self.settings.python, self.settings.folder)
+        with self._talking("its agents could not be started"):
+            self._channel = self._transport.open_session(timeout=_START_LIMIT_S)
+            self._channel.exec_command(command)
+            self._complaining = _in_background(self._read_complaints)
+            self.callback(self._hang_up)
+            self._answers = self._channel.makefile("rb")
+            stuck = threading.Timer(_START_LIMIT_S, self._transport.close)
+            stuck.start()
+            self.callback(stuck.cancel)
+            with suppress(OSError):  # What it says as it ends is of more use.
+                self._channel.sendall(first_bytes)
+            # A login script may print anything first.
+            if GREETING.encode() not in map(bytes.strip, iter(self._answers.readline, b"")):
+                raise EOFError
+            stuck.cancel()
+        self._heard_at = time.monotonic()
+        _in_background(self._read_answers)
+        _in_background(self._beat)
+        self.facts: dict[str, Any] = self.ask("greet", self._timeout_s).result()
+        self.folder = Path(self.facts.pop("folder"))
+        for _ in range(_FIRST_CLOCK_READINGS):
+            self._read_clock().result()
+
+    def _hang_up(self) -> None:
+        """Its exit status comes only once it has cleared up."""
+        self._closing.set()
+        if not self.failed.done():
+            with suppress(*_BROKEN):
+                self._channel.shutdown_write()
+            self._channel.status_event.wait(self._timeout_s)
+
+    @contextmanager
+    def _talking(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except _BROKEN as error:
+            if self.failed.done():
+                raise self.failed.result() from None
+            if hasattr(self, "_complaining") and isinstance(error, EOFError):
+                self._complaining.join(1)
+            raise MachineError(
+                f"{self.name}: {failure}: {' '.join(self._complaints) or error or 'it hung up'}"
+            ) from None
+
+    def _fail(self, problem: str) -> None:
+        with self._failing:
+            if self.failed.done():
+                return
+            self.failed.set_result(error := MachineError(f"{self.name}: {problem}"))
+            awaited, self._awaited = self._awaited, {}
+        for reply in awaited.values():
+            reply.set_exception(error)
+        self._transport.close()
+
+    # Requests
+
+    def ask(self, request: str, *arguments: object) -> Future[Any]:
+        number, reply = next(self._numbers), Future[Any]()
+        with self._failing:
+            if self.failed.done():
+                raise self.failed.result()
+            self._awaited[number] = reply
+        self._send(number, request, arguments)
+        return reply
+
+    def tell(self, request: str, *arguments: object) -> None:
+        """If it fails, the machine has."""
+        self._send(None, request, arguments)
+
+    def _send(self, number: int | None, request: str, arguments: tuple[object, ...]) -> None:
+        pickled = pickle.dumps((number, request, arguments), protocol=5)
+        with self._sending, suppress(*_BROKEN):  # Its reader finds out too.
+            self._channel.sendall(LENGTH.pack(len(pickled)) + pickled)
+
+    def _read_answers(self) -> None:
+        with suppress(*_BROKEN, ValueError):
+            while line := self._answers.readline(control.LINE_LIMIT_BYTES):
+                self._heard_at, answer = time.monotonic(), json.loads(line)
+                if "relay" in answer:
+                    self.on_relayed(answer["relay"], answer["data"].encode("latin-1"))
+                elif (reply := self._awaited.pop(answer["request"], None)) is None:
+                    self._fail(answer.get("problem", "it answered what was not asked"))
+                elif "problem" in answer:
+                    reply.set_exception(
+                        MachineError(f"{self.name}: {' '.join([answer['problem'], *self._complaints])}")
+                    )
+                else:
+                    reply.set_result(answer["value"])
+        if not self._closing.is_set():
+            self._fail(" ".join(["the SSH connection was lost.", *self._complaints, "Its agents end by themselves."]))
+
+    def _read_complaints(self) -> None:
+        with suppress(*_BROKEN):
+            for line in self._channel.makefile_stderr("rb"):
+                self._complaints.append(bytes(line).decode(errors="replace").strip()[:300])
+
+    def _beat(self) -> None:
+        while not self._closing.wait(min(self._timeout_s / HEARTBEATS_IN_A_TIMEOUT, 2.0)) and not self.failed.done():
+            if time.monotonic() - self._heard_at > self._timeout_s:
+                self._fail(f"it has not answered for {format_duration(self._timeout_s)}. Its agents end by themselves.")
+            elif not self._sending.locked() and self._channel.send_ready():
+                with suppress(MachineError):
+                    self._read_clock()
+
+    def _read_clock(self) -> Future[float]:
+        def note(done: Future[float]) -> None:
+            if not done.exception():
+                self.clock.note(asked_at, done.result(), time.monotonic())
+
+        asked_at = time.monotonic()
+        (reply := self.ask("read_clock")).add_done_callback(note)
+        return reply
+
+    # Files
+
+    def upload(self, target: str, files: Iterable[tuple[Path, str]]) -> None:
+        """Each is a path here and its name under `target`. A folder goes without its contents."""
+        self.ask("make_folders", [target]).result()
+        with self._talking(f"{target} could not be copied there"), self._tar(target, "-xzf -") as stream:
+            with tarfile.open(fileobj=stream.makefile("wb", 0), mode="w|gz") as archive:
+                for path, name in files:
+                    archive.add(path, name, recursive=False)
+            stream.shutdown_write()
+
+    def download(self, source: str, target: Path) -> None:
+        """tar itself unpacks, since it lets no name or link lead outside."""
+        command = ["tar", "--no-same-owner", "-C", str(target), "-xzf", "-"]
+        with self._talking(f"{source} could not be fetched"), self._tar(source, "-czf - .") as stream:
+            with subprocess.Popen(command, stdin=subprocess.PIPE) as unpacking:
+                assert unpacking.stdin
+                shutil.copyfileobj(stream.makefile("rb"), unpacking.stdin)
+            if unpacking.returncode:
+                raise OSError(f"tar could not write to {target}")
+
+    @contextmanager
+    def _tar(self, folder: str, options: str) -> Iterator[paramiko.Channel]:
+        with self._transport.open_session(timeout=self._timeout_s) as stream:
+            stream.exec_command(f"tar -C {shlex.quote(str(self.folder / folder))} {options}")
+            yield stream
+            if stream.recv_exit_status():
+                raise OSError(stream.makefile_stderr("rb").read(300).decode(errors="replace").strip())
+
+
+class Clock:
+    """What to add to a reading of another machine's clock, by the question that bounds it most closely."""
+
+    def __init__(self) -> None:
+        self.offset_s, self.round_trip_s = 0.0, math.inf
+        self._error_s, self._taken_at = math.inf, 0.0
+
+    def note(self, asked_at: float, reading: float, answered_at: float) -> None:
+        self.round_trip_s = min(self.round_trip_s, answered_at - asked_at)
+        if (error_s := (answered_at - asked_at) / 2) <= self.error_s(answered_at):
+            self.offset_s, self._error_s, self._taken_at = (asked_at + answered_at) / 2 - reading, error_s, answered_at
+
+    def error_s(self, now: float) -> float:
+        return self._error_s + _DRIFT * (now - self._taken_at)
+
+
+def _in_background(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,43 @@
+"""What is put on a machine: the agents and their three libraries."""
+
+import functools
+import importlib.util
+import io
+import os
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+from agents.host import bootstrap
+
+# pyftpdlib needs the backports from Python 3.12 on, which a machine may have though this one does not.
+_PACKAGES = ("agents", "fuse", "psutil", "pyftpdlib")
+_BACKPORTS = {"asyncore": "pyasyncore", "asynchat": "pyasynchat"}
+
+
+@functools.cache
+def _archive() -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in _PACKAGES:
+            spec = importlib.util.find_spec(name)
+            assert spec and spec.origin
+            top = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+            for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
+                if path.suffix in (".py", ".so") and not {"tests", "test"} & set(path.relative_to(top).parts):
+                    archive.writestr(str(path.relative_to(top.parent)), path.read_bytes())
+        for name, package in _BACKPORTS.items():
+            for file in metadata.files(package) or ():
+                if file.parts[0].startswith(name) and file.suffix == ".py":
+                    archive.writestr(str(file), file.read_binary())
+    return packed.getvalue()
+
+
+def opening(python: str, folder: str) -> tuple[str, bytes]:
+    """The command that starts the supervisor, in words that every shell takes, and what to send it first."""
+    call = f"main({folder!r}, {len(_archive())}, {os.uname().machine!r})"
+    source = f"{Path(bootstrap.__file__).read_text()}\n{call}\n".encode()
+    return (
+        f'{python} -E -B -c "import sys; del sys.path[0]; exec(sys.stdin.buffer.read({len(source)}))"',
+        source + _archive(),
+    )

@@ -1,0 +1,32 @@
+"""Joins the agents' connections, which arrive at the broker's site, to the broker in this process."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from testbed.engines.ssh.machine import Machine
+
+
+class Relay:
+    def __init__(self, machine: Machine, broker: tuple[str, int]) -> None:
+        self._machine, self._broker = machine, broker
+        self._connections: dict[int, socket.socket] = {}
+        machine.on_relayed = self._pass_up
+        self.address: tuple[str, int] = machine.address, machine.ask("open_relay", machine.settings.port_range).result()
+
+    def _pass_up(self, number: int, data: bytes) -> None:
+        with suppress(OSError, KeyError):
+            if not data:
+                self._connections.pop(number).shutdown(socket.SHUT_RDWR)
+                return
+            if number not in self._connections:
+                connection = self._connections[number] = socket.create_connection(self._broker)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                threading.Thread(target=self._pass_down, args=(number, connection), daemon=True).start()
+            self._connections[number].sendall(data)
+
+    def _pass_down(self, number: int, connection: socket.socket) -> None:
+        with connection, suppress(OSError):
+            while data := connection.recv(1 << 16):
+                self._machine.tell("relay", number, data)
+        self._machine.tell("relay", number, b"")

@@ -1,0 +1,61 @@
+"""What a results folder knows of its study, so that the study can be resumed there."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Collection
+from importlib import metadata
+from pathlib import Path
+
+from testbed.formats.run_files import EVENTS, RUNS, is_complete
+from testbed.formats.study import Run, Study
+from testbed.model.errors import InputError
+
+_RECORD, _SET_ASIDE = "study.json", "interrupted"
+
+
+def _identity(study: Study, files: Collection[Path]) -> dict[str, object]:
+    """A dataset's folder is known by its files' names and sizes."""
+    digests = []
+    for path in (path for path in files if path.exists()):
+        if path.is_dir():
+            listed = sorted(
+                (str(each.relative_to(path)), each.stat().st_size) for each in path.rglob("*") if each.is_file()
+            )
+            digest = hashlib.sha256(json.dumps(listed).encode())
+        else:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256")
+        digests.append(f"{path.name} {digest.hexdigest()}")
+    return {
+        "settings": list(study.settings),
+        "files": sorted(set(digests)),
+        "version": metadata.version("grid-testbed"),
+    }
+
+
+def begin(results: Path, study: Study, files: Collection[Path]) -> None:
+    (results / _RECORD).write_text(json.dumps(_identity(study, files), indent=2) + "\n")
+
+
+def resume(results: Path, study: Study, files: Collection[Path]) -> list[Run]:
+    """The runs that are still to do. What they had recorded is set aside, and never overwritten."""
+    try:
+        before = json.loads((results / _RECORD).read_text())
+    except (OSError, ValueError):
+        raise InputError("no study was begun here, so there is none to resume", place=f"--out {results}") from None
+    now = json.loads(json.dumps(_identity(study, files)))
+    if before != now:
+        changed = sorted({line.rpartition(" ")[0] for line in set(before["files"]) ^ set(now["files"])})
+        difference = (
+            f"{', '.join(changed)} has changed since" if changed else f"it ran under version {before['version']}"
+        )
+        if before["settings"] != now["settings"]:
+            difference = f"it ran with the settings {before['settings']}"
+        raise InputError(f"this study cannot be resumed, since {difference}; start a new one", place=f"--out {results}")
+    left = [run for run in study.runs if not is_complete(results / RUNS / run.name / EVENTS)]
+    for folder in (folder for run in left if (folder := results / RUNS / run.name).exists()):
+        (results / _SET_ASIDE).mkdir(exist_ok=True)
+        places = (results / _SET_ASIDE / f"{folder.name}.{number}" for number in itertools.count(1))
+        folder.rename(next(place for place in places if not place.exists()))
+    return left

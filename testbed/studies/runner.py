@@ -1,0 +1,84 @@
+"""Checks all of a study first, then gives each run its broker, its engine and its record."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from testbed.broker.broker import Broker
+from testbed.engines.emulation.engine import emulate
+from testbed.engines.emulation.planning import NetworkPlanner
+from testbed.engines.plugins import load_policy, load_replication
+from testbed.engines.simulation.engine import check_simulable, simulate
+from testbed.engines.ssh.checks import check_for_ssh
+from testbed.formats.run_files import RUNS, Manifest
+from testbed.formats.study import Run, Study
+from testbed.formats.user_files import note_use, noting_use, walk_sent
+from testbed.model.events import Event
+from testbed.model.experiment import Experiment, ExperimentEntry
+from testbed.policies.base import Policy
+from testbed.results.recording import Recorder
+from testbed.studies.needs import Needs
+
+
+@dataclass
+class Checked:
+    """`files` are all that the study reads, where a folder stands for its contents. The rest is by combination."""
+
+    files: set[Path]
+    entries: list[ExperimentEntry] = field(default_factory=list)
+    needs: list[Needs] = field(default_factory=list)
+
+    def using(self, engine: str) -> list[ExperimentEntry]:
+        return [entry for entry in self.entries if entry.engine == engine]
+
+
+def check_study(study: Study) -> Checked:
+    """Raise for any mistake in any combination, before a run starts."""
+    with noting_use() as files:
+        note_use(study.path)
+        checked = Checked(files)
+        for run in (run for run in study.runs if run.repeat == 0):
+            experiment = study.experiment(run)
+            with study.locating():
+                check_experiment(experiment)
+            checked.entries.append(experiment.entry)
+            checked.needs.append(Needs.of(experiment))
+    return checked
+
+
+def check_experiment(experiment: Experiment) -> None:
+    experiment.check_runnable()
+    policy = load_policy(experiment)
+    load_replication(experiment)
+    for path, _ in walk_sent(experiment.folder, experiment.entry.send):
+        note_use(path)
+    if experiment.entry.engine == "emulate":
+        NetworkPlanner(experiment, Path())
+    elif experiment.entry.engine == "ssh":
+        check_for_ssh(experiment, has_services=type(policy).services is not Policy.services)
+    else:
+        check_simulable(experiment)
+
+
+def execute(
+    study: Study,
+    run: Run,
+    experiment: Experiment,
+    results: Path,
+    on_ready: Callable[[], None] = lambda: None,
+    on_events: Callable[[Sequence[Event]], None] = lambda _happened: None,
+) -> None:
+    """`on_ready` is called once the grid is up, and time 0 waits for it."""
+    folder = results / RUNS / run.name
+    broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
+    manifest = Manifest.of(experiment, study.name, run.name, run.varied, run.values)
+    with closing(Recorder(folder, manifest, on_events, on_ready)) as recorder:
+        if experiment.entry.engine == "emulate":
+            emulate(experiment, broker, recorder, folder)
+        elif experiment.entry.engine == "ssh":
+            from testbed.engines.ssh.engine import run_over_ssh  # paramiko takes a while to load.
+
+            run_over_ssh(experiment, broker, recorder, folder)
+        else:
+            simulate(experiment, broker, recorder)
