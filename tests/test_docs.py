@@ -1,10 +1,15 @@
 """The manual's examples work as printed."""
 
 import re
+import subprocess
+import sys
 
+import jsonschema
 import pytest
 
+from testbed.formats.json_schema import json_schema
 from testbed.formats.scripts import run_script
+from testbed.formats.yaml_file import parse_yaml
 from tests.broker.bench import Played
 from tests.support import REPOSITORY
 
@@ -12,11 +17,13 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def examples(language):
-    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+    pages = [page for page in PAGES if page.name != "tutorial.md"]  # Which is followed step by step, elsewhere.
+    return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
 @pytest.mark.parametrize("text", examples("yaml"), ids=lambda text: f"{len(text)} characters")
 def test_experiments_are_valid_and_all_their_jobs_can_run(load, simulate, write, text):
+    jsonschema.validate(parse_yaml(text, "example"), json_schema())
     write("x", "data/a.fa")
     if (experiment := load(text)).has_commands:
         assert not Played(experiment).abandoned
@@ -25,7 +32,10 @@ def test_experiments_are_valid_and_all_their_jobs_can_run(load, simulate, write,
 
 
 @pytest.mark.parametrize("text", examples("python"), ids=lambda text: f"{len(text)} characters")
-def test_scripts_and_policies_work(simulate, write, text):
+def test_scripts_and_policies_work(simulate, write, tmp_path, text):
+    if "testbed.run(" in text:
+        subprocess.run([sys.executable, write(text, "example.py")], cwd=tmp_path, check=True)
+        return
     if "topology" in run_script(write(text, "example.py")):
         choice = "topology=example.py"
     else:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import glob
 import json
 import sys
 from importlib import metadata
@@ -14,9 +15,21 @@ from testbed.cli.output import exit_statuses
 from testbed.formats import bundled
 from testbed.model.errors import InputError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A file, or the name of a bundled one, such as demo.")]
+_ENGINES = ("emulate", "simulate", "ssh")
+
+
+def _files_like(incomplete: str) -> list[str]:
+    """With no bundled name to offer, the shell completes paths by itself."""
+    names = [path.stem for path in (*bundled.experiments(), *bundled.topologies()) if path.stem.startswith(incomplete)]
+    return names and [*names, *glob.glob(f"{glob.escape(incomplete)}*")]
+
+
+File = Annotated[
+    Path,
+    typer.Argument(metavar="FILE", help="A file, or a name that `testbed list` shows.", autocompletion=_files_like),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key of the file. May be repeated."),
@@ -27,7 +40,6 @@ InventoryFile = Annotated[
 ]
 Baseline = Annotated[str | None, typer.Option(metavar="KEY=VALUE", help="The runs to set the others against.")]
 Metric = Annotated[str, typer.Option(metavar="NAME", help="The column of summary.csv to compare.")]
-_ENGINES = ("emulate", "simulate", "ssh")
 
 
 def _print_version(asked: bool) -> None:
@@ -44,10 +56,24 @@ def testbed(
 
 
 @app.command()
+def init(file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")] = Path("experiment.yaml")) -> None:
+    """Write a small commented experiment to start from, and the schema for your editor."""
+    from testbed.cli.init import write_starter
+
+    with exit_statuses():
+        write_starter(file)
+
+
+@app.command()
 def run(
     file: File,
     engine: Annotated[
-        str | None, typer.Option(metavar="E", help="emulate, simulate or ssh; by default the file's, else emulate.")
+        str | None,
+        typer.Option(
+            metavar="E",
+            help="emulate, simulate or ssh; by default the file's, else emulate.",
+            autocompletion=lambda: _ENGINES,
+        ),
     ] = None,
     out: Out = None,
     settings: Settings = None,
@@ -110,7 +136,7 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     settings: Settings = None,
 ) -> None:
-    """Read an experiment, a topology or a trace, and say what was found, assumed and skipped."""
+    """Read an experiment, a topology or a file of jobs, and say what was found, assumed and skipped."""
     from testbed.cli.check import check_file
 
     with exit_statuses():
@@ -179,6 +205,22 @@ def stage(
 
     with exit_statuses():
         sys.exit(stage_copy(source, target, streams))
+
+
+@app.command("list")
+def list_names() -> None:
+    """Name the policies that are installed, and the experiments and topologies that are bundled."""
+    from testbed.cli.listing import list_what_there_is
+
+    list_what_there_is()
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of an experiment file."""
+    from testbed.formats.json_schema import json_schema
+
+    print(json.dumps(json_schema(), indent=1))
 
 
 @app.command()

@@ -47,6 +47,8 @@ def run_study(request: Request) -> int:
     study = Study(request.path, request.settings)
     study.check_baseline(request.baseline)
     checked = runner.check_study(study)
+    for note in checked.notes:
+        print(f"note: {note}", file=sys.stderr)
     runs = progress.resume(request.out, study, checked.files) if request.resume and request.out else study.runs
     where = _where_to_run(request.cluster, checked, len(runs))
     if checked.using("emulate") and not isinstance(where, str):

@@ -13,7 +13,7 @@ from testbed.model.experiment import Experiment
 from testbed.policies.base import Allocator, Planner
 from testbed.policies.replication import Replication
 
-_GROUPS = {"allocator": "testbed.allocators", "replication": "testbed.replication"}
+GROUPS = {"allocator": "testbed.allocators", "replication": "testbed.replication"}
 
 
 def load_policy(experiment: Experiment) -> Allocator | Planner:
@@ -69,7 +69,7 @@ def _from_file(name: str, folder: Path) -> object:
 
 
 def _from_package(key: str, name: str) -> object:
-    installed = entry_points(group=_GROUPS[key])
+    installed = entry_points(group=GROUPS[key])
     targets = {entry.value for entry in installed if entry.name == name}
     if not targets:
         advice = suggestion(name, sorted(installed.names))

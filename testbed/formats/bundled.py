@@ -9,11 +9,19 @@ _PACKAGE = Path(__file__).parent.parent
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
 
+def experiments() -> list[Path]:
+    return sorted(_ROOT.glob("workloads/*.yaml"))
+
+
+def topologies() -> list[Path]:
+    return sorted(_ROOT.glob("topologies/*.py"))
+
+
 def find(name: Path) -> Path:
     """The user's file if there is one, else the bundled file of that name."""
     if name.exists() and (not name.is_dir() or any(name.glob("runs/*/manifest.json"))):
         return name
-    bundled = [*sorted(_ROOT.glob("workloads/*.yaml")), *sorted(_ROOT.glob("topologies/*.py"))]
+    bundled = [*experiments(), *topologies()]
     for path in bundled:
         if str(name) in (path.stem, path.name, str(path.relative_to(_ROOT))):
             return path

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from testbed.formats import optorsim
+from testbed.formats.job_table import read_job_table
 from testbed.formats.replay import read_replay
 from testbed.formats.submit import read_submit
 from testbed.formats.swf import read_swf
@@ -12,6 +13,7 @@ from testbed.model.errors import InputError
 from testbed.model.jobs import Trace
 
 _SUBMIT_SUFFIXES = {".sub", ".submit", ".condor", ".jdl", ".cmd"}
+_TABLE_SUFFIXES = {".csv", ".tsv"}
 
 
 def is_job_file(path: Path) -> bool:
@@ -20,7 +22,7 @@ def is_job_file(path: Path) -> bool:
         return optorsim.is_job_file(path)
     if ".json" in suffixes and not path.is_dir():  # An experiment may be JSON too.
         return b'"schemaVersion"' in read_bytes(path)
-    return path.is_dir() or bool(suffixes & {".swf", *_SUBMIT_SUFFIXES})
+    return path.is_dir() or bool(suffixes & {".swf", ".xlsx", ".xls", ".ods", *_SUBMIT_SUFFIXES, *_TABLE_SUFFIXES})
 
 
 def read_job_file(path: Path, first: int | None = None, count: int | None = None, seed: int = 1) -> Trace:
@@ -30,6 +32,8 @@ def read_job_file(path: Path, first: int | None = None, count: int | None = None
         return read_replay(path, first)
     if ".swf" in suffixes:
         return read_swf(path, first)
+    if suffixes & _TABLE_SUFFIXES:
+        return read_job_table(path, first)
     if suffixes & _SUBMIT_SUFFIXES:
         return read_submit(path, first)
     if ".json" in suffixes:
@@ -39,6 +43,7 @@ def read_job_file(path: Path, first: int | None = None, count: int | None = None
     if ".conf" in suffixes:
         return optorsim.read_jobs(path, count or first, seed)
     raise InputError(
-        f"{path.name} is {'of no known kind' if path.exists() else 'not there'}; jobs can come from a trace (.swf), a "
-        "WfFormat workflow (.json), an HTCondor submit file (.sub), an OptorSim job file (.conf) or a folder of results"
+        f"{path.name} is {'of no known kind' if path.exists() else 'not there'}; jobs can come from a table (save a "
+        "spreadsheet as .csv), a trace (.swf), a WfFormat workflow (.json), an HTCondor submit file (.sub), "
+        "an OptorSim job file (.conf) or a folder of results"
     )

@@ -32,7 +32,7 @@ def _rate_or_outage(text: str) -> float:
 
 def _read_table(path: Path) -> RateTrace:
     steps: list[tuple[float, float, float]] = []
-    for row in Table(path, _COLUMNS):
+    for row in Table(path, _COLUMNS, STEP_LIMIT):
         t, out = row.value("time", units.parse_duration) or 0.0, row.value("rate", _rate_or_outage) or 0.0
         back = row.value("back", _rate_or_outage)
         _append(steps, (t, out, out if back is None else back), row.place)

@@ -33,7 +33,7 @@ RUN_LIMIT = 100_000
 _TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml", ".conf"}
 
 
-class _Repetition(Section):
+class Repetition(Section):
     vary: dict[Text, tuple[Any, ...]] = {}
     repeats: PositiveCount = 1
 
@@ -116,7 +116,7 @@ class Study:
             self._apply(late, document)
             if isinstance(document.get("inventory"), str):
                 document["inventory"] = _read_inventory(locate(folder, document["inventory"]))
-            entry = validate(ExperimentEntry, {k: v for k, v in document.items() if k not in _Repetition.model_fields})
+            entry = validate(ExperimentEntry, {k: v for k, v in document.items() if k not in Repetition.model_fields})
             entry = entry.model_copy(update={"seed": entry.seed + run.repeat})
             self._check_labels(entry)
             policies = {"allocator": entry.allocator}
@@ -196,11 +196,11 @@ class Study:
         return traces
 
     def _plan_runs(self) -> list[Run]:
-        known = [*ExperimentEntry.model_fields, *_Repetition.model_fields]
+        known = [*ExperimentEntry.model_fields, *Repetition.model_fields]
         for key in self._content:
             if key not in known:
                 raise InputError(f"unknown key; {suggestion(str(key), known)}", str(key))
-        settings = {key: copy.deepcopy(self._content[key]) for key in _Repetition.model_fields if key in self._content}
+        settings = {key: copy.deepcopy(self._content[key]) for key in Repetition.model_fields if key in self._content}
         written = copy.deepcopy(settings.get("vary"))
         for flag in list(self._flags):
             vary = settings.get("vary")
@@ -208,7 +208,7 @@ class Study:
             if flag.key.startswith("vary."):  # The rest is one dotted key, not a path into `vary`.
                 settings["vary"] = varied | {flag.key[5:]: _labelled(flag.value, varied.get(flag.key[5:]))}
                 self._origins["vary", flag.key[5:]] = flag.origin
-            elif flag.key in _Repetition.model_fields:
+            elif flag.key in Repetition.model_fields:
                 self._apply([flag], settings)
             elif (chosen := _labelled([flag.value], varied.get(flag.key))) != [flag.value]:
                 varied[flag.key] = chosen
@@ -217,7 +217,7 @@ class Study:
                 settings["vary"] = {
                     key: values for key, values in varied.items() if Override(str(key), None, "").parts != flag.parts
                 }
-        repetition = validate(_Repetition, settings)
+        repetition = validate(Repetition, settings)
         axes = [self._axis(key, values) for key, values in repetition.vary.items()]
         if settings.get("vary") == written:
             self._labels = {key: [label for label, _ in axis] for key, axis in zip(repetition.vary, axes, strict=True)}
@@ -250,7 +250,7 @@ class Study:
         with under("vary", key):
             if not values:
                 raise InputError("give at least one value")
-            if key.split(".")[0] in _Repetition.model_fields:
+            if key.split(".")[0] in Repetition.model_fields:
                 raise InputError("this key cannot be varied")
             axis: dict[str, list[Override]] = {}
             for index, value in enumerate(values):

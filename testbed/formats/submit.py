@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from testbed.formats.names import dataset_name
 from testbed.formats.submit_language import Queued, SubmitFile
 from testbed.formats.user_files import note_use
 from testbed.model.ads import JobAd, check_ad, check_expression, literal
@@ -27,7 +28,7 @@ def read_submit(path: Path, first: int | None = None) -> Trace:
 class _Reader:
     def __init__(self, file: SubmitFile) -> None:
         self._file = file
-        self._dataset = re.sub(r"[^\w-]+", "-", file.path.name.split(".")[0], flags=re.ASCII)[:100] + "-inputs"
+        self._dataset = dataset_name(file.path)
         self._folders: dict[Path, int] = {}
         self._gathered: dict[str, Path] = {}
         self._ads: dict[object, JobAd] = {}

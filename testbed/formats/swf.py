@@ -6,7 +6,7 @@ from pathlib import Path
 
 from testbed.formats.text import read_text
 from testbed.model.errors import InputError, counted
-from testbed.model.jobs import Trace, TraceJob
+from testbed.model.jobs import JOB_LIMIT, Trace, TraceJob
 
 _FIELD_COUNT = 18
 _SUBMIT, _RUN, _ALLOCATED_CPUS, _REQUESTED_CPUS, _REQUESTED_TIME, _PRECEDING_JOB = 1, 3, 4, 7, 8, 16
@@ -17,7 +17,10 @@ def read_swf(path: Path, first: int | None = None) -> Trace:
     jobs: list[TraceJob] = []
     no_run_time = no_submit_time = no_cpus = preceded = 0
     # Headers name people in many encodings, and only the numbers matter.
-    for number, line in enumerate(read_text(path, errors="replace").splitlines(), 1):
+    text = read_text(path, errors="replace")
+    if first is None and text.count("\n") - text.count(";") > JOB_LIMIT:
+        raise InputError(f"it has more than the limit of {JOB_LIMIT:,} jobs; take some with first:", place=str(path))
+    for number, line in enumerate(text.splitlines(), 1):
         fields = line.partition(";")[0].split()
         if not fields:
             continue

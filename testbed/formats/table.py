@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,14 +45,28 @@ class Row:
         position = self._table.positions.get(key)
         return self._cells[position].strip() if position is not None and position < len(self._cells) else ""
 
+    @property
+    def first_cell(self) -> str:
+        return next(cell.strip() for cell in self._cells if cell.strip())
+
+    def texts(self, key: str) -> list[str]:
+        """Of a cell that lists several."""
+        return [part for part in map(str.strip, re.split(r"[|;\n]", self.text(key))) if part]
+
     def value(self, key: str, parse: Callable[[str], T]) -> T | None:
         """None for an empty cell. `parse` is given the number with a decimal point, and with the heading's unit."""
-        if not (text := self.text(key)):
-            if self._table.columns[key].required:
-                raise InputError("this cell is empty; fill it, or remove the row", key, place=self.place)
-            return None
+        if text := self.text(key):
+            return self._parsed(key, text, parse)
+        if self._table.columns[key].required:
+            raise InputError("this cell is empty; fill it, or remove the row", key, place=self.place)
+        return None
+
+    def values(self, key: str, parse: Callable[[str], T]) -> list[T]:
+        return [self._parsed(key, text, parse) for text in self.texts(key)]
+
+    def _parsed(self, key: str, text: str, parse: Callable[[str], T]) -> T:
         try:
-            return parse(self._table.plain(key, text))
+            return parse(self._table.plain(key, text) if self._table.columns[key].quantity else text)
         except ValueError as error:
             advice = f', or put the unit in the heading, as in "{key} (UNIT)"' * ("has no unit" in str(error))
             raise InputError(f"{error}{advice}", key, place=self.place) from None
@@ -60,12 +75,14 @@ class Row:
 class Table:
     """`unused` holds the headings that are none of `columns`."""
 
-    def __init__(self, path: Path, columns: Mapping[str, Column]) -> None:
+    def __init__(self, path: Path, columns: Mapping[str, Column], row_limit: int | None) -> None:
         self.path, self.columns = path, columns
         self._keys = {name: key for key, column in columns.items() for name in (key, *column.names)}
         self._text = read_text(path)
+        if row_limit and self._text.count("\n") > row_limit + _TITLE_ROW_LIMIT:
+            raise InputError(f"it has more than the limit of {row_limit:,} rows; cut it", place=str(path))
         self._separator, self._heading_line, headings = self._find_headings()
-        self._width = len(headings)
+        self._headings, self._width = headings, len(headings)
         self.positions: dict[str, int] = {}
         self._units: dict[str, str] = {}
         self.unused: list[str] = []
@@ -74,11 +91,12 @@ class Table:
         if missing := [key for key, column in columns.items() if column.required and key not in self.positions]:
             found = ", ".join(heading.strip() for heading in headings)[:200]
             raise InputError(f'there is no column "{missing[0]}" among {found}', place=f"{path}:{self._heading_line}")
+        self._take_row_of_units()
         self._decimal_marks = self._find_decimal_marks()
 
     def __iter__(self) -> Iterator[Row]:
         for line, cells in self._rows(self._separator):
-            if line > self._heading_line:
+            if line > self._heading_line and cells != self._headings:  # Pasted exports repeat them.
                 if any(cell.strip() for cell in cells[self._width :]):
                     raise InputError(
                         f'this row has more cells than the {self._width} headings; put a cell that holds "'
@@ -109,7 +127,7 @@ class Table:
 
     def _meaning(self, heading: str) -> tuple[str | None, str]:
         """The key and the unit of `Run time (s)`, `run_time_s` or `RUN TIME`."""
-        heading = heading.strip()
+        heading = unicodedata.normalize("NFKC", heading).strip()
         splits = [(heading, "")]
         if bracketed := _BRACKETED.fullmatch(heading):
             splits.append((bracketed[1], bracketed[2]))
@@ -128,7 +146,21 @@ class Table:
             self.unused += [heading.strip()] * bool(heading.strip())
         elif self.positions.setdefault(key, position) != position:
             raise InputError(f'two columns both give "{key}"; remove or rename one', place=place)
-        elif unit and (quantity := self.columns[key].quantity) not in (None, "number"):
+        else:
+            self._note_unit(key, unit, place)
+
+    def _take_row_of_units(self) -> None:
+        if row := next(iter(self), None):
+            written = {key: row.text(key).strip("()[]") for key in self.positions if self.columns[key].quantity}
+            if any(written.values()) and all(
+                units.units_like(unit, self.columns[key].quantity) for key, unit in written.items() if unit
+            ):
+                for key, unit in written.items():
+                    self._note_unit(key, unit, row.place)
+                self._heading_line = row.line
+
+    def _note_unit(self, key: str, unit: str, place: str) -> None:
+        if unit and (quantity := self.columns[key].quantity) not in (None, "number"):
             if len(meant := units.units_like(unit, quantity)) != 1:
                 problem = f"could be {' or '.join(meant)}; write one" if meant else f"is not a unit of {quantity}"
                 raise InputError(f'"{unit}" {problem}', key, place=place)
@@ -143,6 +175,8 @@ class Table:
         return {_decimal_mark(each[1]) for each in found if each and not _COULD_BE_THOUSANDS.fullmatch(each[1])} - {""}
 
     def plain(self, key: str, text: str) -> str:
+        if (text := unicodedata.normalize("NFKC", text)).isdecimal():
+            return f"{text} {self._units[key]}" if key in self._units else text
         if not (number := _NUMBER.fullmatch(text)):
             return text
         digits, rest = number.groups()

@@ -14,20 +14,20 @@ def kind_suffixes(path: Path) -> list[str]:
     return [suffix.lower() for suffix in path.suffixes]
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit_bytes: int = SIZE_LIMIT_BYTES) -> bytes:
     note_use(path)
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            content: bytes = file.read(SIZE_LIMIT_BYTES + 1)
+            content: bytes = file.read(limit_bytes + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(content) > SIZE_LIMIT_BYTES:
-        raise InputError(f"larger than the limit of {SIZE_LIMIT_BYTES >> 20} MiB; cut it", place=str(path))
+    if len(content) > limit_bytes:
+        raise InputError(f"larger than the limit of {limit_bytes >> 20} MiB; cut it", place=str(path))
     return content
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
-    content = read_bytes(path)
+def read_text(path: Path, errors: str = "strict", limit_bytes: int = SIZE_LIMIT_BYTES) -> str:
+    content = read_bytes(path, limit_bytes)
     try:
         return content.decode("utf-8-sig", errors)
     except UnicodeDecodeError as error:

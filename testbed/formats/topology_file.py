@@ -21,7 +21,7 @@ from testbed.model.topology import LinkEntry, SiteEntry, Topology, TopologyEntry
 _NESTING_LIMIT = 10
 
 
-class _FromFile(Section):
+class FromFile(Section):
     path: Text = Field(alias="from")
     assume: Assumptions = Assumptions()
     each_site: SiteEntry = SiteEntry()
@@ -52,7 +52,7 @@ def expand_topology(given: Any, folder: Path, depth: int = 0) -> Expanded:
         return Expanded(copy.deepcopy(given))
     if depth > _NESTING_LIMIT:
         raise InputError("these files start from each other in a circle", "from")
-    entry = validate(_FromFile, given)
+    entry = validate(FromFile, given)
     with under("from"):
         expanded = _read(locate(folder, entry.path), entry.assume, depth)
     network = Network.of(validate(TopologyEntry, expanded.topology))

@@ -2,14 +2,13 @@
 
 import graphlib
 import math
-import re
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from testbed.formats.names import dataset_name, safe_names
 from testbed.formats.text import read_text
 from testbed.model.datasets import OUTPUTS, Brought
 from testbed.model.errors import InputError, counted, suggestion
@@ -65,7 +64,7 @@ def read_wfformat(path: Path) -> Trace:
         instance = msgspec.json.decode(read_text(path), type=_Instance)
         if instance.schema_version not in _VERSIONS:
             raise InputError(f"WfFormat {instance.schema_version} is not known; {_VERSIONS[0]} to {_VERSIONS[-1]} are")
-        return _trace(_tasks_of(instance.workflow), path.name)
+        return _trace(_tasks_of(instance.workflow), path)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"this is not a WfFormat instance: {error}", place=str(path)) from None
     except InputError as error:
@@ -106,7 +105,7 @@ def _parents_of(tasks: dict[str, _Task]) -> dict[str, dict[str, None]]:
     return parents
 
 
-def _trace(tasks: dict[str, _Task], title: str) -> Trace:
+def _trace(tasks: dict[str, _Task], path: Path) -> Trace:
     parents = _parents_of(tasks)
     writers: dict[str, list[str]] = defaultdict(list)
     sizes: dict[str, int] = {}
@@ -119,8 +118,8 @@ def _trace(tasks: dict[str, _Task], title: str) -> Trace:
             sizes[file.name] = max(round(size), sizes.get(file.name, 0))
             if file.link == "output" and key not in writers[file.name]:
                 writers[file.name].append(key)
-    jobs, files = _safe_names(tasks), _safe_names(sizes)
-    dataset = re.sub(r"[^\w-]+", "-", title.split(".")[0], flags=re.ASCII)[:100] + "-inputs"
+    jobs, files = safe_names(tasks), safe_names(sizes)
+    dataset, title = dataset_name(path), path.name
     brought, traced, implied = {}, [], 0
     for key, task in tasks.items():
         reads = []
@@ -155,14 +154,3 @@ def _trace(tasks: dict[str, _Task], title: str) -> Trace:
     notes += [f"{counted(implied, 'task')} made to wait for the writer of an input too"] * bool(implied)
     datasets = {dataset: Brought(brought)} if brought else {}
     return Trace(tuple(traced), 0, tuple(f"{title}: {note}" for note in notes), datasets, is_workflow=True)
-
-
-def _safe_names(names: Iterable[str]) -> dict[str, str]:
-    """Each as a distinct name for one file or folder."""
-    safe: dict[str, str] = {}
-    taken: set[str] = set()
-    for name in names:
-        stem = re.sub(r"[^\w.+-]+", "_", name, flags=re.ASCII)[-120:].lstrip("._") or "unnamed"
-        safe[name] = f"{stem}~{len(safe)}" if stem in taken else stem
-        taken.add(stem)
-    return safe

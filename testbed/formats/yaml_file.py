@@ -13,7 +13,8 @@ from ruamel.yaml.error import YAMLError
 from testbed.formats.text import read_text
 from testbed.model.errors import InputError, Key
 
-VALUE_LIMIT = 2_000_000
+SIZE_LIMIT_BYTES, VALUE_LIMIT, DEPTH_LIMIT = 4 << 20, 1_000_000, 50
+_TOO_DEEP = f"this is nested too deeply (the limit is {DEPTH_LIMIT} levels), or refers to itself"
 
 
 class _Constructor(SafeConstructor):
@@ -33,17 +34,19 @@ def parse_yaml(text: str, place: str) -> Any:
     yaml.Constructor = _Constructor
     budget = iter(range(VALUE_LIMIT))
 
-    def copied(value: Any) -> Any:
+    def copied(value: Any, depth: int = 0) -> Any:
+        if depth > DEPTH_LIMIT:
+            raise InputError(_TOO_DEEP, place=place)
         if next(budget, None) is None:
             raise InputError(f"with its aliases expanded this holds over {VALUE_LIMIT:,} values", place=place)
         if isinstance(value, dict):
-            return {str(key) if type(key) is int else key: copied(inner) for key, inner in value.items()}
-        return [copied(inner) for inner in value] if isinstance(value, list) else value
+            return {str(key) if type(key) is int else key: copied(inner, depth + 1) for key, inner in value.items()}
+        return [copied(inner, depth + 1) for inner in value] if isinstance(value, list) else value
 
     try:
         return copied(yaml.load(text))
     except RecursionError:
-        raise InputError("this is nested too deeply, or refers to itself", place=place) from None
+        raise InputError(_TOO_DEEP, place=place) from None
     except (YAMLError, ValueError) as error:
         problem = getattr(error, "problem", None) or str(error)
         if mark := getattr(error, "problem_mark", None):
@@ -67,7 +70,7 @@ def as_yaml(document: object) -> str:
 class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._text = read_text(path)
+        self._text = read_text(path, limit_bytes=SIZE_LIMIT_BYTES)
         self.content = parse_yaml(self._text, str(path))
         if not isinstance(self.content, dict):
             raise InputError("expected a mapping, with keys such as topology: and jobs:", place=str(path))

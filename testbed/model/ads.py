@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from testbed.model.schema import Misplaced, Text, describe
+from testbed.model.schema import Misplaced, Text, also, describe, takes
 
 NEAREST_STORAGE = "neareststorage"
 EXPRESSION_LIMIT = 20_000
@@ -127,6 +127,7 @@ def _own_names(text: str) -> list[str]:
     ]
 
 
+@takes(also({"type": "number"}))
 def _number_as_text(value: object) -> object:
     return str(value) if isinstance(value, float) else value
 

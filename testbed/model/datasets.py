@@ -55,9 +55,14 @@ class DatasetEntry(Section):
             raise Misplaced(_ONE_ORIGIN)
         if self.files == {}:
             raise Misplaced("name at least one file", "files")
-        if isinstance(self.files, dict) and sum(getattr(each, "files", 1) for each in self.files.values()) > FILE_LIMIT:
-            raise Misplaced(f"a dataset may have at most {FILE_LIMIT:,} files", "files")
         return self
+
+    @property
+    def file_count(self) -> int:
+        """Of those that are generated."""
+        if isinstance(self.files, dict):
+            return sum(each.files if isinstance(each, FolderEntry) else 1 for each in self.files.values())
+        return self.files or 1
 
     @property
     def has_files(self) -> bool:

@@ -11,7 +11,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from testbed.model import units
 from testbed.model.errors import suggestion
-from testbed.model.schema import exactly
+from testbed.model.schema import exactly, quantity_form, takes
 
 Draw = Callable[[random.Random], float]
 Parse = Callable[[object], float]
@@ -97,6 +97,7 @@ _LAWS = {
     "weibull": _weibull,
     "log_normal": _log_normal,
 }
+_DRAWN = {"type": "object", "properties": dict.fromkeys(_LAWS, True), "additionalProperties": False}
 
 
 def parse_distribution(given: dict[str, Any], parse: Parse) -> Distribution:
@@ -110,7 +111,11 @@ def parse_distribution(given: dict[str, Any], parse: Parse) -> Distribution:
 
 
 def _fixed_or_drawn(parse: Parse) -> PlainValidator:
-    return PlainValidator(lambda given: parse_distribution(given, parse) if isinstance(given, dict) else parse(given))
+    @takes(lambda _inner: {"anyOf": [quantity_form(), _DRAWN]})
+    def check(given: Any) -> float | Distribution:
+        return parse_distribution(given, parse) if isinstance(given, dict) else parse(given)
+
+    return PlainValidator(check)
 
 
 def _as_written(unit: str) -> PlainSerializer:
@@ -121,6 +126,7 @@ DrawnDuration = Annotated[float | Distribution, _fixed_or_drawn(units.parse_dura
 DrawnSize = Annotated[int | Distribution, _fixed_or_drawn(units.parse_size), _as_written("B")]
 
 
+@takes(lambda _inner: {"anyOf": [{"type": ["number", "array"]}, _DRAWN]})
 def _speeds(given: Any) -> tuple[float, ...] | Distribution:
     def speed(value: object) -> float:
         return float(_number("a speed", value, 1e-9, 1e9))

@@ -1,10 +1,10 @@
 """The keys that say how the emulator is to build a network and watch it."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
-from testbed.model.schema import Misplaced, Section, Size, Text, Texts
+from testbed.model.schema import TEXT, Misplaced, Section, Size, Text, Texts, also, takes
 
 # Room for the headers, up to the largest packet that an IP network carries.
 _SNAP_BYTES = range(64, 65_601)
@@ -16,11 +16,6 @@ class Fabric(Section):
     name: Literal["routed", "openflow"] = "routed"
     app: Text | None = None
     controller: Text | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _one_controller(self) -> Self:
@@ -43,11 +38,6 @@ class CaptureEntry(Section):
     snap: Size = 128
     limit: Size = 10**9
 
-    @model_validator(mode="before")
-    @classmethod
-    def _link_alone(cls, given: Any) -> Any:
-        return {"link": given} if isinstance(given, list) else given
-
     @model_validator(mode="after")
     def _sensible(self) -> Self:
         if len(self.link) != 2:
@@ -55,3 +45,27 @@ class CaptureEntry(Section):
         if self.snap not in _SNAP_BYTES:
             raise Misplaced(f"keep from {_SNAP_BYTES[0]} B to {_SNAP_BYTES[-1]} B of each packet", "snap")
         return self
+
+
+@takes(also({"enum": ["routed", "openflow"]}))
+def _name_alone(given: Any) -> Any:
+    return {"name": given} if isinstance(given, str) else given
+
+
+@takes(also({"type": "array", "items": TEXT}))
+def _link_alone(given: Any) -> Any:
+    return {"link": given} if isinstance(given, list) else given
+
+
+@takes(lambda inner: {"anyOf": [inner, inner["items"]]})
+def _one_or_several(given: Any) -> Any:
+    """A link is a list too."""
+    return (
+        given if isinstance(given, list | tuple) and all(isinstance(each, list | dict) for each in given) else [given]
+    )
+
+
+FabricChoice = Annotated[Fabric, BeforeValidator(_name_alone)]
+Captures = Annotated[
+    tuple[Annotated[CaptureEntry, BeforeValidator(_link_alone)], ...], BeforeValidator(_one_or_several)
+]

@@ -7,15 +7,17 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, model_validator
 
 from testbed.model import units
-from testbed.model.schema import Misplaced, Percentage, Section, Text
+from testbed.model.schema import Misplaced, Percentage, Section, Text, also, takes
 
 _UNITS = {"s": units.parse_duration, "bytes": units.parse_size, "bps": units.parse_rate}
 
 
+@takes(also({"type": "number"}))
 def _as_written(value: object) -> object:
     return repr(value) if isinstance(value, float) else value
 
 
+@takes(lambda _inner: {"type": ["object", "string", "number", "boolean"]})
 def _selector(given: Any) -> Any:
     if isinstance(given, dict):
         return {key: _as_written(label) for key, label in given.items()}

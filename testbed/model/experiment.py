@@ -11,15 +11,15 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from testbed.model import workload
 from testbed.model.catalogue import Catalogue
-from testbed.model.datasets import Brought, Dataset, DatasetEntry, Listing
-from testbed.model.emulation import CaptureEntry, Fabric
+from testbed.model.datasets import FILE_LIMIT, Brought, Dataset, DatasetEntry, Listing
+from testbed.model.emulation import Captures, Fabric, FabricChoice
 from testbed.model.errors import InputError, under
 from testbed.model.expectations import ExpectEntry
 from testbed.model.inventory import Inventory
 from testbed.model.jobs import Job, JobEntry, Task, Trace
 from testbed.model.link_changes import LinkTimeline, RateTrace
 from testbed.model.network import Network
-from testbed.model.schema import Count, Duration, Factor, FileName, Percentage, Section, Size, Text, Texts
+from testbed.model.schema import Count, Duration, Factor, FileName, Percentage, Section, Size, Text, Texts, also, takes
 from testbed.model.timed_events import EventEntry
 from testbed.model.topology import TopologyEntry
 from testbed.model.units import format_duration, format_size
@@ -73,6 +73,7 @@ class Recovery(Section):
     reroute: Duration = 0.0
 
 
+@takes(also({"type": "string"}))
 def _named(given: Any) -> Any:
     choice = given if isinstance(given, dict) else {"name": given}
     if not isinstance(choice.get("name"), str):
@@ -94,8 +95,8 @@ class ExperimentEntry(Section):
     replication: PolicyChoice = {"name": "none"}
     events: tuple[EventEntry, ...] = ()
     recovery: Recovery = Recovery()
-    fabric: Fabric = Fabric()
-    capture: tuple[CaptureEntry, ...] = ()
+    fabric: FabricChoice = Fabric()
+    capture: Captures = ()
     expect: tuple[ExpectEntry, ...] = ()
     engine: Literal["emulate", "simulate", "ssh"] = "emulate"
     inventory: Inventory | None = None
@@ -121,12 +122,6 @@ class ExperimentEntry(Section):
         if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", clock):
             raise ValueError(f'"{clock}" is not a time of day; write, for example, "18:30"')
         return clock
-
-    @field_validator("capture", mode="before")
-    @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        is_list = isinstance(given, list | tuple) and all(isinstance(each, list | dict) for each in given)
-        return given if is_list else [given]
 
     @property
     def clock_s(self) -> float:
@@ -309,6 +304,8 @@ def _datasets(
         if earlier.listing != content.listing:
             raise InputError(f"two files of jobs both bring a dataset {name}; rename one of the files", "jobs")
         brought[name] = replace(content, sizes={**earlier.sizes, **content.sizes})
+    if sum(declared.file_count for declared in entry.datasets.values()) > FILE_LIMIT:
+        raise InputError(f"together they may have at most {FILE_LIMIT:,} files", "datasets")
     datasets = {}
     for name in dict.fromkeys([*entry.datasets, *brought]):
         declared, given = entry.datasets.get(name), brought.get(name)

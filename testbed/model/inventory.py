@@ -1,16 +1,23 @@
 """The user's machines, and the part of an experiment that each plays."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.network import Network
-from testbed.model.schema import Count, Misplaced, Section, Text, listed
+from testbed.model.schema import Count, Misplaced, Section, Text, also, listed, takes
 
-# As ssh takes it: an alias, or [USER@]HOST[:PORT].
-Machine = Annotated[Text, Field(pattern=r"^[\w\[][\w.@:\[\]%+-]*$")]
+
+def _machine(name: str) -> str:
+    if not re.fullmatch(r"[\w\[][\w.@:\[\]%+-]*", name):
+        raise ValueError(f'"{name}" is not a machine; write [USER@]HOST[:PORT], or a Host of ~/.ssh/config')
+    return name
+
+
+Machine = Annotated[Text, AfterValidator(_machine)]
 Machines = Annotated[tuple[Machine, ...], BeforeValidator(listed)]
 
 
@@ -39,11 +46,6 @@ class SiteMachines(Section):
     storage: Machine | None = None
     workers: Machines = ()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _machines_alone(cls, given: Any) -> Any:
-        return {"workers": given} if isinstance(given, str | list) else given
-
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
         if not (self.storage or self.workers):
@@ -56,8 +58,13 @@ class SiteMachines(Section):
         return self.storage or self.workers[0]
 
 
+@takes(also({"type": ["string", "array"]}))
+def _machines_alone(given: Any) -> Any:
+    return {"workers": given} if isinstance(given, str | list) else given
+
+
 class Inventory(Section):
-    sites: dict[Text, SiteMachines]
+    sites: dict[Text, Annotated[SiteMachines, BeforeValidator(_machines_alone)]]
     each_machine: MachineEntry = MachineEntry()
     machines: dict[Text, MachineEntry] = {}
 

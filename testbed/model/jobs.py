@@ -11,6 +11,7 @@ from testbed.model.ads import Ad, Expression, JobAd
 from testbed.model.datasets import Brought
 from testbed.model.distributions import DrawnDuration
 from testbed.model.schema import (
+    TEXT,
     Count,
     Duration,
     FileName,
@@ -21,7 +22,10 @@ from testbed.model.schema import (
     Size,
     Text,
     Texts,
+    also,
     listed,
+    quantity_form,
+    takes,
 )
 from testbed.model.units import parse_size
 
@@ -56,10 +60,12 @@ class ReadEntry(Section):
         return self
 
 
+@takes(also(TEXT))
 def _read_of_file(given: Any) -> Any:
     return given if isinstance(given, dict) else {"file": given}
 
 
+@takes(also(quantity_form("1 MB")))
 def _named_outputs(given: Any) -> Any:
     if isinstance(given, dict):
         return given
@@ -267,6 +273,7 @@ class TraceJob:
     after: tuple[str, ...] = ()
     command: Command | None = None
     ad: JobAd | None = None
+    site: str | None = None
 
 
 @dataclass(frozen=True)

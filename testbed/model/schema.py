@@ -10,7 +10,34 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 from testbed.model import units
 from testbed.model.errors import InputError, suggestion
 
+Schema = dict[str, Any]
+F = TypeVar("F", bound=Callable[..., Any])
+TEXT: Schema = {"type": ["string", "integer", "boolean"]}
 
+
+def takes(forms: Callable[[Schema], Schema]) -> Callable[[F], F]:
+    """Gives a validator the JSON Schema of what files may hold, from that of the type that it makes."""
+
+    def mark(validator: F) -> F:
+        vars(validator)["json_forms"] = forms
+        return validator
+
+    return mark
+
+
+def also(*others: Schema) -> Callable[[Schema], Schema]:
+    return lambda inner: {"anyOf": [inner, *others]}
+
+
+def quantity_form(*examples: str) -> Schema:
+    return {"type": "string", "pattern": r"^\s*([-+.\d].*[^\d\s.]|[Uu]nlimited)\s*$", "examples": list(examples)}
+
+
+def _quantity(parse: Callable[[object], float], *examples: str) -> BeforeValidator:
+    return BeforeValidator(takes(lambda _inner: quantity_form(*examples))(lambda value: parse(value)))
+
+
+@takes(lambda _inner: TEXT)
 def _text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
@@ -27,7 +54,8 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-def _file_name(value: object) -> str:
+@takes(lambda _inner: TEXT)
+def file_name(value: object) -> str:
     name = _text(value)
     if name in ("", ".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
         raise ValueError(f'{name!r} cannot name a file; use 1 to 200 bytes of printable text without "/"')
@@ -43,6 +71,7 @@ def exactly(unit: str, factor: int = 1) -> Callable[[float], str]:
     return lambda value: "unlimited" if math.isinf(value) else f"{value * factor:.16g} {unit}"
 
 
+@takes(lambda inner: {"anyOf": [inner, inner["items"]]})
 def listed(value: object) -> object:
     """Lets one item stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
@@ -50,14 +79,14 @@ def listed(value: object) -> object:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
-FileName = Annotated[str, BeforeValidator(_file_name)]
+FileName = Annotated[str, BeforeValidator(file_name)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 Factor = Annotated[float, Field(ge=1e-9, le=1e9), BeforeValidator(_not_boolean)]
-Size = Annotated[int, BeforeValidator(units.parse_size), PlainSerializer(exactly("B"))]
-Rate = Annotated[float, BeforeValidator(units.parse_rate), PlainSerializer(exactly("bit/s"))]
-Duration = Annotated[float, BeforeValidator(units.parse_duration), PlainSerializer(exactly("s"))]
-Percentage = Annotated[float, BeforeValidator(units.parse_percentage), PlainSerializer(exactly("%", 100))]
+Size = Annotated[int, _quantity(units.parse_size, "500 MB", "1.5 GiB"), PlainSerializer(exactly("B"))]
+Rate = Annotated[float, _quantity(units.parse_rate, "100 Mbit/s", "unlimited"), PlainSerializer(exactly("bit/s"))]
+Duration = Annotated[float, _quantity(units.parse_duration, "20 ms", "2 h"), PlainSerializer(exactly("s"))]
+Percentage = Annotated[float, _quantity(units.parse_percentage, "1 %"), PlainSerializer(exactly("%", 100))]
 
 
 class Section(pydantic.BaseModel):

@@ -22,8 +22,8 @@ from testbed.model.schema import (
     validate,
 )
 
-WORKER_LIMIT = 100_000
-COPY_LIMIT = 10_000
+WORKER_LIMIT = 200_000
+SITE_LIMIT = 10_000
 # Less than two full packets would drop most of any burst.
 SMALLEST_QUEUE_BYTES = 3028
 
@@ -42,7 +42,7 @@ class Presence(Section):
 
 
 class SiteEntry(Section):
-    copies: Annotated[PositiveCount, Field(le=COPY_LIMIT)] | None = None
+    copies: Annotated[PositiveCount, Field(le=SITE_LIMIT)] | None = None
     workers: Annotated[Count, Field(le=WORKER_LIMIT)] = 0
     cpus: PositiveCount = 1
     speed: Speeds = (1.0,)
@@ -97,6 +97,10 @@ class TopologyEntry(Section):
 
     def with_copies_made(self) -> Self:
         """A site with `copies` becomes NAME0, NAME1, ..., each with all of its links."""
+        if (count := sum(site.copies or 1 for site in self.sites.values())) > SITE_LIMIT:
+            raise InputError(f"this makes {count:,} sites; the limit is {SITE_LIMIT:,}", "sites")
+        if (count := sum((site.copies or 1) * site.workers for site in self.sites.values())) > WORKER_LIMIT:
+            raise InputError(f"this makes {count:,} workers; the limit is {WORKER_LIMIT:,}", "sites")
         names = {
             label: [f"{label}{n}" for n in range(site.copies)] for label, site in self.sites.items() if site.copies
         }

@@ -18,6 +18,8 @@ from testbed.model.jobs import JOB_LIMIT, Command, Input, Job, JobEntry, ReadEnt
 from testbed.model.network import Network
 from testbed.model.workflows import generate, synchronous_groups
 
+# The inputs and dependencies of all the jobs of one entry.
+TIE_LIMIT = 100_000_000
 _PLAIN = TraceJob(0.0, 0.0, 1, None)
 
 
@@ -30,6 +32,8 @@ def expand(
     seed: int,
 ) -> list[Task]:
     """`traces` holds what each `from:` named, by the entry's position. `folder` is where commands start."""
+    if sum(entry.count or 0 for entry in entries if not entry.book_only) > JOB_LIMIT:
+        raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
     groups: list[_Group | _Generated] = []
     members: dict[str, Sequence[str]] = {}  # What a name in `after` stands for.
     for position, entry in enumerate(entries):
@@ -130,6 +134,7 @@ class _Group:
         with under("site"):
             site = network.site(entry.site).name if entry.site is not None else None
         command, ahead_s = _command(entry, folder), entry.book_ahead or 0.0
+        site_named = functools.cache(functools.partial(_site_in_file, network))
         ad_of = functools.cache(functools.partial(_ad, entry))
         # A stream for each kind of draw, so that changing one leaves the others as they were.
         reading, arrivals, running = (random.Random(f"{seed}/{use}/{self.name}") for use in ("reads", "every", "run"))
@@ -139,6 +144,11 @@ class _Group:
             parents = [catalogue.writers[read.file] for read in inputs if read.file in catalogue.writers]
             parents += (self._sibling(parent, index) for parent in own.after)
             parents += _named(entry.after, index, members, "after")
+            if (ties := len(inputs) + len(parents)) * len(self.job_names) > TIE_LIMIT and not self._entry.trace:
+                raise InputError(
+                    f"{len(self.job_names):,} jobs with {ties:,} inputs and dependencies each are past the limit of "
+                    f"{TIE_LIMIT:,}; draw some with per_job:, or wait for one job that waits for the rest"
+                )
             arrival, within = divmod(index, self._batch)
             if isinstance(entry.every, Distribution):
                 arrival_s += entry.every.draw(arrivals) if arrival and not within else 0.0
@@ -151,7 +161,7 @@ class _Group:
                 index=index,
                 submit_s=entry.submit + arrival_s,
                 cpus=entry.cpus or own.cpus,
-                site=site,
+                site=site or (own.site and site_named(own.site)),
                 inputs=tuple(inputs),
                 output_bytes=sum(writes.values()),
                 estimate_s=own.estimate_s if entry.estimate is None else entry.estimate,
@@ -197,6 +207,12 @@ class _Group:
             return read
         _, writer, output = (read.file or "").split("/", 2)
         return read.model_copy(update={"file": f"{OUTPUTS}/{self._sibling(writer, index)}/{output}"})
+
+
+def _site_in_file(network: Network, name: str) -> str:
+    with under("from"):
+        alike = [label for site in network.sites.values() if (label := site.label).casefold() == name.casefold()]
+        return network.site(alike[0] if len(alike) == 1 else name).name
 
 
 def _named(names: Sequence[str], index: int, members: Mapping[str, Sequence[str]], key: str) -> list[str]:

@@ -29,7 +29,7 @@ class RoundRobin(Allocator):
 
 
 class LoadBalancing(Allocator):
-    """Any idle worker. With none, the job waits for the next."""
+    """Any idle worker; with none, the job waits for the next."""
 
     def place(self, job: Job, grid: Grid) -> Worker | None:
         if not grid.idle:

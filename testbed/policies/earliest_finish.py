@@ -45,7 +45,7 @@ class _History:
 
 
 class EarliestFinish(Allocator):
-    """It never queues a job at a worker. It keeps one back if a busy worker should still finish it sooner."""
+    """The idle worker on which the job should end first. It waits if a busy one should still finish it sooner."""
 
     def start(self, grid: Grid) -> None:
         self._by_name = {worker.name: worker for worker in grid.workers}

@@ -12,7 +12,10 @@ def storage_value(now_s: float, last_request_s: float, requests: int) -> float:
 
 
 class Ehr(Replication):
-    """A file's worth is its size times its requests among the region's last `window`."""
+    """Stores where its region wants the file most, and evicts duplicates first.
+
+    A file's worth is its size times its requests among the region's last `window`.
+    """
 
     def __init__(self, window: int = 500) -> None:
         if not isinstance(window, int) or window < 1:

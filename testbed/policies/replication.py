@@ -61,7 +61,7 @@ class Storage(ABC):
 
 
 class Replication:
-    """As it stands, it reads the nearest copy and stores nothing. Each run gets a new instance."""
+    """Reads the nearest copy and stores nothing, unless a subclass says otherwise. Each run gets a new instance."""
 
     def source(self, file: str, site: str, storage: Storage) -> str:
         """Which of the file's replicas serves a job at `site`. Called for every read, in order.
@@ -111,7 +111,7 @@ class Lru(Replication):
 
 
 class Lfu(Lru):
-    """In place of those that the site has asked for least often, and of those the least recently used."""
+    """Stores at the job's own site, in place of what that has asked for least often, and then least recently."""
 
     def victims(self, file: str, site: str, storage: Storage) -> Sequence[str] | None:
         by_use = sorted(storage.evictable(site), key=lambda held: storage.requests(site, held))

@@ -28,6 +28,7 @@ class Checked:
     files: set[Path]
     entries: list[ExperimentEntry] = field(default_factory=list)
     needs: list[Needs] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
 
     def using(self, engine: str) -> list[ExperimentEntry]:
         return [entry for entry in self.entries if entry.engine == engine]
@@ -44,6 +45,7 @@ def check_study(study: Study) -> Checked:
                 check_experiment(experiment)
             checked.entries.append(experiment.entry)
             checked.needs.append(Needs.of(experiment))
+            checked.notes |= dict.fromkeys(experiment.notes)
     return checked
 
 

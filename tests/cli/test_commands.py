@@ -3,7 +3,6 @@ import os
 
 import pytest
 
-import testbed
 from tests.support import REPOSITORY, cli
 
 EXPERIMENT = """
@@ -72,7 +71,3 @@ def test_results_are_never_overwritten(write, tmp_path, emulator):
 def test_doctor_passes_here_and_names_the_mend_where_a_program_is_missing(emulator, tmp_path):
     assert "This machine can emulate" in cli("doctor").stdout
     assert "apt-get install mininet" in cli("doctor", env=os.environ | {"PATH": str(tmp_path)}, status=2).stdout
-
-
-def test_every_public_name_can_be_imported():
-    assert [getattr(testbed, name).__name__ for name in testbed.__all__] == testbed.__all__

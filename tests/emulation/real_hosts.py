@@ -42,7 +42,9 @@ class RealHosts:
     def processes(self):
         """Those of the user, on any machine. sshd itself holds a dead connection until TCP gives up."""
         found = psutil.Process(self._grid.pid).children(recursive=True)
-        return [each for each in psutil.process_iter(["uids", "status", "name"]) if each in found and _is_the_users(each)]
+        return [
+            each for each in psutil.process_iter(["uids", "status", "name"]) if each in found and _is_the_users(each)
+        ]
 
     def left_behind(self):
         mounts = self.at_prompt("sh cat /proc/[0-9]*/mounts 2>/dev/null | grep 'fuse .*user_id=65534'")

@@ -71,7 +71,13 @@ def network_of(path):
 )
 def test_public_networks_give_their_reference_counts(corpus, name, sites, links, pieces):
     network = network_of(corpus / "topology-zoo" / f"{name}.graphml")
-    assert (len(network.sites), len(network.pairs), len(network.pieces)) == (sites, links, pieces)
+    assert (len(network.sites), len(network.pairs), len(network.routing.pieces)) == (sites, links, pieces)
+
+
+@pytest.mark.parametrize("name", ["Abilene", "Geant2012"])
+def test_a_gml_file_gives_the_network_of_its_graphml_twin(corpus, name):
+    gml, graphml = (network_of(corpus / f"topology-zoo/{name}.{kind}") for kind in ("gml", "graphml"))
+    assert (gml.sites, gml.links) == (graphml.sites, graphml.links)
 
 
 def test_both_formats_give_one_network_with_all_its_bandwidth(corpus):

@@ -18,8 +18,7 @@ from testbed.model.network import Link, Network, Site
 from testbed.model.topology import SMALLEST_QUEUE_BYTES
 from testbed.model.units import format_duration, format_rate
 
-SITE_LIMIT = 1000
-WORKERS_PER_SITE_LIMIT = 4000
+SITE_LIMIT, WORKER_LIMIT = 1000, 4000
 # Below this, tc's tick counter overflows for a burst of two packets.
 SLOWEST_BPS = 1000
 
@@ -68,8 +67,9 @@ class NetworkPlanner:
 
     def _refuse_the_impossible(self) -> None:
         entry = self._experiment.entry
-        if len(self._network.sites) > SITE_LIMIT:
-            raise InputError(f"the emulator takes at most {SITE_LIMIT:,} sites", "topology")
+        if len(self._network.sites) > SITE_LIMIT or self._network.worker_count > WORKER_LIMIT:
+            limits = f"{SITE_LIMIT:,} sites and {WORKER_LIMIT:,} workers"
+            raise InputError(f"the emulator takes at most {limits}; use --engine simulate", "topology")
         if entry.ideal_links:
             raise InputError(
                 "real TCP has headers and slow start; use --engine simulate, or remove this", "ideal_links"
@@ -159,9 +159,6 @@ class NetworkPlanner:
         )
 
     def _site(self, site: Site, number: int, prefix: ipaddress.IPv4Network) -> plan.SitePlan:
-        if site.workers > WORKERS_PER_SITE_LIMIT:
-            key = ("topology", "sites", site.label, "workers")
-            raise InputError(f"the emulator takes at most {WORKERS_PER_SITE_LIMIT:,} workers at a site", *key)
         hosts, round_trip_s = [], self._longest_s[site.name]
         if site.name in self._appliances:
             hosts.append(HostPlan(site.name, str(prefix[2]), self._limit(site.storage_bps, round_trip_s), site.name))

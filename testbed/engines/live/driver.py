@@ -105,7 +105,10 @@ class _Driver:
                 self._step(report)
 
     def _on_sample(self, sample: events.Event) -> None:
-        self._journal.record(sample)
+        try:
+            self._journal.record(sample)
+        except MachineError as error:
+            self._stop(error)
         if isinstance(sample, events.LinksSampled):
             self._step(sample)
 

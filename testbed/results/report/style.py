@@ -9,6 +9,8 @@ from typing import Any
 import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
+from matplotlib.patheffects import Normal
+from matplotlib.text import Text
 
 WIDTH_IN = 9.0
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes do the same for print.
@@ -20,7 +22,6 @@ WAITING, IO, COMPUTING, ABORTED, FAILED = "#A6A6A6", "#E69F00", "#0072B2", "#CC7
 _SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "testbed",
-    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "text.parse_math": False,  # Users' names may hold dollar signs.
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -72,6 +73,9 @@ def svg_of(figure: Figure) -> Markup:
 
 def pdf_of(figure: Figure) -> bytes:
     figure.set_layout_engine("none")  # The SVG's layout serves, and costs more than the drawing.
+    # As outlines: publishers refuse Type 3 fonts, and embedding a real one costs more than the whole figure.
+    for text in figure.findobj(Text):
+        text.set_path_effects([Normal()])
     content = io.BytesIO()
     figure.savefig(content, format="pdf", dpi=200, metadata=dict.fromkeys(("CreationDate", "Creator", "Producer")))
     return content.getvalue()

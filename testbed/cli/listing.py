@@ -1,0 +1,39 @@
+"""`testbed list`."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+
+from testbed.cli.output import print_table
+from testbed.engines.plugins import GROUPS
+from testbed.formats import bundled
+
+
+def list_what_there_is() -> None:
+    for key, group in GROUPS.items():
+        rows = map(_policy, sorted(entry_points(group=group), key=lambda entry: entry.name))
+        print_table((key, "what it does", "options"), rows, text_columns=(0, 1, 2))
+        print()
+    for title, paths in {"experiment": bundled.experiments(), "topology": bundled.topologies()}.items():
+        print_table((title, "what it is"), ((path.stem, _opening(path)) for path in paths), text_columns=(0, 1))
+        print()
+
+
+def _policy(entry: EntryPoint) -> Sequence[str]:
+    try:
+        policy = entry.load()
+    except Exception as error:
+        return entry.name, f"its package fails to load: {error}", ""
+    options = (each.name for each in inspect.signature(policy).parameters.values() if each.kind is not each.VAR_KEYWORD)
+    return entry.name, _first_sentence(policy.__doc__ or ""), ", ".join(options)
+
+
+def _opening(path: Path) -> str:
+    text = path.read_text(encoding="utf-8")
+    return _first_sentence(re.sub(r'^(# |""")', "", text, flags=re.MULTILINE))
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"(?<=[.?])\s|\"\"\"", " ".join(text.split()), maxsplit=1)[0]

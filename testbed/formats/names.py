@@ -1,0 +1,21 @@
+"""From the names in a file of jobs to those of a dataset and its files."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def dataset_name(path: Path) -> str:
+    """Of the files that this file of jobs brings."""
+    return re.sub(r"[^\w-]+", "-", path.name.split(".")[0], flags=re.ASCII)[:100] + "-inputs"
+
+
+def safe_names(names: Iterable[str]) -> dict[str, str]:
+    """Each as a distinct name for one file or folder."""
+    safe: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in names:
+        stem = re.sub(r"[^\w.+-]+", "_", name, flags=re.ASCII)[-120:].lstrip("._") or "unnamed"
+        safe[name] = f"{stem}~{len(safe)}" if stem in taken else stem
+        taken.add(stem)
+    return safe

@@ -1,0 +1,93 @@
+import gzip
+
+import pytest
+
+from testbed.formats.job_files import read_job_file
+from testbed.formats.rate_traces import read_rate_trace
+from testbed.model.errors import InputError
+
+CLEAN = """name,submit,compute,cpus,reads,size,writes
+a,0 s,5400 s,1,x.root,2.5 GB,1500 MB
+b,630 s,90.5 s,2,y.root,1250 MB,
+"""
+SAVED = {
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "german": "sep=;\nAufträge;;\n\nJOB ID;Submitted;RUN TIME (S);Cores;Input;Input size [gb];Output size (MB)\n"
+    "a;13.03.2026 08:00;5.400;1;x.root;2,5;1.500\n;;;;;;\n"
+    "b;13.03.2026 08:10:30;90,5;2;y.root;1,25;\nTotal;;5.490,5;;;;\n",
+    "american": "Job,Arrival,Wall time,NCPUS,File,File size,output_size_mb\n"
+    'a,3/13/2026 11:55 AM,1:30:00,1.0,x.root,2.5GB,"1,500"\n'
+    "b,3/13/2026 12:05:30 PM,0:01:30.5,2,y.root,1.25GB,0\n",
+    "row of units": "id\tsubmit\tduration\tcores\tinput\tsize\twrites\n\tmin\ts\t\t\tMB\tGB\n"
+    "a\t5\t5400\t1\tx.root\t2500\t1.5\n"
+    "b\t15.5\t90.5\t2\ty.root\t1250\t\n",
+    "time zones": CLEAN.replace("a,0 s", "a,2026-03-01T08:00:00+01:00").replace("630 s", "2026-03-01T07:10:30Z"),
+}
+
+
+def read(tmp_path, text, name="jobs.csv"):
+    (tmp_path / name).write_bytes((gzip.compress if name.endswith(".gz") else bytes)(text.encode()))
+    trace = read_job_file(tmp_path / name)
+    return trace.jobs, trace.datasets
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_as_people_save_it_gives_the_same_jobs(tmp_path, form):
+    assert read(tmp_path, SAVED[form], "jobs.CSV.gz") == read(tmp_path, CLEAN)
+
+
+def test_a_tables_jobs_run_with_their_files_sites_and_order(simulate, write):
+    write(
+        "job,compute (h),site,after,inputs,sizes\nfirst,1,NO,,/s/a|/s/b,1 MB|2 MB\n=second,2,,first,/s/a,1 MB\n",
+        "list.csv",
+    )
+    run = simulate("topology: {sites: {no: {workers: 1}}}\njobs: [{from: list.csv}]")
+    assert {name: round(job.span.finished_s) for name, job in run.jobs.items()} == {"first": 3600, "=second": 10800}
+    assert [(each.file, each.size_bytes) for each in run.jobs["=second"].span.transfers] == [("list-inputs/s_a", 10**6)]
+
+
+def test_without_sizes_the_inputs_are_the_experiments_own(load, write):
+    write("compute,reads\n1 s,d/1\n", "list.csv")
+    text = (
+        "topology: {sites: {a: {storage: 1 GB}}}\ndatasets: {d: {at: a, files: 2, size: 5 B}}\njobs: [{from: list.csv}]"
+    )
+    assert [read.file for read in load(text).tasks[0].job.inputs] == ["d/1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("compute\n10\n", r'csv:2: compute: "10" has no unit.*in the heading'),
+        ("compute\n1:30\n", "hours and minutes, or minutes and seconds"),
+        ('compute (s),x\n"1,500",\n', "decimals or thousands"),
+        ("compute (s);x\n1.500;\n", "decimals or thousands"),
+        ("compute (s),x\n1,5,a\n", "more cells than the 2 headings"),
+        ("submit,compute\n01/02/2026,1 s\n03/02/2026,1 s\n", "either the day or the month"),
+        ("submit,compute\n1 Mar 2026,1 s\n", "numbers alone"),
+        ("submit,compute\n2026-02-30,1 s\n", "no date and time"),
+        ("submit,compute\n2026-02-03,1 s\n5 s,1 s\n", "use one kind"),
+        ("compute,run time\n1 s,2 s\n", 'two columns both give "compute"'),
+        ("compute (parsecs)\n1\n", "not a unit of duration"),
+        ("name,cpus\na,1\n", 'no column "compute"'),
+        ("name,compute\na,1 s\na,1 s\n", r'csv:3: name: "a" is on line 2 too'),
+        ("name,compute\n../a,1 s\n", "cannot name a file"),
+        ("name,compute,after\na,1 s,b\n", 'csv:2: after: there is no job "b"'),
+        ("compute,reads,size\n1 s,x,1 MB\n1 s,x,2 MB\n", "give its whole size"),
+        ("compute,reads,size\n1 s,x|y,1 MB\n", "2 inputs and 1 size"),
+        ("compute,cpus\n1 s,0.5\n", "whole number"),
+        ("compute\n", "no jobs"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_line_and_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("time (s),RATE (MBPS)\n0,1\n", "could be Mbps or MBps"), ("t,rate\n2 s,1 bps\n1 s,1 bps\n", "sort the rows")],
+)
+def test_an_unclear_trace_of_rates_is_refused(write, text, message):
+    with pytest.raises(InputError, match=message):
+        read_rate_trace(write(text, "rates.csv"))
