@@ -28,7 +28,7 @@ def answer_to(hello):
 
 
 def test_a_worker_of_this_run_is_admitted():
-    assert answer_to(HELLO) == control.encode({"kind": "heartbeat"})
+    assert answer_to(HELLO) == control.encode({"kind": "heartbeat", "limit_s": 120.0})
 
 
 @pytest.mark.parametrize("hello", [HELLO | {"secret": "guess"}, HELLO | {"version": 0}, HELLO | {"host": "x"}, [1], {}])

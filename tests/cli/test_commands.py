@@ -40,7 +40,9 @@ def test_check_reads_traces_and_topologies_by_themselves(write):
     "path", [*REPOSITORY.glob("workloads/*.yaml"), *REPOSITORY.glob("topologies/*.py")], ids=lambda p: p.name
 )
 def test_everything_bundled_is_valid_and_found_by_name(path, tmp_path):
-    assert "will refuse" not in cli("check", path.stem, cwd=tmp_path).stdout
+    # Its million jobs take a minute to draw.
+    fewer = ["--set=jobs.job.count=1000", "--set=datasets.items.files=1000"] * (path.stem == "cache_aware")
+    assert "will refuse" not in cli("check", path.stem, *fewer, cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(

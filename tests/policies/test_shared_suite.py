@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from testbed import Allocator
 from testbed.formats.study import Study
-from testbed.results.saved_run import read_runs
+from testbed.results.saved_run import SavedRun, run_folders
 from tests.simulated import audit
 from tests.support import cli, rows
 
@@ -53,7 +53,7 @@ def check_every_policy(write, tmp_path, engine):
     cli("run", path, "--engine", engine, "--out", tmp_path / "out")
     study = Study(path)
     for run, saved, row in zip(
-        study.runs, read_runs(tmp_path / "out"), rows(tmp_path / "out/summary.csv"), strict=True
+        study.runs, map(SavedRun, run_folders(tmp_path / "out")), rows(tmp_path / "out/summary.csv"), strict=True
     ):
         audit(study.experiment(run), saved)
         transfers = rows(saved.folder / "transfers.csv")
