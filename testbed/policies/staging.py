@@ -36,7 +36,6 @@ class StageOrRemote(Allocator):
         self._waiting: dict[str, Job] = {}
         self._workers: dict[Worker, None] = {}
         self._weighed_at = 0
-        self._arrived = 0
         self._gathering = False
         self._staging: dict[int, tuple[str, str]] = {}
         self._tried: dict[tuple[str, str], float] = {}  # When each copy should end.

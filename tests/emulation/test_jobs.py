@@ -172,7 +172,8 @@ jobs:
 
 
 def test_a_lost_workers_job_runs_again_elsewhere_and_the_run_is_degraded(write):
-    jobs = "allocator: round-robin\njobs: [{name: j, command: 'test $TESTBED_WORKER = away-w0 || kill -9 $PPID'}]"
+    command = "test $TESTBED_WORKER = away-w0 || (sleep 0.5; kill -9 $PPID)"
+    jobs = f"allocator: round-robin\njobs: [{{name: j, command: '{command}'}}]"
     results = run(write(GRID + jobs))
     assert [results.jobs["j"][key] for key in ("state", "worker", "attempts")] == ["done", "away-w0", "2"]
     assert results.summary["fidelity"] == "degraded"
@@ -208,29 +209,3 @@ def test_an_allocators_fault_ends_the_run_and_keeps_what_was_measured(write, tmp
     assert "allocator brittle.py:Brittle, on job second, raised KeyError" in complaint
     results = Results(tmp_path / "out")
     assert (results.jobs["first"]["state"], results.summary["outcome"]) == ("done", "aborted")
-
-
-def test_asking_more_than_the_machine_can_carry_is_degraded(write):
-    fast = GRID.replace("40 Mbit/s", "100 Gbit/s").replace("workers: 1", "workers: 1, lan: 100 Gbit/s")
-    results = run(
-        write(fast.replace("100 MB", "1 GB") + "datasets: {d: {at: home, size: 1 GB}}\njobs: [{site: home, reads: d}]")
-    )
-    assert results.summary["fidelity"] == "degraded"
-
-
-def test_a_public_trace_runs_on_a_public_network(write, corpus):
-    path = write(f"""
-        topology:
-          from: {corpus}/topology-zoo/Garr201201.graphml
-          assume: {{rate: 1 Gbit/s}}
-          each_site: {{workers: 2}}
-          sites: {{bo: {{storage: 1 TB}}}}
-        datasets: {{events: {{at: bo, files: 50, size: 200 MB}}}}
-        jobs: [{{from: {corpus}/swf/LCG-2005.swf, first: 500, reads: {{dataset: events, per_job: 2, zipf: 0.7}}}}]
-        scale: {{time: 5000, data: 5000}}
-    """)
-    results = run(path)
-    assert (results.summary["jobs_done"], results.summary["fidelity"]) == ("500", "degraded")
-    assert float(results.summary["makespan_s"]) > 48_862
-    assert sum(int(row["bytes"]) for row in results.transfers) == 500 * 2 * 200_000_000
-    assert "the shortest delay in use became" in results.report

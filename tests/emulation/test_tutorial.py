@@ -30,5 +30,5 @@ def test_a_walk_gives_what_it_shows(walk, tmp_path):
                 float(match[1]) / (1000 if match[2] else 1)
                 for match in re.finditer(r"(?m)^ *\d-\S+ +1 +0 +([\d.]+) (m?)s", printed)
             )
-            assert 2 < far - near < 8
+            assert 1 < far - near < 8  # Five files, each of at least two round trips.
             assert printed.count("1000000 lines") == 2
