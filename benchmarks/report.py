@@ -68,6 +68,7 @@ def check_page(card: Scorecard, folder: Path) -> None:
     is_sound = size_bytes < 5e6 and not (visit.complaints or visit.requests or visit.overflow_px)
     card.add(f"the page of {folder.name}", f"{size_bytes / 1e6:.2f} MB, {faults}", "5 MB, and none", is_sound)
     for kept in sys.argv[1:]:
+        Path(kept).mkdir(parents=True, exist_ok=True)
         Path(kept, f"{folder.name}.pdf").write_bytes(visit.pdf)
         Path(kept, f"{folder.name}.png").write_bytes(visit.png)
 

@@ -16,7 +16,7 @@ STUDY = {
     "datasets": {"d": {"at": "centre", "files": 500, "size": "100 MB"}},
     "jobs": [
         {
-            "count": 3000,
+            "count": 1000,
             "every": {"poisson": "1 s"},
             "reads": {"dataset": "d", "per_job": 2, "zipf": 0.9},
             "compute": {"exponential": "40 s"},
