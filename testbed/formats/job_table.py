@@ -91,7 +91,12 @@ class _Reader:
             raise InputError("this cell is empty; fill it, or remove the column", "submit", place=row.place)
         if re.search(r"[A-Za-z]{3}.*\d{4}|\d{4}.*[A-Za-z]{3}.*\d", row.text("submit")):
             raise InputError("write a date with numbers alone, as 2026-03-01 08:00:00", "submit", place=row.place)
-        return row.value("submit", _duration) or 0.0
+        try:
+            return row.value("submit", _duration) or 0.0
+        except InputError as error:
+            if re.fullmatch(r"[34]\d{4}([.,]\d+)?", row.text("submit")):
+                error.problem += '. If it is a spreadsheet\'s number for a date, the heading is "submit (d)"'
+            raise
 
     def _inputs(self, row: Row) -> list[str]:
         files = row.texts("reads")

@@ -78,6 +78,20 @@ fabric: {fabric}
         assert made_by == ("netem", "kernel" if fabric == "openflow" else None)
 
 
+def test_a_busy_link_whose_rate_falls_goes_on_at_the_new_rate(write):
+    results = run(
+        write("""
+topology:
+  sites: {a: {storage: 1 GB}, b: {workers: 1}}
+  links: [{between: [a, b], rate: 100 Mbit/s, queue: 200 kB}]
+datasets: {d: {at: a, size: 14 MB}}
+jobs: [{name: read, reads: d/0, timeout: 15 s}]
+events: [{at: 1 s, link: [a, b], set: {rate: 10 Mbit/s}}]
+""")
+    )
+    assert 2 < float(results.jobs["read"]["finished_s"]) < 8  # 12 MB in the first second, and 1.2 MB in each after.
+
+
 @FABRICS
 def test_loss_and_delay_that_are_set_and_cleared_are_gone_and_the_rate_is_kept(write, fabric):
     results = run(

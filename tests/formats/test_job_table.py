@@ -65,6 +65,7 @@ def test_without_sizes_the_inputs_are_the_experiments_own(load, write):
         ("compute (s),x\n1,5,a\n", "more cells than the 2 headings"),
         ("submit,compute\n01/02/2026,1 s\n03/02/2026,1 s\n", "either the day or the month"),
         ("submit,compute\n1 Mar 2026,1 s\n", "numbers alone"),
+        ("submit,compute\n46082.3333,1 s\n", "spreadsheet's number for a date"),
         ("submit,compute\n2026-02-30,1 s\n", "no date and time"),
         ("submit,compute\n2026-02-03,1 s\n5 s,1 s\n", "use one kind"),
         ("compute,run time\n1 s,2 s\n", 'two columns both give "compute"'),

@@ -20,6 +20,7 @@ class RateLimit:
     rate_bps: float
     burst_bytes: int
     queue_bytes: int
+    largest_frame_bytes: int | None = None
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ class NetworkPlanner:
         self._lossy: set[str] = set()
         self._impaired = {ends for ends, link in self._network.links.items() if link.delay_s or link.loss}
         self._fallible: set[Ends] = set()
+        self._least_burst_bytes: dict[Ends, int] = {}
         self._foresee()
         self._longest_s = self._survey(self._network)
         self._ports = self._ports_of(self._network)
@@ -86,7 +87,8 @@ class NetworkPlanner:
         shapes, fastest_bps = [self._network], {ends: link.rate_bps for ends, link in self._network.links.items()}
         for links in self._experiment.link_timeline.sample():
             for ends, link in links.items():
-                self._limit(link.rate_bps, 0.0)
+                if limit := self._limit(link.rate_bps, 0.0, link.queue_bytes):
+                    self._least_burst_bytes[ends] = min(limit.burst_bytes, self._least_burst_bytes.get(ends, 1 << 30))
                 fastest_bps[ends] = max(fastest_bps[ends], link.rate_bps)
                 self._impaired |= {ends} if link.delay_s or link.loss else set()
                 self._fallible |= set() if link.up else {ends}
@@ -176,12 +178,20 @@ class NetworkPlanner:
         real_s = self._scale.real_s
         return {
             ends: PortPlan(
-                self._limit(link.rate_bps, self._longest_s[ends], link.queue_bytes),
+                self._link_limit(ends, link),
                 Impairment(real_s(link.delay_s), real_s(link.jitter_s), link.loss),
                 link.up,
             )
             for ends, link in network.links.items()
         }
+
+    def _link_limit(self, ends: Ends, link: Link) -> RateLimit | None:
+        """A queued frame that is larger than a later burst would never leave, so such frames are split beforehand."""
+        limit = self._limit(link.rate_bps, self._longest_s[ends], link.queue_bytes)
+        least_bytes = self._least_burst_bytes.get(ends, _WHOLE_FRAME_BYTES)
+        if limit and least_bytes < min(limit.burst_bytes, _WHOLE_FRAME_BYTES):
+            return replace(limit, largest_frame_bytes=least_bytes)
+        return limit
 
     def _limit(self, rate_bps: float, round_trip_s: float, queue_bytes: int | None = None) -> RateLimit | None:
         if math.isinf(rate_bps):

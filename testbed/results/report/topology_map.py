@@ -73,6 +73,7 @@ def topology_chart(network: Network, broker: str) -> Figure:
             bbox=backing,
         )
     axes.margins(*(0.12, 0.25) if described else (0.04, 0.04))
+    axes.autoscale_view()  # Now, or the layout would make room for where the labels were before.
     if flat:
         axes.set_ylim(middle_y - 1.5, middle_y + 0.8)
     axes.set_axis_off()

@@ -19,6 +19,8 @@ def shaping_lines(
         parent = "parent 1:1"
     if limit:
         settings = f"rate {limit.rate_bps:.0f}bit burst {limit.burst_bytes} limit {limit.queue_bytes}"
+        if limit.largest_frame_bytes:  # TBF splits what exceeds its second bucket, whose rate is too high to matter.
+            settings += f" peakrate {max(10 * limit.rate_bps, 1e11):.0f}bit mtu {limit.largest_frame_bytes}"
         lines.append(f"qdisc replace dev {interface} {parent} handle 2: tbf {settings}")
     elif was_limited:
         lines.append(f"qdisc del dev {interface} {parent} handle 2:")
