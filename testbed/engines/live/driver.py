@@ -48,6 +48,7 @@ class _Driver:
         self._translator: Translator | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._busy_s = 0.0
+        self._is_ending = False
 
     async def run(self) -> BaseException | None:
         self._loop = asyncio.get_running_loop()
@@ -127,7 +128,7 @@ class _Driver:
             self._step(returned(self._translator.time_of(time.monotonic()), host))
 
     def _step(self, report: events.Event | None) -> None:
-        if self._stopped.done() or self._translator is None:
+        if self._stopped.done() or self._is_ending or self._translator is None:
             return
         began = time.monotonic()
         try:
@@ -141,7 +142,10 @@ class _Driver:
             return
         if self._alarm:
             self._alarm.cancel()
-        if self._broker.finished:
+        if self._broker.finished and isinstance(report, events.WorkerLost) and not self._experiment.has_faults:
+            self._is_ending = True
+            self._loop.call_later(_HOSTS_FIRST_S, self._stop, None)
+        elif self._broker.finished:
             self._stop(None)
         elif (wake_at := self._broker.wake_at) < math.inf:
             self._alarm = self._loop.call_at(self._translator.reading_at(wake_at), self._step, None)
