@@ -1,16 +1,17 @@
-"""The control protocol between the broker and a worker or a keeper: one JSON object a line.
+"""The control protocol between the broker and a worker or a keeper.
 
 Times are readings of the sender's monotonic clock. Sizes and durations are real, not the experiment's.
 """
 
-import json
 import socket
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
+
+from agents.channel import Channel
+from agents.sockets import send_at_once
 
 VERSION = 1
 # Where jobs find the appliances.
@@ -22,7 +23,6 @@ GRIDFTP_FOLDER = ".gridftp"
 HEARTBEAT_S = 5.0
 # Long, because a congested link may hold messages back through several TCP timeouts.
 SILENCE_LIMIT_S = 120.0
-LINE_LIMIT_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -208,45 +208,11 @@ class Finished(TypedDict):
     usage: Usage
 
 
-def encode(message: object) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
-
-
-class Channel:
-    """Messages over a blocking socket."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
-        self._partial = bytearray()
-        self._ready: deque[Any] = deque()
-
-    def send(self, message: object) -> None:
-        self.socket.sendall(encode(message))
-
-    def receive(self) -> Any:
-        while not self._ready:
-            self._ready.extend(self.receive_available())
-        return self._ready.popleft()
-
-    def receive_available(self) -> list[Any]:
-        """Read once and return the messages that this completed."""
-        data = self.socket.recv(1 << 16)
-        if not data:
-            raise ConnectionResetError("the peer closed the control connection")
-        self._partial += data
-        if len(self._partial) > LINE_LIMIT_BYTES:
-            raise ConnectionAbortedError("the peer sent an oversized control message")
-        if b"\n" not in data:
-            return []
-        *lines, self._partial = self._partial.split(b"\n")
-        return [json.loads(line) for line in lines]
-
-
 @contextmanager
 def joined(broker: Contact, host: str, limit_s: float = SILENCE_LIMIT_S) -> Iterator[Channel]:
     with socket.create_connection(broker.address, limit_s) as connection:
         connection.settimeout(SILENCE_LIMIT_S)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        send_at_once(connection)
         congestion = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
         channel = Channel(connection)
         channel.send(Hello(kind="hello", version=VERSION, secret=broker.secret, host=host, congestion=congestion))

@@ -11,7 +11,7 @@ from agents.appliance import acl
 from agents.appliance.appliance import Appliance
 from agents.appliance.store import Store
 from agents.appliance.tree import Folder
-from agents.control import Channel
+from agents.channel import Channel
 from agents.keeper.agent import Keeper, KeeperSettings
 from agents.namespaces import detach
 from agents.pfs.settings import MountSettings

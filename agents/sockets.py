@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import resource
 import socket
 import struct
 
@@ -15,6 +16,21 @@ def set_stall_limit(connection: socket.socket, limit_s: float, receive_slices: i
     connection.setblocking(True)
     for option, own_s in ((socket.SO_RCVTIMEO, limit_s / receive_slices), (socket.SO_SNDTIMEO, limit_s)):
         connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(own_s), int(own_s % 1 * 1e6)))
+
+
+def send_at_once(connection: socket.socket) -> None:
+    """Nagle's algorithm would add a round trip to a request that follows another."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def reset_at_close(connection: socket.socket) -> None:
+    """Or the kernel would go on delivering what is still buffered."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def allow_many_sockets() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
 def send_file(connection: socket.socket, fd: int, offset: int, length: int) -> None:

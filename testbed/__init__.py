@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from testbed.api import Results, run
-    from testbed.cli.script import up
+    from testbed.cli.up import up
     from testbed.model.errors import Error
     from testbed.model.events import Event
     from testbed.model.jobs import Job
@@ -47,7 +47,7 @@ _HOMES = {
     "Worker": "policies.grid",
     "fragmentation": "policies.fragmentation",
     "run": "api",
-    "up": "cli.script",
+    "up": "cli.up",
 }
 
 

@@ -14,8 +14,8 @@ from testbed.model.errors import Error, InputError, suggestion
 from testbed.results import tables
 from testbed.results.comparison import DEFAULT_METRIC, Comparison
 from testbed.results.findings import findings
+from testbed.results.folders import unused_results_folder
 from testbed.results.judged import judge_all
-from testbed.results.recording import unused_results_folder
 from testbed.results.saved_run import SavedRun
 
 Rows = list[dict[str, object]]

@@ -1,15 +1,15 @@
 """An appliance: one store behind its Chirp and GridFTP fronts."""
 
 import logging
-import resource
 import socket
-import threading
+from functools import partial
 
 from agents.appliance.chirp_front import ChirpServer
 from agents.appliance.gridftp_front import GridFtpServer
 from agents.appliance.store import Store
 from agents.peers import Peer
-from agents.sockets import family_of
+from agents.sockets import allow_many_sockets, family_of
+from agents.threads import in_background
 
 
 class Appliance:
@@ -25,8 +25,7 @@ class Appliance:
         cookie: str | None = None,
         run: Peer | None = None,
     ) -> None:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+        allow_many_sockets()
         self._chirp = ChirpServer((host, chirp_port), store, stall_s, cookie, run.secret if run else "")
         self.host, self.chirp_port = self._chirp.socket.getsockname()[:2]
         self._gridftp = self.gridftp_port = None
@@ -39,5 +38,5 @@ class Appliance:
 
     def serve_forever(self) -> None:
         if self._gridftp:
-            threading.Thread(target=self._gridftp.serve_forever, kwargs={"handle_exit": False}, daemon=True).start()
+            in_background(partial(self._gridftp.serve_forever, handle_exit=False))
         self._chirp.serve_forever(poll_interval=3600)

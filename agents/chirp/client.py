@@ -16,7 +16,8 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from agents.chirp import login, wire
 from agents.chirp.wire import ConnectionLost, Stat, StatFs
-from agents.sockets import read_body, send_file, set_stall_limit
+from agents.sockets import read_body, send_at_once, send_file, set_stall_limit
+from agents.threads import in_background
 
 T = TypeVar("T")
 _SLICES = 16
@@ -66,7 +67,7 @@ class Connection:
         self.failure: OSError | None = None
         self._send_failure: OSError | None = None
         set_stall_limit(self._socket, patience_s, _SLICES)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        send_at_once(self._socket)
         self._sending, self._owing = threading.RLock(), threading.Lock()
         self._pending: deque[tuple[Future[Any], Body[Any]]] = deque()
         self._descriptors: set[int] = set()
@@ -83,7 +84,7 @@ class Connection:
             self._socket.close()
             raise _failure_of(error) from error
         self._replies.owed_since = None
-        threading.Thread(target=self._receive_replies, daemon=True).start()
+        in_background(self._receive_replies)
 
     def close(self) -> None:
         with suppress(OSError):

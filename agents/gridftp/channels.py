@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from agents.gridftp import blocks
 from agents.peers import Peer
-from agents.sockets import family_of, listen
+from agents.sockets import family_of, listen, send_at_once
 
 STREAM_LIMIT = 64
 _RECEIVE_BYTES = 256 << 10
@@ -111,7 +111,7 @@ class Channels:
         if len(self._streams) > STREAM_LIMIT:
             raise ValueError(f"more than {STREAM_LIMIT} streams")
         stream.setblocking(False)
-        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        send_at_once(stream)
         return stream
 
     def _wait(self, sockets: Iterable[socket.socket], event: int) -> list[socket.socket]:

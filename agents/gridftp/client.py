@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from agents.chirp.wire import ConnectionLost, os_error
+from agents.sockets import send_at_once
 
 _ERRNO_OF_TEXT = {os.strerror(code): code for code in errno.errorcode}
 
@@ -51,7 +52,7 @@ class Control:
         self._patience_s = patience_s
         with _refusals():
             self._ftp.connect(*address)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        send_at_once(self._socket)
         # A patient wait for a host that has vanished must end too.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):

@@ -3,13 +3,12 @@
 import socket
 import socketserver
 import statistics
-import struct
 import time
 from contextlib import suppress
 
 from agents.peers import is_secret
 from agents.processes import fork
-from agents.sockets import listen
+from agents.sockets import listen, reset_at_close, send_at_once
 
 _ECHO, _STREAM = b"?", b"!"
 _ECHOES, _SLICES = 7, 5
@@ -44,8 +43,8 @@ def start_server(secret: str, ports: range | None) -> int:
 def measure(address: tuple[str, int], secret: str, *, with_rate: bool) -> dict[str, float]:
     """`bytes_per_s` is of payload, from there to here."""
     with socket.create_connection(address, _PATIENCE_S) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        send_at_once(connection)
+        reset_at_close(connection)
         connection.sendall(secret.encode())
         round_trip_s = statistics.median(_echo(connection) for _ in range(_ECHOES))
         if not with_rate:

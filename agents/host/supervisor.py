@@ -17,10 +17,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agents import control, datasets, launch
-from agents.control import Channel
+from agents import datasets, launch
+from agents.channel import Channel, encode
 from agents.host import meter, workers
-from agents.sockets import listen
+from agents.sockets import listen, send_at_once
 
 LENGTH = struct.Struct("!I")
 _FIRST_SILENCE_LIMIT_S = 120.0
@@ -55,7 +55,7 @@ class _Supervisor:
                     key.data()
 
     def _say(self, **message: object) -> None:
-        self._answers.write(control.encode(message))
+        self._answers.write(encode(message))
         self._answers.flush()
 
     def _take_requests(self) -> None:
@@ -147,7 +147,7 @@ class _Supervisor:
     def _begin_relay(self, listener: socket.socket) -> None:
         with suppress(OSError):
             connection = listener.accept()[0]
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            send_at_once(connection)
             connection.settimeout(self._silence_limit_s / 2)
             self._relays_begun += 1
             self._relayed[self._relays_begun] = connection

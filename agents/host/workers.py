@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from agents import launch, namespaces
-from agents.control import MOUNT_POINT, Channel
+from agents.channel import Channel
+from agents.control import MOUNT_POINT
 from agents.host.bootstrap import MOUNTED
 from agents.worker.agent import work
 from agents.worker.messages import receive_for_ever

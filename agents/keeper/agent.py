@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,10 +13,12 @@ from typing import Any
 
 from agents import control
 from agents.appliance.tree import Folder, Tree
-from agents.control import CACHE_FOLDER, SITE_FOLDER, CancelOrder, Channel, CopyOrder, RemoveOrder, SendOrder, Transfer
+from agents.channel import Channel
+from agents.control import CACHE_FOLDER, SITE_FOLDER, CancelOrder, CopyOrder, RemoveOrder, SendOrder, Transfer
 from agents.gridftp.staging import Location, stage
 from agents.keeper.site_cache import SiteCache
 from agents.peers import Peer
+from agents.threads import in_background
 
 _INCOMING = "incoming"
 
@@ -57,7 +59,7 @@ class Keeper:
                 settings.patience_s,
                 self._tell,
             )
-            _in_background(self._cache.serve_forever)
+            in_background(self._cache.serve_forever)
 
     def _recover(self) -> None:
         """After a restart, what was copied here or removed from here still is. What was on its way is gone."""
@@ -72,8 +74,8 @@ class Keeper:
 
     def start(self) -> None:
         if contact := self._settings.broker:
-            _in_background(partial(control.attend, contact, self._settings.site, self._serve))
-            _in_background(partial(self._beat, contact.heartbeat_s))
+            in_background(partial(control.attend, contact, self._settings.site, self._serve))
+            in_background(partial(self._beat, contact.heartbeat_s))
 
     def _serve(self, broker: Channel) -> None:
         self._broker = broker
@@ -85,7 +87,7 @@ class Keeper:
             elif order["kind"] in ("remove", "cancel"):  # At once, since the next order may need the space.
                 self._remove(order)
             else:
-                _in_background(partial(self._copy if order["kind"] == "copy" else self._send, order))
+                in_background(partial(self._copy if order["kind"] == "copy" else self._send, order))
 
     def _beat(self, interval_s: float) -> None:
         while True:
@@ -194,7 +196,3 @@ def _merge(new: Path, into: Path) -> None:
             _merge(inner, into / inner.name)
     else:
         new.replace(into)
-
-
-def _in_background(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, daemon=True).start()

@@ -12,12 +12,15 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from agents.channel import Channel
 from agents.chirp import wire
-from agents.control import CACHE_FOLDER, Channel, Read, Transfer
+from agents.control import CACHE_FOLDER, Read, Transfer
 from agents.peers import Peer, is_secret
 from agents.pfs.accounts import Account
 from agents.pfs.chirp_remote import ChirpRemote
 from agents.pfs.remote import without_retries
+from agents.sockets import send_at_once
+from agents.threads import in_background
 
 _CHUNK_BYTES = 128 << 10
 
@@ -50,11 +53,11 @@ class SiteCache:
             return {path[1:]: size_bytes for path, size_bytes in self._sizes.items()}
 
     def serve_forever(self) -> None:
-        threading.Thread(target=self._reassure, daemon=True).start()
+        in_background(self._reassure)
         while True:
             connection, _ = self._listener.accept()
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self._converse, args=(Channel(connection),), daemon=True).start()
+            send_at_once(connection)
+            in_background(self._converse, Channel(connection))
 
     def _reassure(self) -> None:
         """A fetch may take any time, and those who wait must be able to tell it from a frozen host."""

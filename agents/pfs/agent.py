@@ -1,11 +1,11 @@
 """A worker's /chirp: the mount, and the answers to the worker's questions about its jobs."""
 
-import threading
 from contextlib import suppress
 
-from agents.control import Channel
+from agents.channel import Channel
 from agents.pfs.mount import Mount
 from agents.pfs.settings import MountSettings
+from agents.threads import in_background
 
 
 def serve_mount(settings: MountSettings, worker: Channel) -> None:
@@ -29,4 +29,4 @@ def serve_mount(settings: MountSettings, worker: Channel) -> None:
                     mount.accounts.led_by(request["leader"]).guard(request["guarded"])
                     worker.send({"kind": "ready"})
 
-    mount.serve(on_mounted=threading.Thread(target=answer_worker, daemon=True).start)
+    mount.serve(on_mounted=lambda: in_background(answer_worker))

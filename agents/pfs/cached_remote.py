@@ -6,8 +6,9 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+from agents.channel import Channel
 from agents.chirp.wire import Stat, os_error
-from agents.control import CACHE_FOLDER, SITE_FOLDER, Channel, Read
+from agents.control import CACHE_FOLDER, SITE_FOLDER, Read
 from agents.pfs.accounts import Account
 from agents.pfs.remote import Remote, RemoteFile
 

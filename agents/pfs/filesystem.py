@@ -52,7 +52,7 @@ class ChirpFileSystem:
         settings: MountSettings,
         accounts: Accounts,
         caller: Callable[[], int],
-        on_mounted: Callable[[], None],
+        on_mounted: Callable[[], object],
     ) -> None:
         self._hosts, self._cache, self._settings = hosts, cache, settings
         self._accounts, self._caller, self._on_mounted = accounts, caller, on_mounted

@@ -24,7 +24,7 @@ class Mount:
         self.cache = WorkerCache(settings.cache_folder, settings.cache_bytes)
         self.accounts = Accounts()
 
-    def serve(self, on_mounted: Callable[[], None]) -> None:
+    def serve(self, on_mounted: Callable[[], object]) -> None:
         """Serve until unmounted. Raises RuntimeError if the mount fails."""
         filesystem = ChirpFileSystem(
             self.hosts,

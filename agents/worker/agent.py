@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from agents import control
-from agents.control import Channel, Heartbeat, Order, Started
+from agents.channel import Channel
+from agents.control import Heartbeat, Order, Started
 from agents.worker.attempt import Attempt
 from agents.worker.messages import Mailbox
 

@@ -12,7 +12,8 @@ from typing import IO
 
 import psutil
 
-from agents.control import Channel, Finished, Order, Source, Usage
+from agents.channel import Channel
+from agents.control import Finished, Order, Source, Usage
 from agents.processes import family, fork, kill_family
 from agents.worker import synthetic
 from agents.worker.messages import Mailbox

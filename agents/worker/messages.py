@@ -2,14 +2,15 @@
 
 import socket
 import struct
-import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from agents.control import Channel, Message, Transfer
+from agents.channel import Channel
+from agents.control import Message, Transfer
 from agents.peers import MESSAGE_PORT, is_secret
-from agents.sockets import set_stall_limit
+from agents.sockets import send_at_once, set_stall_limit
+from agents.threads import in_background
 
 _LENGTH = struct.Struct("!Q")
 _CHUNK_BYTES = 256 << 10
@@ -26,7 +27,7 @@ def send(message: Message, mailbox: Mailbox, patience_s: float) -> Transfer:
     began, zeros = time.monotonic(), memoryview(bytes(_CHUNK_BYTES))
     with socket.create_connection((mailbox.host, mailbox.port), patience_s) as connection:
         set_stall_limit(connection, patience_s)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        send_at_once(connection)
         connection.sendall(_LENGTH.pack(message["size_bytes"]) + mailbox.secret.encode(), socket.MSG_MORE)
         for done_bytes in range(0, message["size_bytes"], _CHUNK_BYTES):
             connection.sendall(zeros[: message["size_bytes"] - done_bytes])
@@ -46,7 +47,7 @@ def receive_for_ever(own: Mailbox, starter: Channel) -> None:
     with socket.create_server(("", own.port), backlog=socket.SOMAXCONN) as listener:
         starter.send({"kind": "listening"})
         while True:
-            threading.Thread(target=_receive, args=(listener.accept()[0], own.secret), daemon=True).start()
+            in_background(_receive, listener.accept()[0], own.secret)
 
 
 def _receive(connection: socket.socket, secret: str) -> None:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Mapping
 from typing import TypedDict
 
-from agents.control import MOUNT_POINT, Channel, Order, Read, Transfer
+from agents.channel import Channel
+from agents.control import MOUNT_POINT, Order, Read, Transfer
 from agents.worker import messages
 
 _CHUNK_BYTES = 128 << 10

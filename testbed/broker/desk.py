@@ -1,23 +1,20 @@
-"""The broker's dealings with its policies: guarded calls to them, and the requests that they make."""
+"""The requests that an allocator or a planner makes of the broker."""
 
 import itertools
 import math
 import re
-import traceback
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from testbed.broker.commands import CallService
+from testbed.broker.guard import Guard
 from testbed.broker.ledger import Slot
-from testbed.model.errors import InputError, PolicyError
+from testbed.model.errors import InputError
 from testbed.model.experiment import Experiment
 from testbed.model.jobs import Job
 from testbed.policies.base import Bookings, Policy
 from testbed.policies.grid import Worker
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,24 +48,6 @@ class Sample:
     group: str
     utilization: float
     fragmentation: float
-
-
-class Guard:
-    """Calls a plug-in, and turns its failure into a message that names it."""
-
-    def __init__(self, role: str, name: str) -> None:
-        self.name, self._role = name, role
-
-    def call(self, method: Callable[..., T], job: str | None, *arguments: Any) -> T:
-        try:
-            return method(*arguments)
-        except (Exception, SystemExit) as error:
-            own_frames = traceback.extract_tb(error.__traceback__)[1:]
-            where = f" at {own_frames[0].filename}:{own_frames[0].lineno}" if own_frames else ""
-            raise self.fault(job, f"raised {type(error).__name__}: {error}{where}") from error
-
-    def fault(self, job: str | None, problem: str) -> PolicyError:
-        return PolicyError(f"{self._role} {self.name}{f', on job {job},' if job else ''} {problem}")
 
 
 class PolicyDesk(Guard):

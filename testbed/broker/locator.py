@@ -1,77 +1,22 @@
 """Answers a running job's question of where its next input is, replicating it first if the policy says so."""
 
 import math
-import random
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from testbed.broker.agenda import Agenda
 from testbed.broker.commands import ReadFrom
 from testbed.broker.copies import Copies
-from testbed.broker.desk import Guard
+from testbed.broker.guard import Guard
 from testbed.broker.ledger import Attempt
 from testbed.broker.paths import Paths
 from testbed.broker.replicas import Replicas
+from testbed.broker.storage_view import Demand, StorageView
 from testbed.model.datasets import dataset_of
 from testbed.model.experiment import Experiment
-from testbed.policies.replication import Replication, Storage
-
-
-class StorageView(Storage):
-    """Also keeps what only replication needs: who asked for what, what is being read, and the appliances' queues."""
-
-    def __init__(self, experiment: Experiment, agenda: Agenda, replicas: Replicas, paths: Paths) -> None:
-        self._agenda, self._replicas, self._paths = agenda, replicas, paths
-        self._sites = experiment.network.sites
-        self._rng = random.Random(f"{experiment.entry.seed}/replication")
-        self._with_storage = tuple(replicas.free_bytes)
-        self._readers: Counter[tuple[str, str]] = Counter()
-        self._requests: dict[tuple[str, str], tuple[int, float]] = {}
-        self._queued: Counter[str] = Counter()
-
-    @property
-    def now(self) -> float:
-        return self._agenda.now
-
-    @property
-    def rng(self) -> random.Random:
-        return self._rng
-
-    @property
-    def sites(self) -> Sequence[str]:
-        return self._with_storage
-
-    def cluster(self, site: str) -> str:
-        return self._sites[site].cluster
-
-    def region(self, site: str) -> str:
-        return self._sites[site].region
-
-    def size_bytes(self, file: str) -> int:
-        return self._replicas.files[file].size_bytes
-
-    def replicas(self, file: str) -> Sequence[str]:
-        return self._replicas.sites_of(file)
-
-    def free_bytes(self, site: str) -> int:
-        return self._replicas.free_bytes.get(site, 0)
-
-    def evictable(self, site: str) -> Sequence[str]:
-        return [file for file in self._replicas.evictable.get(site, ()) if not self._readers[site, file]]
-
-    def queued(self, site: str) -> int:
-        return self._queued[site]
-
-    def requests(self, site: str, file: str) -> int:
-        return self._requests.get((site, file), (0, 0.0))[0]
-
-    def last_request_s(self, site: str, file: str) -> float:
-        return self._requests.get((site, file), (0, -math.inf))[1]
-
-    def transfer_time(self, file: str, source: str, site: str) -> float:
-        return self._paths.fetch_s(source, site, self.size_bytes(file))
+from testbed.policies.replication import Replication
 
 
 @dataclass(slots=True, eq=False)
@@ -96,7 +41,8 @@ class Locator:
     ) -> None:
         self._policy, self._guard = policy, Guard("replication", experiment.entry.replication["name"])
         self._agenda, self._replicas, self._paths, self._copies = agenda, replicas, paths, copies
-        self._storage = StorageView(experiment, agenda, replicas, paths)
+        self._demand = Demand()
+        self._storage = StorageView(experiment, agenda, replicas, paths, self._demand)
         self._slots = {name: site.entry.storage_slots or math.inf for name, site in experiment.network.sites.items()}
         self._serving: dict[str, set[_Use]] = defaultdict(set)
         self._waiting: dict[str, deque[_Use]] = defaultdict(deque)
@@ -116,7 +62,7 @@ class Locator:
             source = next(iter(storage.replicas(file)), attempt.run.sources[index][0])
             self._agenda.order(ReadFrom(attempt.run, index, source))
             return
-        storage._requests[site, file] = (storage.requests(site, file) + 1, storage.now)
+        self._demand.requests[site, file] = (storage.requests(site, file) + 1, storage.now)
         source = self._guard.call(self._policy.source, task.job.name, file, site, storage)
         if source not in storage.replicas(file):
             raise self._guard.fault(task.job.name, f"chose to read {file} from {source!r:.80}, which does not hold it")
@@ -192,20 +138,20 @@ class Locator:
             self._end(use)
 
     def _begin(self, use: _Use) -> None:
-        self._storage._readers[use.source, use.file] += 1
+        self._demand.readers[use.source, use.file] += 1
         if use.file in (recent := self._replicas.evictable.get(use.source, {})):
             recent[use.file] = recent.pop(use.file)
         if use.queues:
-            self._storage._queued[use.source] += 1
+            self._demand.queued[use.source] += 1
             self._waiting[use.source].append(use)
             self._serve(use.source)
         else:
             use.begin()
 
     def _end(self, use: _Use) -> None:
-        self._storage._readers[use.source, use.file] -= 1
+        self._demand.readers[use.source, use.file] -= 1
         if use.queues:
-            self._storage._queued[use.source] -= 1
+            self._demand.queued[use.source] -= 1
             (self._serving if use in self._serving[use.source] else self._waiting)[use.source].remove(use)
             self._serve(use.source)
 

@@ -23,7 +23,9 @@ def examine() -> int:
         rows.append((f"{item.name} (for OpenFlow)", "yes" if item.met else "no", "" if item.met else item.remedy))
     print_table(("need", "here", "to mend it"), rows, text_columns=(0, 1, 2))
     if not able:
-        print("\nThis machine cannot emulate yet. `testbed check` and `testbed report` work anyway.")
+        print(
+            "\nThis machine cannot emulate yet. `--engine simulate`, `testbed check` and `testbed report` work anyway."
+        )
         return BAD_INPUT
     print(
         f"\nThis machine can emulate, as {'root' if os.geteuid() == 0 else 'an ordinary user'}, on "

@@ -104,7 +104,7 @@ def _with_engine(settings: list[str] | None, engine: str | None, inventory: Path
 @app.command()
 def up(file: File, settings: Settings = None) -> None:
     """Bring up a topology, or an experiment with its datasets, and give Mininet's prompt."""
-    from testbed.cli.script import bring_up
+    from testbed.cli.up import bring_up
     from testbed.formats.study import Study
 
     with exit_statuses():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agents.chirp.login import METHODS
 from agents.pfs.settings import MountSettings
+from agents.threads import in_background
 from testbed.cli.output import flag
 from testbed.engines.emulation import machine
 from testbed.model.errors import InputError, MachineError
@@ -64,8 +65,7 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
     os.chdir("/")
-    serving = threading.Thread(target=serve, daemon=True)
-    serving.start()
+    serving = in_background(serve)
     while serving.is_alive():
         serving.join(0.5)  # A signal that another thread took is handled only once this one wakes.
     if not mounted.is_set():

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from testbed.cli.output import print_table
 from testbed.formats.run_files import RUNS
-from testbed.results.comparison import Combination, Comparison, format_estimate, format_metric
+from testbed.results.comparison import Combination, Comparison
 from testbed.results.findings import findings
+from testbed.results.folders import new_results_folder
 from testbed.results.judged import JudgedRun
+from testbed.results.metric_text import format_estimate, format_metric
 from testbed.results.publish import compare, publish
-from testbed.results.recording import new_results_folder
 
 _COLUMNS = {
     "jobs_done": "done",

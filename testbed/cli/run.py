@@ -17,9 +17,10 @@ from testbed.cli.output import JOB_FAILED
 from testbed.cli.progress import following, showing
 from testbed.engines.emulation import machine
 from testbed.formats.run_files import MANIFEST, RUNS
-from testbed.formats.study import Run, Study
+from testbed.formats.runs import Run, check_baseline
+from testbed.formats.study import Study
 from testbed.model.errors import Error, InputError, counted
-from testbed.results.recording import new_results_folder
+from testbed.results.folders import new_results_folder
 from testbed.studies import progress, runner
 from testbed.studies.needs import available_memory_bytes, require_room
 
@@ -45,7 +46,7 @@ def run_study(request: Request) -> int:
     if request.resume and request.out is None:
         raise InputError("say which results to go on with, by --out DIR", place="--resume")
     study = Study(request.path, request.settings)
-    study.check_baseline(request.baseline)
+    check_baseline(request.baseline, (run.varied for run in study.runs))
     checked = runner.check_study(study)
     for note in checked.notes:
         print(f"note: {note}", file=sys.stderr)

@@ -1,17 +1,17 @@
 """Jobs from a table, one to a row, as a spreadsheet or an accounting system gives them."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import replace
 from pathlib import Path
 
+from testbed.formats.dates import DATE, Date, timestamps
 from testbed.formats.names import dataset_name, safe_names
 from testbed.formats.table import Column, Row, Table
 from testbed.model import units
 from testbed.model.datasets import Brought
 from testbed.model.errors import InputError, counted, suggestion
-from testbed.model.jobs import DEFAULT_OUTPUT, JOB_LIMIT, ReadEntry, Trace, TraceJob
+from testbed.model.job_entries import DEFAULT_OUTPUT, JOB_LIMIT, ReadEntry
+from testbed.model.jobs import Trace, TraceJob
 from testbed.model.schema import file_name
 
 _COLUMNS = {
@@ -27,7 +27,6 @@ _COLUMNS = {
     "after": Column(("depends_on",)),
 }
 _CLOCK_TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
-_DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:[ T,]+(.+))?")
 _TOTALS = ("total", "totals", "sum", "grand total", "subtotal", "average")
 
 
@@ -35,21 +34,12 @@ def read_job_table(path: Path, first: int | None = None) -> Trace:
     return _Reader(path, first).trace()
 
 
-@dataclass(frozen=True, slots=True)
-class _Date:
-    """As written, until the whole column has shown whether days or months come first."""
-
-    numbers: tuple[int, int, int]
-    time: str
-    place: str
-
-
 class _Reader:
     def __init__(self, path: Path, first: int | None) -> None:
         self._path, self._table = path, Table(path, _COLUMNS, None if first else JOB_LIMIT)
         self._sizes: dict[str, int] = {}
         self._lines: dict[str, int] = {}
-        self._submits: list[float | _Date] = []
+        self._submits: list[float | Date] = []
         self._reads: list[list[str]] = []
         self._jobs: list[TraceJob] = []
         self._totals = 0
@@ -84,9 +74,9 @@ class _Reader:
             site=row.text("site") or None,
         )
 
-    def _submit(self, row: Row) -> float | _Date:
-        if date := _DATE.fullmatch(row.text("submit")):
-            return _Date((int(date[1]), int(date[3]), int(date[4])), date[5] or "00:00", row.place)
+    def _submit(self, row: Row) -> float | Date:
+        if date := DATE.fullmatch(row.text("submit")):
+            return Date((int(date[1]), int(date[3]), int(date[4])), date[5] or "00:00", row.place)
         if "submit" in self._table.positions and not row.text("submit"):
             raise InputError("this cell is empty; fill it, or remove the column", "submit", place=row.place)
         if re.search(r"[A-Za-z]{3}.*\d{4}|\d{4}.*[A-Za-z]{3}.*\d", row.text("submit")):
@@ -139,12 +129,12 @@ class _Reader:
         return Trace(jobs, self._totals, tuple(f"{self._path.name}: {note}" for note in notes), brought)
 
     def _submit_times(self) -> tuple[list[float], list[str]]:
-        dates = [each for each in self._submits if isinstance(each, _Date)]
+        dates = [each for each in self._submits if isinstance(each, Date)]
         if dates and len(dates) < len(self._submits):
             raise InputError(
                 "some rows have a date, and others a duration; use one kind", "submit", place=dates[0].place
             )
-        times_s = _timestamps(dates) if dates else [each for each in self._submits if isinstance(each, float)]
+        times_s = timestamps(dates) if dates else [each for each in self._submits if isinstance(each, float)]
         start_s = min(times_s)
         return [each - start_s for each in times_s], ["submit times count from the earliest"] * bool(start_s)
 
@@ -162,35 +152,3 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"[1-9]\d{0,8}(\.0*)?", text):
         raise ValueError(f'"{text}" is not a whole number above 0')
     return int(float(text))
-
-
-def _timestamps(dates: list[_Date]) -> list[float]:
-    orders: dict[str, Callable[[int, int, int], tuple[int, int, int]]] = {"year": lambda *ymd: ymd}
-    if dates[0].numbers[0] < 100:
-        orders = {"day": lambda d, m, y: (y, m, d), "month": lambda m, d, y: (y, m, d)}
-    readings, failures = [], []
-    for order in orders.values():
-        try:
-            readings.append([_timestamp(date, order(*date.numbers)) for date in dates])
-        except InputError as error:
-            failures.append(error)
-    if not readings:
-        raise failures[0]
-    if len({tuple(round(each - min_s, 3) for each in reading) for reading in readings for min_s in [min(reading)]}) > 1:
-        problem = "in these dates either the day or the month could be first; save them as 2026-03-01 08:00:00"
-        raise InputError(problem, "submit", place=dates[0].place)
-    return readings[0]
-
-
-def _timestamp(date: _Date, year_month_day: tuple[int, int, int]) -> float:
-    year, month, day = year_month_day
-    time = re.sub(r"^(?=\d:)", "0", re.sub(r"\s*UTC$", "Z", date.time))
-    if half_day := re.fullmatch(r"(0[1-9]|1[0-2])(:\S+)\s*([AaPp])[Mm]", time):
-        time = f"{int(half_day[1]) % 12 + 12 * (half_day[3] in 'Pp'):02}{half_day[2]}"
-    try:
-        moment = datetime.fromisoformat(f"{year + 2000 * (year < 100):04}-{month:02}-{day:02} {time}")
-    except ValueError:
-        raise InputError(
-            "this is no date and time; write it as 2026-03-01 08:00:00", "submit", place=date.place
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

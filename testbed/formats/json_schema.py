@@ -6,9 +6,9 @@ from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from testbed.formats.study import Repetition
+from testbed.formats.runs import Repetition
 from testbed.formats.topology_file import FromFile
-from testbed.model.experiment import ExperimentEntry
+from testbed.model.experiment_entry import ExperimentEntry
 from testbed.model.inventory import Inventory
 from testbed.model.schema import Text
 from testbed.model.topology import TopologyEntry

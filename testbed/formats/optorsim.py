@@ -13,7 +13,8 @@ from testbed.formats.text import read_text
 from testbed.model.ads import JobAd, literal
 from testbed.model.datasets import Brought
 from testbed.model.errors import InputError, counted, suggestion
-from testbed.model.jobs import ReadEntry, Trace, TraceJob
+from testbed.model.job_entries import ReadEntry
+from testbed.model.jobs import Trace, TraceJob
 
 DATASET = "optorsim"
 DEFAULT_JOB_COUNT = 100

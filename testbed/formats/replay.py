@@ -9,8 +9,9 @@ from testbed.formats.user_files import note_use
 from testbed.model import events
 from testbed.model.datasets import OUTPUTS, Brought, DatasetEntry
 from testbed.model.errors import InputError, counted
-from testbed.model.experiment import ExperimentEntry
-from testbed.model.jobs import ReadEntry, Trace, TraceJob
+from testbed.model.experiment_entry import ExperimentEntry
+from testbed.model.job_entries import ReadEntry
+from testbed.model.jobs import Trace, TraceJob
 from testbed.model.network import Network
 from testbed.model.schema import validate
 

@@ -1,14 +1,10 @@
-"""An experiment file as a list of runs: every combination of `vary`, for every repeat."""
+"""An experiment file with its `--set` flags: its runs, and the experiment of each."""
 
 import copy
 import functools
-import itertools
-import json
-import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +12,7 @@ from testbed.formats.folder import list_folder
 from testbed.formats.job_files import read_job_file
 from testbed.formats.overrides import Override
 from testbed.formats.rate_traces import read_rate_trace
+from testbed.formats.runs import Repetition, Run, axis_of, runs_of, with_labels_resolved
 from testbed.formats.text import kind_suffixes
 from testbed.formats.topology_file import expand_topology
 from testbed.formats.user_files import locate, note_use
@@ -23,38 +20,14 @@ from testbed.formats.yaml_file import YamlFile
 from testbed.model.datasets import Listing
 from testbed.model.errors import InputError, Key, counted, suggestion, under
 from testbed.model.expectations import keyed
-from testbed.model.experiment import Experiment, ExperimentEntry
+from testbed.model.experiment import Experiment
+from testbed.model.experiment_entry import ExperimentEntry
 from testbed.model.inventory import Inventory
 from testbed.model.jobs import Trace
 from testbed.model.link_changes import RateTrace
-from testbed.model.schema import PositiveCount, Section, Text, validate
+from testbed.model.schema import validate
 
-RUN_LIMIT = 100_000
 _TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml", ".conf"}
-
-
-class Repetition(Section):
-    vary: dict[Text, tuple[Any, ...]] = {}
-    repeats: PositiveCount = 1
-
-
-class _LabelledValue(Section):
-    """Gives the varied key a `value`, or changes several keys with `set`."""
-
-    label: Text
-    value: Any = None
-    set: dict[Text, Any] | None = None
-
-
-@dataclass(frozen=True)
-class Run:
-    """`varied` holds the label of each varied key's value, and `values` the value itself where it has a label."""
-
-    name: str
-    varied: dict[str, str]
-    values: dict[str, str]
-    repeat: int
-    overrides: tuple[Override, ...]
 
 
 class Study:
@@ -129,13 +102,6 @@ class Study:
             )
             return self._last
 
-    def check_baseline(self, baseline: str | None) -> None:
-        settings = dict.fromkeys(f"{key}={label}" for run in self.runs for key, label in run.varied.items())
-        if baseline is not None and baseline not in settings:
-            raise InputError(
-                f"no run has this setting; {suggestion(baseline, settings)}", place=f"--baseline {baseline}"
-            )
-
     def forget(self) -> None:
         """Let go of the jobs that are kept for the next run."""
         self._last = None
@@ -206,11 +172,11 @@ class Study:
             vary = settings.get("vary")
             varied = vary if isinstance(vary, dict) else {}
             if flag.key.startswith("vary."):  # The rest is one dotted key, not a path into `vary`.
-                settings["vary"] = varied | {flag.key[5:]: _labelled(flag.value, varied.get(flag.key[5:]))}
+                settings["vary"] = varied | {flag.key[5:]: with_labels_resolved(flag.value, varied.get(flag.key[5:]))}
                 self._origins["vary", flag.key[5:]] = flag.origin
             elif flag.key in Repetition.model_fields:
                 self._apply([flag], settings)
-            elif (chosen := _labelled([flag.value], varied.get(flag.key))) != [flag.value]:
+            elif (chosen := with_labels_resolved([flag.value], varied.get(flag.key))) != [flag.value]:
                 varied[flag.key] = chosen
                 self._flags.remove(flag)
             elif varied:  # Setting a varied key pins it.
@@ -218,57 +184,10 @@ class Study:
                     key: values for key, values in varied.items() if Override(str(key), None, "").parts != flag.parts
                 }
         repetition = validate(Repetition, settings)
-        axes = [self._axis(key, values) for key, values in repetition.vary.items()]
+        axes = [axis_of(self.path, key, values) for key, values in repetition.vary.items()]
         if settings.get("vary") == written:
             self._labels = {key: [label for label, _ in axis] for key, axis in zip(repetition.vary, axes, strict=True)}
-        total = math.prod(map(len, axes)) * repetition.repeats
-        if total > RUN_LIMIT:
-            raise InputError(f"this makes {total:,} runs; the limit is {RUN_LIMIT:,}", "vary" if axes else "repeats")
-        runs: list[Run] = []
-        # Repeats are the outer loop, so that an interrupted study has the same seeds for every combination.
-        for repeat, choices in itertools.product(range(repetition.repeats), itertools.product(*axes)):
-            labels = [label for label, _ in choices]
-            words = [
-                f"{len(runs) + 1:0{len(str(total))}}",
-                *labels,
-                f"r{repeat + 1}" * (repetition.repeats > 1),
-            ]
-            name = re.sub(r"[^\w.]+", "-", "-".join(words), flags=re.ASCII)[:80].strip("-.")
-            overrides = tuple(override for _, changes in choices for override in changes)
-            varied = dict(zip(repetition.vary, labels, strict=True))
-            values = {
-                each.key: _label_of(each.value)
-                for each in overrides
-                if each.key in varied and isinstance(each.value, str | int | float)
-            }
-            runs.append(
-                Run(name, varied, {key: text for key, text in values.items() if text != varied[key]}, repeat, overrides)
-            )
-        return runs
-
-    def _axis(self, key: str, values: Sequence[Any]) -> list[tuple[str, list[Override]]]:
-        with under("vary", key):
-            if not values:
-                raise InputError("give at least one value")
-            if key.split(".")[0] in Repetition.model_fields:
-                raise InputError("this key cannot be varied")
-            axis: dict[str, list[Override]] = {}
-            for index, value in enumerate(values):
-                label, changes = _label_of(value), {key: value}
-                if isinstance(value, dict) and "label" in value:
-                    with under(index):
-                        labelled = validate(_LabelledValue, value)
-                        if ("value" in value) == ("set" in value):
-                            raise InputError("give either value: or set: beside the label")
-                    label, changes = (
-                        labelled.label,
-                        {key: labelled.value} if labelled.set is None else labelled.set,
-                    )
-                if label in axis:
-                    raise InputError(f'"{label}" is here twice; remove one, or use repeats:', index)
-                origin = f"{self.path}: vary.{key}[{index}]"
-                axis[label] = [Override(changed, new, origin) for changed, new in changes.items()]
-            return list(axis.items())
+        return runs_of(repetition, axes)
 
 
 def _read_inventory(path: Path) -> Any:
@@ -282,15 +201,3 @@ def _read_inventory(path: Path) -> Any:
 def _related(one: Key, other: Key) -> bool:
     """Whether an error at `other` is about the key `one`, or about an unknown key on the way to it."""
     return other[: len(one)] == one or (len(other) > 0 and one[: len(other)] == other and other != ("topology",))
-
-
-def _labelled(wanted: Any, written: Any) -> Any:
-    """The wanted values, where the label of one that the file has stands for it."""
-    if not (isinstance(wanted, list) and isinstance(written, list)):
-        return wanted
-    by_label = {str(value["label"]): value for value in written if isinstance(value, dict) and "label" in value}
-    return [by_label.get(_label_of(value), value) for value in wanted]
-
-
-def _label_of(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str).replace('"', "")

@@ -14,7 +14,8 @@ from testbed.model.ads import JobAd, check_ad, check_expression, literal
 from testbed.model.commands import quoted
 from testbed.model.datasets import Brought, Listing
 from testbed.model.errors import InputError, counted
-from testbed.model.jobs import Command, ReadEntry, Trace, TraceJob
+from testbed.model.job_entries import ReadEntry
+from testbed.model.jobs import Command, Trace, TraceJob
 
 _UNIVERSES = ("vanilla", "docker", "container")
 _NO = ("false", "no", "f", "0")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from testbed.formats.text import read_text
 from testbed.model.errors import InputError, counted
-from testbed.model.jobs import JOB_LIMIT, Trace, TraceJob
+from testbed.model.job_entries import JOB_LIMIT
+from testbed.model.jobs import Trace, TraceJob
 
 _FIELD_COUNT = 18
 _SUBMIT, _RUN, _ALLOCATED_CPUS, _REQUESTED_CPUS, _REQUESTED_TIME, _PRECEDING_JOB = 1, 3, 4, 7, 8, 16

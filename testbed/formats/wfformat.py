@@ -12,7 +12,8 @@ from testbed.formats.names import dataset_name, safe_names
 from testbed.formats.text import read_text
 from testbed.model.datasets import OUTPUTS, Brought
 from testbed.model.errors import InputError, counted, suggestion
-from testbed.model.jobs import ReadEntry, Trace, TraceJob
+from testbed.model.job_entries import ReadEntry
+from testbed.model.jobs import Trace, TraceJob
 
 _VERSIONS = tuple(f"1.{minor}" for minor in range(6))
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]

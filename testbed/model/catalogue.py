@@ -10,7 +10,8 @@ from pathlib import PurePosixPath
 
 from testbed.model.datasets import OUTPUTS, Dataset, File, dataset_of
 from testbed.model.errors import InputError, counted, suggestion
-from testbed.model.jobs import Input, ReadEntry
+from testbed.model.job_entries import ReadEntry
+from testbed.model.jobs import Input
 
 
 class Catalogue:

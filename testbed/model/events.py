@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
+Outcome = Literal["complete", "interrupted", "aborted"]
 GivenUp = Literal["failed", "unplaced"]
 # How the reason begins for which a job was killed at the end of its booking.
 OVERRAN = "it overran its booking"
@@ -319,11 +320,16 @@ class MachineSampled(Event, frozen=True):
 
 
 class RunEnded(Event, frozen=True):
-    outcome: Literal["complete", "interrupted", "aborted"]
+    outcome: Outcome
     reason: str = ""
     policy_metrics: dict[str, float] = {}
     broker_cpu_real_s: float = 0.0
     foreign_cores: float = 0.0
+
+
+def outcome_of(cause: BaseException | None) -> Outcome:
+    """Of a run that this stopped."""
+    return "complete" if cause is None else "interrupted" if isinstance(cause, KeyboardInterrupt) else "aborted"
 
 
 AnyEvent = (

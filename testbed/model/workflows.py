@@ -5,7 +5,8 @@ import random
 from collections.abc import Iterator, Sequence
 
 from testbed.model.distributions import drawn
-from testbed.model.jobs import GeneratorEntry, Job, JobEntry
+from testbed.model.job_entries import GeneratorEntry, JobEntry
+from testbed.model.jobs import Job
 
 _ATTEMPTS_PER_DEPENDENCY = 20
 

@@ -14,7 +14,8 @@ from testbed.model.commands import macros_in, placeholders, split_macro
 from testbed.model.datasets import OUTPUTS
 from testbed.model.distributions import Distribution, drawn
 from testbed.model.errors import InputError, suggestion, under
-from testbed.model.jobs import JOB_LIMIT, Command, Input, Job, JobEntry, ReadEntry, Task, Trace, TraceJob
+from testbed.model.job_entries import JOB_LIMIT, JobEntry, ReadEntry
+from testbed.model.jobs import Command, Input, Job, Task, Trace, TraceJob
 from testbed.model.network import Network
 from testbed.model.workflows import generate, synchronous_groups
 
@@ -154,7 +155,7 @@ class _Group:
                 arrival_s += entry.every.draw(arrivals) if arrival and not within else 0.0
             else:
                 arrival_s = own.submit_s if entry.every is None else arrival * entry.every
-            writes = entry.writes or own.writes or entry.writes
+            writes = entry.writes if entry.writes or not own.writes else own.writes
             job = Job(
                 name=name,
                 group=entry.workflow or (f"{self.name}-{arrival}" if in_copies else self.name),

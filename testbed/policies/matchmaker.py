@@ -5,23 +5,22 @@ pair is evaluated once for each state of the storage ads and the clock.
 """
 
 import functools
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import classad2
 
-from testbed.model.ads import KEYWORDS, NEAREST_STORAGE, TOKEN, JobAd, attributes_of, clauses_of, literal, names_in
+from testbed.model.ads import NEAREST_STORAGE, JobAd, attributes_of, clauses_of, literal, names_in
 from testbed.model.commands import split_macro
 from testbed.model.errors import counted
 from testbed.model.experiment import Experiment
 from testbed.model.host_names import worker_name
 from testbed.model.jobs import Task
 from testbed.model.network import Site
+from testbed.policies.match import Match, Pairs, names_in_all
 
-Pairs = tuple[tuple[str, str], ...]
 _HOUR_S, _DAY_S = 3600, 86400
 _CLOCK_STEPS_S = {"clockmin": 60, "clockhour": _HOUR_S, "clockday": _HOUR_S}
 
@@ -46,7 +45,7 @@ class Matchmaker:
         self._stores = [name for name, site in self._network.sites.items() if site.storage_bytes] or [experiment.broker]
         self._whole: dict[str, frozenset[str]] = dict.fromkeys(self._stores, frozenset())
         self._site_ads = {site: attributes_of(site.entry.ad) for site in self._network.sites.values()}
-        self._always_mentioned = _names_in(
+        self._always_mentioned = names_in_all(
             [
                 *(site.entry.requirements or "" for site in self._site_ads),
                 *(text for ad in self._site_ads.values() for name, text in ad.items() if name != NEAREST_STORAGE),
@@ -94,7 +93,7 @@ class Matchmaker:
         key = (kind, *self._machine(kind.mentioned, site, number))
         if key not in self._ranks:
             self.evaluations += 1
-            match = _Match(kind.attributes, *key[1:])
+            match = Match(kind.attributes, *key[1:])
             accepted = match.holds(kind.requirements, for_job=True) and match.holds(site.entry.requirements)
             rank = match.value(kind.rank or "0", for_job=True)
             is_number = isinstance(rank, int | float) and not isinstance(rank, classad2.Value) and rank == rank
@@ -117,7 +116,7 @@ class Matchmaker:
     def expand_macros(self, task: Task, site: Site, number: int) -> dict[str, str]:
         """The text of each `$$()`, in which the machine's names come first. Raises LookupError for one without."""
         kind = self.kind_of(task)
-        match = _Match(kind.attributes, *self._machine(kind.mentioned, site, number))
+        match = Match(kind.attributes, *self._machine(kind.mentioned, site, number))
         texts = {}
         for macro in task.ad.macros:
             expression, default = split_macro(macro)
@@ -131,7 +130,7 @@ class Matchmaker:
         """Which clauses keep the job from the machines, and from how many each."""
         failures: Counter[str] = Counter()
         for (machine, storage), count in Counter(self._machine(kind.mentioned, *each) for each in machines).items():
-            match = _Match(kind.attributes, machine, storage)
+            match = Match(kind.attributes, machine, storage)
             for text, for_job in ((kind.requirements, True), (dict(machine).get("requirements"), False)):
                 for clause in clauses_of(text) if text else ():
                     if not match.holds(clause, for_job=for_job):
@@ -143,8 +142,8 @@ class Matchmaker:
         return "; ".join(f"{failure} on {count:,} of {total}" for failure, count in failures.most_common())
 
     def _find_mentioned(self, ad: JobAd) -> frozenset[str]:
-        mentioned = self._always_mentioned | _names_in([ad.requirements or "", ad.rank or "", *ad.macros])
-        while more := _names_in(text for name, text in ad.attributes.items() if name in mentioned) - mentioned:
+        mentioned = self._always_mentioned | names_in_all([ad.requirements or "", ad.rank or "", *ad.macros])
+        while more := names_in_all(text for name, text in ad.attributes.items() if name in mentioned) - mentioned:
             mentioned |= more
         return frozenset(mentioned | {"requirements"})
 
@@ -178,7 +177,7 @@ class Matchmaker:
             picked = [
                 ad
                 for ad in map(self._storage_ad, self._stores)
-                if _Match(tuple((hidden | dict(ad)).items()), machine, None).holds(constraint, for_job=True)
+                if Match(tuple((hidden | dict(ad)).items()), machine, None).holds(constraint, for_job=True)
             ]
         return picked[0] if len(picked) == 1 else None
 
@@ -206,10 +205,6 @@ def _job_attributes(task: Task) -> dict[str, str]:
     }
 
 
-def _names_in(texts: Iterable[str]) -> set[str]:
-    return set().union(*map(names_in, texts))
-
-
 def _only(attributes: dict[str, str], mentioned: frozenset[str]) -> Pairs:
     return tuple(pair for pair in attributes.items() if pair[0] in mentioned)
 
@@ -218,44 +213,3 @@ def _as_text(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(_as_text, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-class _Match:
-    """A job's ad beside a machine's, which holds a copy of its storage ad."""
-
-    def __init__(self, job: Pairs, machine: Pairs, storage: Pairs | None) -> None:
-        self._texts = [text for _, text in (*job, *machine, *(storage or ()))]
-        self._names = {True: {name for name, _ in job}, False: {name for name, _ in machine} | {NEAREST_STORAGE}}
-        self._ads = {for_job: _ad(pairs, self._names[for_job]) for for_job, pairs in ((True, job), (False, machine))}
-        self._storage = storage
-
-    def value(self, text: str, *, for_job: bool = False) -> Any:
-        if self._storage is not None:
-            # The library would look for a name that the nested ad lacks in the machine's, and match falsely.
-            attributes = dict.fromkeys(_names_in([text, *self._texts]), "undefined") | dict(self._storage)
-            self._ads[False][NEAREST_STORAGE] = _ad(attributes.items(), set(attributes))
-        expression = classad2.ExprTree(_scoped(text, self._names[for_job]))
-        return expression.simplify(self._ads[for_job], self._ads[not for_job]).eval()
-
-    def holds(self, text: str | None, *, for_job: bool = False) -> bool:
-        value = True if text is None else self.value(text, for_job=for_job)
-        return isinstance(value, int | float) and not isinstance(value, classad2.Value) and bool(value)
-
-
-def _ad(pairs: Iterable[tuple[str, str]], own: set[str]) -> Any:
-    ad = classad2.ClassAd()
-    for name, text in pairs:
-        ad[name] = classad2.ExprTree(_scoped(text, own))
-    return ad
-
-
-def _scoped(text: str, own: set[str]) -> str:
-    """Send the names that are not the ad's own to the other party, which the library does only inside HTCondor."""
-    defined = {token["name"].lower() for token in TOKEN.finditer(text) if (token["after"] or "").endswith("=")}
-
-    def scope(token: re.Match[str]) -> str:
-        name = (token["name"] or "").strip("'").lower()
-        stays = not name or token["dot"] or token["after"] or name in own or name in KEYWORDS or name in defined
-        return token[0] if stays else f"TARGET.{token[0]}"
-
-    return TOKEN.sub(scope, text)

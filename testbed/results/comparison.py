@@ -2,18 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from testbed.formats.runs import check_baseline
 from testbed.model.errors import InputError, suggestion
 from testbed.model.units import (
-    format_duration,
-    format_number,
-    format_rate,
-    format_size,
     parse_duration,
     parse_percentage,
     parse_rate,
@@ -23,40 +20,6 @@ from testbed.results.judged import JudgedRun
 from testbed.results.statistics import CONFIDENCE, Estimate, holm
 
 DEFAULT_METRIC = "makespan_s"
-_TITLES = {
-    "makespan_s": "makespan",
-    "p95_completion_s": "time to 95% done",
-    "mean_response_s": "mean response",
-    "mean_overhead_s": "mean overhead",
-    "wan_bytes": "WAN traffic",
-    "worker_hit_ratio": "worker cache hits",
-    "site_hit_ratio": "found at own site",
-    "allocated_cpu_s": "CPU time held per job",
-    "copied_bytes": "staged or replicated",
-    "traffic_per_worker_bps": "traffic per worker",
-    "directory_busy_s": "directories busy",
-}
-
-
-def title_of(metric: str) -> str:
-    return _TITLES.get(metric, metric.replace("_", " "))
-
-
-def format_metric(metric: str, value: float | None) -> str:
-    formats: dict[str, Callable[[float], str]] = {"s": format_duration, "bytes": format_size, "bps": format_rate}
-    formats |= dict.fromkeys(("ratio", "utilization"), "{:.1%}".format)
-    if value is None:
-        return "\N{EN DASH}"
-    return ("\N{MINUS SIGN}" if value < 0 else "") + formats.get(metric.rpartition("_")[2], format_number)(abs(value))
-
-
-def format_estimate(metric: str, estimate: Estimate | None) -> str:
-    margin = (
-        f" \N{PLUS-MINUS SIGN} {format_metric(metric, estimate.margin)}"
-        if estimate and estimate.margin is not None
-        else ""
-    )
-    return format_metric(metric, estimate.mean if estimate else None) + margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +78,7 @@ class Comparison:
         known = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
         if metric not in known:
             raise InputError(f"there is no such metric; {suggestion(metric, known)}", place=f"--metric {metric}")
-        settings = list(dict.fromkeys(f"{key}={label}" for run in runs for key, label in run.combination.items()))
-        if baseline is not None and baseline not in settings:
-            raise InputError(
-                f"no run has this setting; {suggestion(baseline, settings)}", place=f"--baseline {baseline}"
-            )
+        check_baseline(baseline, (run.varied for run in runs))
         if (
             metric == DEFAULT_METRIC
             and "rejection_ratio" in known

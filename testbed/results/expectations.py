@@ -9,8 +9,8 @@ from typing import Literal
 
 from testbed.model.expectations import ExpectEntry, keyed
 from testbed.model.units import format_number
-from testbed.results.comparison import format_metric, title_of
 from testbed.results.judged import JudgedRun
+from testbed.results.metric_text import format_metric, title_of
 
 Selector = Mapping[str, str]
 

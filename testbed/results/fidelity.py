@@ -1,20 +1,19 @@
-"""Whether an emulated run's times can be trusted: the verdict, its evidence, and a scale that would fit."""
+"""Whether an emulated run's times can be trusted: the checks, and their verdict."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from testbed.model import events
+from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.errors import counted
-from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.units import format_duration, format_size
 from testbed.results import traffic
+from testbed.results.evidence import Evidence, Status
 from testbed.results.saved_run import SavedRun, Span
-
-Status = Literal["ok", "degraded", "unknown"]
+from testbed.results.scale_advice import advice_for, overload_of
 
 SATURATED_LIMIT = 0.10
 # Sound runs stay near 0.1 ms; throughput and round trips go wrong from here on.
@@ -31,20 +30,6 @@ SMALLEST_SCALED_TRANSFER_BYTES = 100 * SEGMENT_BYTES
 # Fewer frames than this cannot overload the line, and one late wake-up would decide their mean.
 _FEW_FRAMES = 200
 _BULK_BYTES = 4 << 20
-# What the delay line carries when many flows leave it only single packets.
-_EASY_RATE_BPS = 150e6
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The last three say by how much `time / data`, `time` and `data` must each be divided to pass."""
-
-    subject: str
-    status: Status
-    finding: str
-    overload: float = 1.0
-    too_fast: float = 1.0
-    too_small: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,7 +59,7 @@ def judge(run: SavedRun) -> Verdict:
     ]
     if all(item.status == "ok" for item in evidence):
         return Verdict("ok", evidence, "")
-    return Verdict("degraded", evidence, "" if run.on_real_machines else _advice(run, evidence))
+    return Verdict("degraded", evidence, "" if run.on_real_machines else advice_for(run, evidence))
 
 
 def _check(subject: str, failed: bool, finding: str, **relief: float) -> Evidence:
@@ -82,7 +67,7 @@ def _check(subject: str, failed: bool, finding: str, **relief: float) -> Evidenc
 
 
 def _machine(run: SavedRun) -> Iterator[Evidence]:
-    overload = _overload(run)
+    overload = overload_of(run)
     of_run, of_transfers = _saturated_shares(run)
     yield _check(
         "CPU",
@@ -177,20 +162,6 @@ def _share_of_busy_time(run: SavedRun, duration_s: float) -> float:
     return duration_s / (sum(span.busy_s for span in run.spans) or math.inf)
 
 
-def _overload(run: SavedRun) -> float:
-    """By how much to slow an overloaded run: to an easy rate or, for a few flows, to a third of what was carried."""
-    heaviest = next(iter(traffic.loads(run)), None)
-    if heaviest is None:
-        return 4.0
-    if not heaviest.least_s:
-        return math.inf
-    asked_bps = run.entry.scale.real_bps(sum(transfer.size_bytes for transfer in run.transfers) * 8 / heaviest.least_s)
-    transferring_s = traffic.transferring_s(run)
-    flows = sum(transfer.finished_s - transfer.started_s for transfer in run.transfers) / transferring_s
-    by_what_was_carried = 3 * transferring_s / heaviest.least_s if flows < 4 else math.inf
-    return max(4.0, min(by_what_was_carried, asked_bps / _EASY_RATE_BPS))
-
-
 def _own_cost(run: SavedRun) -> Iterator[Evidence]:
     stretch = run.entry.scale.time
     own_s = run.ending.broker_cpu_real_s if run.ending else 0.0
@@ -268,40 +239,3 @@ def _commands(run: SavedRun) -> Iterator[Evidence]:
             True,
             f"commands ran at their machine's speed, not at the speed given for {', '.join(other_speed)}",
         )
-
-
-def _advice(run: SavedRun, evidence: list[Evidence]) -> str:
-    scale, jobs = run.entry.scale, run.entry.jobs
-    overload, too_fast, too_small = (
-        max((getattr(item, name) for item in evidence), default=1) for name in ("overload", "too_fast", "too_small")
-    )
-    if overload > 1 and run.ending and run.ending.foreign_cores > max(0.5, 0.25 * run.manifest.cores):
-        rest = _advice(run, [item for item in evidence if item.overload == 1])
-        blame = f"Other programs used {run.ending.foreign_cores:.1f} cores; no scale fits until they stop."
-        return f"{blame} {rest}".strip()
-    if run.command_entries:
-        if (scale.time, scale.data) != (1, 1):
-            return "Only scale: {time: 1, data: 1} fits real commands."
-        relief = "run fewer at once, ask for lower rates, or use a larger machine"
-        return f"No other scale fits real commands: {relief}." if overload > 1 else ""
-    if overload > 1 and any(entry.burn for entry in jobs):
-        return "No scale fits more burning jobs than there are cores: let them sleep, or use a larger machine."
-    if math.isinf(overload):
-        return "No scale fits a path with no limit, which only measures this machine: give it a rate."
-    # Stretching time leaves TCP exactly as it is, so data is never shrunk further to make room.
-    data = max(1.0, _rounded_down(scale.data / too_small)) if too_small > 1 else scale.data
-    time = scale.time / too_fast
-    if overload > 1 or data != scale.data:
-        time = min(time, scale.time / scale.data / overload * data)
-    time = _rounded_down(time) if time < scale.time else scale.time
-    if (time, data) == (scale.time, scale.data):
-        return ""
-    return (
-        f"Try scale: {{time: {time:g}, data: {data:g}}}, which should take up to {format_duration(run.last_s / time)}."
-    )
-
-
-def _rounded_down(factor: float) -> float:
-    """To 1, 2 or 5 times a power of ten."""
-    power = 10.0 ** math.floor(math.log10(factor or 1) + 1e-9)
-    return max(step * power for step in (1, 2, 5) if step * power <= (factor or 1) * (1 + 1e-6))

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from testbed.model.errors import counted
-from testbed.results.comparison import Combination, Comparison, Difference, format_estimate, format_metric, title_of
+from testbed.results.comparison import Combination, Comparison, Difference
 from testbed.results.expectations import Outcome, outcomes
 from testbed.results.judged import JudgedRun
+from testbed.results.metric_text import format_estimate, format_metric, format_p, title_of
 from testbed.results.statistics import Estimate
 
 _MOST_LISTED = 4
@@ -101,10 +102,6 @@ def _tested(comparison: Comparison, difference: Difference) -> str:
     if difference.p is None or not paired.margin:
         test = "one pair is too few to test" if difference.p is None else "the same for every seed"
     return f"Against {comparison.baseline}, {difference.combination.label} {change}: {test}."
-
-
-def format_p(p: float | None) -> str:
-    return "" if p is None else "< 0.001" if p < 0.001 else f"= {p:.2g}"
 
 
 def _bottlenecks(comparison: Comparison) -> Iterator[str]:

@@ -1,49 +1,18 @@
 """Writes a run down as it happens."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from testbed.formats.run_files import EVENTS, MANIFEST, RUNS, Manifest
-from testbed.model.errors import InputError, MachineError
+from testbed.formats.run_files import EVENTS, MANIFEST, Manifest
+from testbed.model.errors import MachineError
 from testbed.model.events import AttemptEnded, CacheChanged, Event, JobPlaced, SiteCacheChanged, Transfer
 from testbed.results.files import replacing
+from testbed.results.folders import making
 
 _DETAILS = (CacheChanged, SiteCacheChanged, JobPlaced)
-
-
-def unused_results_folder(name: str) -> Path:
-    """A new and empty one under ./results."""
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
-        with _making(), suppress(FileExistsError):  # Another run began in the same second.
-            (folder := Path("results", stem + suffix)).mkdir(parents=True)
-            break
-    return folder
-
-
-def new_results_folder(chosen: Path | None, name: str) -> Path:
-    """Claim a folder that holds nothing: `chosen`, or a new one under ./results."""
-    folder = chosen or unused_results_folder(name)
-    with _making():
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            advice = "choose another" + ", or go on with its study by --resume" * (folder / RUNS).is_dir()
-            raise InputError(f"it is not empty, and results are never overwritten; {advice}", place=f"--out {folder}")
-        (folder / RUNS).mkdir(parents=True)
-    return folder
-
-
-@contextmanager
-def _making() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot make {error.filename}: {error.strerror}; choose another folder with --out") from None
 
 
 class Recorder:
@@ -61,7 +30,7 @@ class Recorder:
         self._encoder = msgspec.json.Encoder()
         self._jobs_only = manifest.experiment["records"] == "jobs"
         self._write(manifest)
-        with _making():
+        with making():
             # Unbuffered, so that a write that fails is not tried again at the end.
             self._log = (folder / EVENTS).open("xb", buffering=0)
 

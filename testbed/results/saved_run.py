@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from testbed.formats.run_files import EVENTS, MANIFEST, RUNS, Manifest, read_events
+from testbed.formats.run_files import EVENTS, MANIFEST, Manifest, read_events
 from testbed.model import events
 from testbed.model.errors import InputError
-from testbed.model.experiment import ExperimentEntry
-from testbed.model.jobs import JobEntry
+from testbed.model.experiment_entry import ExperimentEntry
+from testbed.model.job_entries import JobEntry
 from testbed.model.network import Network, Site
 from testbed.model.schema import validate
 from testbed.results.reservations import Reservations
@@ -220,11 +220,3 @@ class SavedRun:
     def site_of(self) -> dict[str, Site]:
         """By the name of an appliance or a worker."""
         return {host: site for site in self.network.sites.values() for host in (site.name, *site.worker_names)}
-
-
-def run_folders(results: Path) -> list[Path]:
-    if not (manifests := sorted(results.glob(f"{RUNS}/*/{MANIFEST}"))):
-        raise InputError(
-            f"no results here; name the folder that `testbed run` made, which holds {RUNS}/", place=str(results)
-        )
-    return [manifest.parent for manifest in manifests]

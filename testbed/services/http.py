@@ -12,6 +12,7 @@ import aiohttp
 from aiohttp import web
 
 from agents import control
+from agents.channel import LINE_LIMIT_BYTES, Channel, encode
 from testbed.model.host_names import router_name
 from testbed.policies.service import MESSAGE_LIMIT_BYTES, PORT, UNREACHABLE, Refusal, Service, Work
 
@@ -107,9 +108,9 @@ async def serve(
         await runner.cleanup()
 
 
-async def carry_requests(broker: control.Channel, heartbeat_s: float, patience_s: float) -> None:
+async def carry_requests(broker: Channel, heartbeat_s: float, patience_s: float) -> None:
     """Until the broker hangs up. A service may think for any time, so long as its host still answers."""
-    reader, writer = await asyncio.open_connection(sock=broker.socket, limit=control.LINE_LIMIT_BYTES)
+    reader, writer = await asyncio.open_connection(sock=broker.socket, limit=LINE_LIMIT_BYTES)
 
     async def carry(order: dict[str, Any]) -> None:
         call = asyncio.ensure_future(net.call(order["site"], order["path"], order["body"].encode(), 0))
@@ -130,12 +131,12 @@ async def carry_requests(broker: control.Channel, heartbeat_s: float, patience_s
             "body": body,
             "at": time.monotonic(),
         }
-        writer.write(control.encode(answer))
+        writer.write(encode(answer))
 
     async def beat() -> None:
         while True:
             await asyncio.sleep(heartbeat_s)
-            writer.write(control.encode(control.Heartbeat(kind="heartbeat")))
+            writer.write(encode(control.Heartbeat(kind="heartbeat")))
 
     async with _session() as session:
         net = HttpNet(session, 1.0, _on_router)

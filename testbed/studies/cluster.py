@@ -12,7 +12,8 @@ from pathlib import Path
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
-from testbed.formats.study import Run, Study
+from testbed.formats.runs import Run
+from testbed.formats.study import Study
 from testbed.model.errors import Error, MachineError
 from testbed.results.judged import JudgedRun
 from testbed.studies import tasks

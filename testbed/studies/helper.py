@@ -10,7 +10,6 @@ import signal
 import sys
 import tarfile
 import tempfile
-import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from agents.threads import in_background
 from testbed.engines.emulation import machine
 from testbed.formats.run_files import RUNS
 from testbed.formats.study import Study
@@ -41,7 +41,7 @@ def main(line: Connection, lifeline: Connection) -> None:
 
     gc.set_threshold(20_000)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=await_the_end, daemon=True).start()
+    in_background(await_the_end)
     with suppress(KeyboardInterrupt, EOFError, ConnectionError), tempfile.TemporaryDirectory(prefix="testbed-") as own:
         parcel, root, study = pickle.loads(line.recv_bytes()), Path(own, "root"), None
         while line.poll(_IDLE_LIMIT_S):

@@ -8,7 +8,8 @@ from importlib import metadata
 from pathlib import Path
 
 from testbed.formats.run_files import EVENTS, RUNS, is_complete
-from testbed.formats.study import Run, Study
+from testbed.formats.runs import Run
+from testbed.formats.study import Study
 from testbed.model.errors import InputError
 
 _RECORD, _SET_ASIDE = "study.json", "interrupted"

@@ -12,10 +12,12 @@ from testbed.engines.plugins import load_policy, load_replication
 from testbed.engines.simulation.engine import check_simulable, simulate
 from testbed.engines.ssh.checks import check_for_ssh
 from testbed.formats.run_files import RUNS, Manifest
-from testbed.formats.study import Run, Study
+from testbed.formats.runs import Run
+from testbed.formats.study import Study
 from testbed.formats.user_files import note_use, noting_use, walk_sent
 from testbed.model.events import Event
-from testbed.model.experiment import Experiment, ExperimentEntry
+from testbed.model.experiment import Experiment
+from testbed.model.experiment_entry import ExperimentEntry
 from testbed.policies.base import Policy
 from testbed.results.recording import Recorder
 from testbed.studies.needs import Needs

@@ -4,6 +4,7 @@ import socket
 import pytest
 
 from agents import control
+from agents.channel import encode
 from testbed.engines.live.switchboard import Switchboard
 
 HELLO = {"kind": "hello", "version": control.VERSION, "secret": "sesame", "host": "a-w0", "congestion": "cubic"}
@@ -17,7 +18,7 @@ def answer_to(hello):
         listener = socket.create_server(("127.0.0.1", 0))
         server = await switchboard.listen(listener)
         reader, writer = await asyncio.open_connection(*listener.getsockname())
-        writer.write(control.encode(hello) + control.encode({"kind": "heartbeat"}))
+        writer.write(encode(hello) + encode({"kind": "heartbeat"}))
         answer = await reader.readline()
         writer.close()
         switchboard.hang_up()
@@ -28,7 +29,7 @@ def answer_to(hello):
 
 
 def test_a_worker_of_this_run_is_admitted():
-    assert answer_to(HELLO) == control.encode({"kind": "heartbeat", "limit_s": 120.0})
+    assert answer_to(HELLO) == encode({"kind": "heartbeat", "limit_s": 120.0})
 
 
 @pytest.mark.parametrize("hello", [HELLO | {"secret": "guess"}, HELLO | {"version": 0}, HELLO | {"host": "x"}, [1], {}])

@@ -2,7 +2,7 @@ import pytest
 
 from testbed.formats.study import Study
 from testbed.model.errors import InputError
-from testbed.model.experiment import ExperimentEntry
+from testbed.model.experiment_entry import ExperimentEntry
 from testbed.model.schema import validate
 
 GOOD = """\

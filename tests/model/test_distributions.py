@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from testbed.model.errors import InputError
-from testbed.model.experiment import ExperimentEntry
+from testbed.model.experiment_entry import ExperimentEntry
 from testbed.model.schema import validate
 
 GRID = "topology: {sites: {a: {workers: 400, storage: 1 PB}}}\ndatasets: {d: {at: a, files: 12, size: 1 B}}\n"

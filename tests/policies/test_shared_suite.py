@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from testbed import Allocator
 from testbed.formats.study import Study
-from testbed.results.saved_run import SavedRun, run_folders
+from testbed.results.folders import run_folders
+from testbed.results.saved_run import SavedRun
 from tests.simulated import audit
 from tests.support import cli, rows
 

@@ -52,6 +52,15 @@ def request(name, *team_sizes):
     return encode(element("schedule", application.elements(), credential="user", request=name))
 
 
+class Silenceable(SimulatedServices):
+    silent = frozenset()
+
+    def exchange(self, site, other, path, body):
+        if {site, other} & self.silent:
+            yield self.env.event()
+        return (yield from super().exchange(site, other, path, body))
+
+
 class Zones:
     """Four schedulers that all take clients, with every message between them kept."""
 
@@ -63,7 +72,7 @@ class Zones:
         }
         for site, scheduler in self.schedulers.items():
             scheduler.answer = self._tapped(site, scheduler.answer)
-        self.net = SimulatedServices(self.schedulers, experiment.network, SimulatedNetwork(self.env, experiment))
+        self.net = Silenceable(self.schedulers, experiment.network, SimulatedNetwork(self.env, experiment))
         self.env.run(1)
 
     def _tapped(self, site, answer):
@@ -171,12 +180,12 @@ def test_overlapping_reservations_never_deadlock_or_overbook(zones, seed):
 
 def test_a_dead_zone_is_dropped_and_comes_back(zones):
     grid = zones()
-    grid.net.silent.add("b")
+    grid.net.silent = {"b"}
     grid.env.run(20)
     assert set(grid.schedulers["a"].home.living()) == {"a", "c", "d"}
     assert sites_of(grid.ask("a", "/client/schedule", request("one", 4, 4))) == [*"aaaacccc"]
     assert grid.env.now < 21
-    grid.net.silent.clear()
+    grid.net.silent = set()
     grid.env.run(30)
     assert "b" in grid.schedulers["a"].home.living()
 
@@ -186,7 +195,7 @@ def test_a_reservation_that_fails_is_released_whole(zones):
     asking = grid.start("a", "/client/schedule", request("all", 4, 4, 4, 4))
     while not any(path == "/peer/reserve" for _, path, _ in grid.messages):
         grid.env.step()
-    grid.net.silent.add("d")
+    grid.net.silent = {"d"}
     assert grid.env.run(asking).status == 409
     assert grid.free() == dict.fromkeys(SITES, 4)
 

@@ -11,8 +11,9 @@ from testbed.engines.emulation import plan
 from testbed.engines.emulation.plan import GRID_PREFIX, HOST_BITS, Ends, HostPlan, Impairment, PortPlan, RateLimit
 from testbed.formats.text import read_bytes
 from testbed.formats.user_files import locate
+from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT_S
 from testbed.model.errors import InputError, under
-from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT_S, Experiment
+from testbed.model.experiment import Experiment
 from testbed.model.host_names import broker_name, router_name, traffic_name
 from testbed.model.network import Link, Network, Site
 from testbed.model.topology import SMALLEST_QUEUE_BYTES

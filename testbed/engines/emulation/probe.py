@@ -11,9 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from agents.sockets import reset_at_close
 from testbed.engines.emulation.planning import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
-from testbed.model.experiment import FRAME_BYTES, SEGMENT_BYTES, Experiment
+from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
+from testbed.model.experiment import Experiment
 from testbed.model.host_names import worker_name
 from testbed.model.network import Link, Network
 
@@ -123,8 +125,7 @@ def _rate_bps(seal: Seal, link: Link, asked_bps: float, round_trip_s: float) -> 
         listener.settimeout(_LONGEST_PHASE_S)
         sender.setblocking(False)
         sender.connect_ex(listener.getsockname())
-        # Reset at close, or what is still buffered would load the link during the next measurement.
-        sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, (1).to_bytes(4, "little") + bytes(4))
+        reset_at_close(sender)
         with suppress(TimeoutError), listener.accept()[0] as receiver:
             _pump(sender, receiver, settle_s)
             rates = [_pump(sender, receiver, slice_s) for _ in range(5)]

@@ -1,7 +1,6 @@
 """The outside of the seal: starts the process that holds the emulated network, and talks to it."""
 
 import os
-import resource
 import shutil
 import socket
 import subprocess
@@ -12,6 +11,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, Self
 
+from agents.sockets import allow_many_sockets
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.plan import Built, Failed, NetworkPlan, OpenSocket
 from testbed.model.errors import MachineError
@@ -40,8 +40,7 @@ class Seal(ExitStack):
         return self
 
     def _start(self) -> None:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))  # A socket for each worker.
+        allow_many_sockets()  # A socket for each worker.
         self.scratch.mkdir(parents=True, exist_ok=True)
         self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
         self.channel, theirs = Pipe()

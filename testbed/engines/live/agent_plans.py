@@ -14,8 +14,9 @@ from agents.worker.agent import WorkerSettings
 from agents.worker.messages import Mailbox
 from testbed.engines.live.job_files import LOGS
 from testbed.engines.live.patience import patience_s
+from testbed.model.constants import REMEMBER_ATTRIBUTES_S
 from testbed.model.datasets import OUTPUTS, Dataset
-from testbed.model.experiment import REMEMBER_ATTRIBUTES_S, Experiment
+from testbed.model.experiment import Experiment
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class _Driver:
         self._journal.record(
             events.RunEnded(
                 ended_s,
-                "complete" if cause is None else "interrupted" if isinstance(cause, KeyboardInterrupt) else "aborted",
+                events.outcome_of(cause),
                 str(cause or ""),
                 self._broker.metrics,
                 self._busy_s,

@@ -1,7 +1,8 @@
 """How long, in real seconds, live agents and their broker wait for each other."""
 
 from agents import control
-from testbed.model.experiment import HEARTBEATS_IN_A_TIMEOUT, Experiment
+from testbed.model.constants import HEARTBEATS_IN_A_TIMEOUT
+from testbed.model.experiment import Experiment
 
 # Where nothing is meant to fail. Long, because a congested link may go through several TCP timeouts.
 _USUAL_PATIENCE_S = 300.0

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import socket
-import struct
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
 from agents import control
+from agents.channel import LINE_LIMIT_BYTES, encode
 from agents.peers import is_secret
+from agents.sockets import reset_at_close, send_at_once
 from testbed.model import events
 from testbed.model.errors import MachineError
 
@@ -42,9 +43,7 @@ class Switchboard:
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             self._conversations.add(asyncio.create_task(self._converse(reader, writer)))
 
-        return await asyncio.start_server(
-            accept, sock=listener, limit=control.LINE_LIMIT_BYTES, backlog=socket.SOMAXCONN
-        )
+        return await asyncio.start_server(accept, sock=listener, limit=LINE_LIMIT_BYTES, backlog=socket.SOMAXCONN)
 
     async def all_present(self) -> None:
         while self.absent:
@@ -60,7 +59,7 @@ class Switchboard:
     def send(self, host: str, message: object) -> None:
         """What is sent to a lost host is lost too."""
         if writer := self._writers.get(host):
-            writer.write(control.encode(message))
+            writer.write(encode(message))
 
     def limit_silence(self, limit_s: float) -> None:
         """Not from the start, since setting a grid up keeps both sides from answering."""
@@ -77,7 +76,7 @@ class Switchboard:
         try:
             host = self._admit(await self._next_message(reader), writer)
             # asyncio leaves Nagle's algorithm on for a socket that it did not make itself.
-            writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            send_at_once(writer.get_extra_info("socket"))
             while (message := await self._next_message(reader)) and self._writers.get(host) is writer:
                 if message["kind"] == "heartbeat":
                     self.send(host, control.Heartbeat(kind="heartbeat", limit_s=self._silence_limit_s))
@@ -91,9 +90,8 @@ class Switchboard:
 
     def _drop(self, host: str, reason: str) -> None:
         writer = self._writers.pop(host)
-        # A reset, or the kernel would still deliver its old orders when it comes back.
         with suppress(OSError):
-            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            reset_at_close(writer.get_extra_info("socket"))
         writer.transport.abort()
         self._on_lost(host, reason)
 

@@ -33,8 +33,9 @@ from testbed.engines.simulation.services import SimulatedServices
 from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
 from testbed.engines.simulation.worker import SimulatedWorker
 from testbed.model import events
+from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
 from testbed.model.errors import InputError, PolicyError
-from testbed.model.experiment import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S, Experiment
+from testbed.model.experiment import Experiment
 
 _EVENTS_PER_WRITE = 2000
 _ENDLESS_BYTES = 1e15
@@ -100,7 +101,7 @@ class _Simulation:
             *self._unwritten,
             events.RunEnded(
                 self._env.now,
-                "complete" if cause is None else "interrupted" if isinstance(cause, KeyboardInterrupt) else "aborted",
+                events.outcome_of(cause),
                 str(cause or ""),
                 self._broker.metrics,
             ),

@@ -8,7 +8,7 @@ import simpy
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Steps, resumes_at
 from testbed.model import events
-from testbed.model.experiment import HEARTBEATS_IN_A_TIMEOUT
+from testbed.model.constants import HEARTBEATS_IN_A_TIMEOUT
 
 Action = Callable[[], object]
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 import simpy
 
 from testbed.engines.simulation.flows import Channel, Flows
-from testbed.model.experiment import SEGMENT_BYTES, Experiment
+from testbed.model.constants import SEGMENT_BYTES
+from testbed.model.experiment import Experiment
 from testbed.model.network import Network, Route, Site
 
 # Mathis and others (1997): a loss rate of p holds the mean window to this many segments over the root of p.

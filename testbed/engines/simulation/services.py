@@ -43,11 +43,8 @@ class _Signal:
 
 
 class SimulatedServices:
-    """Nothing passes to or from a site that is `silent`."""
-
     def __init__(self, services: Mapping[str, Service], sites: Network, network: SimulatedNetwork) -> None:
         self.services = services
-        self.silent: set[str] = set()
         self._sites, self._network, self.env = sites, network, network.env
         self._idle: dict[tuple[str, str], list[tuple[Connection, Connection]]] = defaultdict(list)
         self._unfinished: set[Work] = set()
@@ -67,8 +64,6 @@ class SimulatedServices:
             work.close()
 
     def exchange(self, site: str, other: str, path: str, body: bytes) -> Generator[simpy.Event, Any, bytes | Refusal]:
-        if {site, other} & self.silent:
-            yield self.env.event()
         try:
             return (yield from self._exchange(site, other, path, body))
         except Unreachable:

@@ -7,7 +7,7 @@ from typing import Any
 import simpy
 
 from testbed.engines.simulation.network import Obstacle, Path, SimulatedNetwork
-from testbed.model.experiment import SEGMENT_BYTES, SHORTEST_TIMEOUT_S
+from testbed.model.constants import SEGMENT_BYTES, SHORTEST_TIMEOUT_S
 
 Steps = Generator[simpy.Event, Any, None]
 

@@ -14,8 +14,8 @@ from testbed.engines.simulation.caches import SiteCache, WorkerCache
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Connection, Steps, Unreachable
 from testbed.model import events
+from testbed.model.constants import REMEMBER_ATTRIBUTES_S
 from testbed.model.datasets import OUTPUTS, dataset_of
-from testbed.model.experiment import REMEMBER_ATTRIBUTES_S
 from testbed.model.jobs import Input
 from testbed.model.network import Site
 from testbed.model.units import format_duration

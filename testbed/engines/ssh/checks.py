@@ -2,7 +2,8 @@
 
 from testbed.model.emulation import Fabric
 from testbed.model.errors import InputError
-from testbed.model.experiment import Experiment, Scale, Tcp
+from testbed.model.experiment import Experiment
+from testbed.model.experiment_entry import Scale, Tcp
 from testbed.model.inventory import Inventory
 
 _POSSIBLE_EVENTS = ("stage", "remove", "leave", "join")

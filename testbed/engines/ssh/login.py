@@ -13,6 +13,7 @@ from typing import Any
 import paramiko
 from paramiko.hostkeys import HostKeyEntry
 
+from agents.sockets import send_at_once
 from testbed.model.errors import MachineError
 
 _CONNECT_LIMIT_S = 15.0
@@ -128,5 +129,5 @@ def _open_way(
     if settings["proxycommand"]:
         return undo.enter_context(paramiko.ProxyCommand(_expanded(settings["proxycommand"][0], settings)))
     connection = undo.enter_context(socket.create_connection(address, limit_s))
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    send_at_once(connection)
     return connection

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import pickle
 import shlex
 import shutil
@@ -19,20 +18,20 @@ from typing import Any
 
 import paramiko
 
-from agents import control
+from agents.channel import LINE_LIMIT_BYTES
 from agents.host.bootstrap import GREETING
 from agents.host.supervisor import LENGTH
+from agents.threads import in_background
 from testbed.engines.ssh import payload
+from testbed.engines.ssh.clock import Clock
 from testbed.engines.ssh.login import log_in
+from testbed.model.constants import HEARTBEATS_IN_A_TIMEOUT
 from testbed.model.errors import MachineError
-from testbed.model.experiment import HEARTBEATS_IN_A_TIMEOUT
 from testbed.model.inventory import MachineEntry
 from testbed.model.units import format_duration
 
 _START_LIMIT_S = 120.0
 _FIRST_CLOCK_READINGS = 8
-# How fast two quartz clocks may drift apart.
-_DRIFT = 1e-4
 _BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 
@@ -57,7 +56,7 @@ class Machine(ExitStack):
         with self._talking("its agents could not be started"):
             self._channel = self._transport.open_session(timeout=_START_LIMIT_S)
             self._channel.exec_command(command)
-            self._complaining = _in_background(self._read_complaints)
+            self._complaining = in_background(self._read_complaints)
             self.callback(self._hang_up)
             self._answers = self._channel.makefile("rb")
             stuck = threading.Timer(_START_LIMIT_S, self._transport.close)
@@ -70,8 +69,8 @@ class Machine(ExitStack):
                 raise EOFError
             stuck.cancel()
         self._heard_at = time.monotonic()
-        _in_background(self._read_answers)
-        _in_background(self._beat)
+        in_background(self._read_answers)
+        in_background(self._beat)
         self.facts: dict[str, Any] = self.ask("greet", self._timeout_s).result()
         self.folder = Path(self.facts.pop("folder"))
         for _ in range(_FIRST_CLOCK_READINGS):
@@ -130,7 +129,7 @@ class Machine(ExitStack):
 
     def _read_answers(self) -> None:
         with suppress(*_BROKEN, ValueError):
-            while line := self._answers.readline(control.LINE_LIMIT_BYTES):
+            while line := self._answers.readline(LINE_LIMIT_BYTES):
                 self._heard_at, answer = time.monotonic(), json.loads(line)
                 if "relay" in answer:
                     self.on_relayed(answer["relay"], answer["data"].encode("latin-1"))
@@ -195,25 +194,3 @@ class Machine(ExitStack):
             yield stream
             if stream.recv_exit_status():
                 raise OSError(stream.makefile_stderr("rb").read(300).decode(errors="replace").strip())
-
-
-class Clock:
-    """What to add to a reading of another machine's clock, by the question that bounds it most closely."""
-
-    def __init__(self) -> None:
-        self.offset_s, self.round_trip_s = 0.0, math.inf
-        self._error_s, self._taken_at = math.inf, 0.0
-
-    def note(self, asked_at: float, reading: float, answered_at: float) -> None:
-        self.round_trip_s = min(self.round_trip_s, answered_at - asked_at)
-        if (error_s := (answered_at - asked_at) / 2) <= self.error_s(answered_at):
-            self.offset_s, self._error_s, self._taken_at = (asked_at + answered_at) / 2 - reading, error_s, answered_at
-
-    def error_s(self, now: float) -> float:
-        return self._error_s + _DRIFT * (now - self._taken_at)
-
-
-def _in_background(work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    return thread

@@ -1,9 +1,10 @@
 """Joins the agents' connections, which arrive at the broker's site, to the broker in this process."""
 
 import socket
-import threading
 from contextlib import suppress
 
+from agents.sockets import send_at_once
+from agents.threads import in_background
 from testbed.engines.ssh.machine import Machine
 
 
@@ -21,8 +22,8 @@ class Relay:
                 return
             if number not in self._connections:
                 connection = self._connections[number] = socket.create_connection(self._broker)
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                threading.Thread(target=self._pass_down, args=(number, connection), daemon=True).start()
+                send_at_once(connection)
+                in_background(self._pass_down, number, connection)
             self._connections[number].sendall(data)
 
     def _pass_down(self, number: int, connection: socket.socket) -> None:

@@ -5,10 +5,12 @@ from contextlib import suppress
 from xml.etree.ElementTree import Element
 
 from testbed.policies.service import Net, Refusal, Service, sleep
-from testbed.policies.zones.home import FlatHome, Home, ZonedHome
+from testbed.policies.zones.flat_home import FlatHome
+from testbed.policies.zones.home import Home
 from testbed.policies.zones.messages import decode, element, encode, text
 from testbed.policies.zones.resources import Resources
 from testbed.policies.zones.settings import Rules, Zone, uri_of
+from testbed.policies.zones.zoned_home import ZonedHome
 
 
 def _require(shown: str, credential: str) -> None:

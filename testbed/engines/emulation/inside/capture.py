@@ -8,7 +8,7 @@ import struct
 import time
 from functools import partial
 
-from agents.control import Channel
+from agents.channel import Channel
 from agents.processes import fork
 from testbed.engines.emulation.inside.fabric import End
 from testbed.engines.emulation.inside.namespaces import network_of, widen_buffer

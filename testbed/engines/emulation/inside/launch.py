@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from agents import launch
-from agents.control import Channel
+from agents.channel import Channel
 from agents.launch import AppliancePlan, WorkerPlan
 from agents.processes import fork
 from agents.worker.agent import WorkerSettings, work

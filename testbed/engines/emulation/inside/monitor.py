@@ -10,10 +10,9 @@ from testbed.engines.emulation.inside.hosts import SEAL, Place
 from testbed.engines.emulation.inside.links import WIRE_TAP
 from testbed.engines.emulation.inside.network import EmulatedNetwork
 from testbed.engines.emulation.plan import Sample
+from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
 
-_TICK_S = 0.1
-# Samples lengthen as a run goes on, so that a long run's log stays small.
-_SAMPLES_PER_DOUBLING = 100
+_TICK_S = SHORTEST_SAMPLE_S
 # With less than this much of a core idle, work is waiting for a CPU.
 _SPARE_CORES = 0.15
 # Waking this late means that the machine stalled, or that a CPU quota held it back.
@@ -46,7 +45,7 @@ class Monitor:
             self._saturated_s += elapsed_s
         elif elapsed_s - _TICK_S > _STALL_S:
             self._saturated_s += elapsed_s - _TICK_S
-        if not last and now - self._sampled < (now - self._began) / _SAMPLES_PER_DOUBLING:
+        if not last and now - self._sampled < (now - self._began) / SAMPLES_PER_DOUBLING:
             return None
         links, line = self._read_links(), self._read_line()
         sent = links - self._links

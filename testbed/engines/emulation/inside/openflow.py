@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from agents.control import Channel
+from agents.channel import Channel
 from testbed.engines.emulation.inside import switches
 from testbed.engines.emulation.inside.fabric import VETH, End, neighbour_lines
 from testbed.engines.emulation.inside.hosts import SEAL, Place, run_batches

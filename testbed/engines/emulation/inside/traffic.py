@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from agents.processes import fork
+from agents.sockets import reset_at_close
 from testbed.engines.emulation.inside.hosts import GridHost
 from testbed.engines.emulation.inside.namespaces import network_of
 from testbed.engines.emulation.inside.network import EmulatedNetwork
@@ -45,8 +46,7 @@ def _send(address: tuple[str, int], bytes_per_s: float) -> None:
     zeros = bytes(_CHUNK_BYTES)
     while True:
         with suppress(OSError), socket.socket() as stream:
-            # Reset at the end, or what is still buffered would go on loading the link.
-            stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            reset_at_close(stream)
             if bytes_per_s < math.inf:
                 stream.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, struct.pack("Q", math.ceil(bytes_per_s)))
             stream.connect(address)

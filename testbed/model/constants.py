@@ -1,0 +1,12 @@
+"""The figures that all the engines must agree on. The sealed process reads them too, so nothing is imported here."""
+
+# TCP's payload in a 1500-byte packet with timestamps, and that packet's size as a link counts it.
+SEGMENT_BYTES = 1448
+FRAME_BYTES = 1514
+# What Linux adds to the round trip, at least, before it takes silence for loss.
+SHORTEST_TIMEOUT_S = 0.2
+# How long a worker trusts what it has learnt of a path, unless another job starts there first.
+REMEMBER_ATTRIBUTES_S = 30.0
+# Samples of the links lengthen as a run goes on, so that a long run's log stays small.
+SHORTEST_SAMPLE_S, SAMPLES_PER_DOUBLING = 0.1, 100
+HEARTBEATS_IN_A_TIMEOUT = 10

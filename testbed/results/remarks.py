@@ -1,0 +1,44 @@
+"""What happened in a run beside its jobs, in sentences."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from testbed.model.errors import counted
+from testbed.model.events import WorkerLost
+from testbed.model.units import format_duration, format_size
+from testbed.results.saved_run import SavedRun
+
+
+def remarks_on(run: SavedRun) -> Iterator[str]:
+    """What happened beside the jobs."""
+    moved_bytes: Counter[int] = Counter()
+    for each in run.copied:
+        moved_bytes[each.copy] += each.transfer.size_bytes
+    for copy in (copy for copy in run.copies.values() if copy.purpose == "staging"):
+        ending, size = run.copy_endings.get(copy.copy), format_size(moved_bytes[copy.copy])
+        if ending is None:
+            yield f"Staging {copy.name} to {copy.site} had copied {size} when the run ended."
+        elif not ending.reason:
+            yield f"Staging {copy.name} to {copy.site} copied {size} in {format_duration(ending.t - copy.t)}."
+    if requests := run.reservations.requests:
+        causes = ", ".join(f"{cause} {count:,}" for cause, count in run.reservations.causes.most_common())
+        rejected = f"; the rest were rejected, by cause: {causes}" * bool(causes)
+        yield f"{run.reservations.booked:,} of {counted(requests, 'workflow')} booked{rejected}."
+    if replicas := sum(copy.purpose == "replication" for copy in run.copies.values()):
+        yield f"Replication began {counted(replicas, 'transfer')}."
+    if workers := sum(isinstance(loss, WorkerLost) for loss in run.losses):
+        yield (
+            f"Workers were lost {counted(workers, 'time')}. What their jobs had moved was never reported, so it shows "
+            "in link use and not in the traffic figures."
+        )
+    if appliances := len(run.losses) - workers:
+        yield f"Appliances were lost {counted(appliances, 'time')}."
+    for capture in run.captures:
+        missed = f", and lacks {capture.missed:,} for want of room or time" * bool(capture.missed)
+        yield f"{capture.file} holds {counted(capture.packets, 'packet')}{missed}."
+    if run.aborted:
+        held = format_duration(sum(span.cpus * span.busy_s for span in run.aborted))
+        yield (
+            f"{counted(len(run.aborted), 'attempt')} that did not count held CPUs for {held} in all, "
+            f"the first since {run.aborted[0].end.reason}."
+        )
