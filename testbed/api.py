@@ -8,11 +8,13 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from testbed.formats.run_files import RUNS
 from testbed.model.errors import Error, InputError, suggestion
 from testbed.results import tables
-from testbed.results.comparison import DEFAULT_METRIC, Comparison
+from testbed.results.choice import Choice
+from testbed.results.comparison import Comparison
 from testbed.results.findings import findings
 from testbed.results.folders import unused_results_folder
 from testbed.results.judged import judge_all
@@ -37,13 +39,14 @@ class Results:
 
     @property
     def findings(self) -> list[str]:
-        return findings(Comparison(self._runs))
+        return findings(self._compared(None, None))
 
     def summary(self) -> Rows:
         return tables.summary(self._runs).records()
 
-    def comparison(self, metric: str = DEFAULT_METRIC, baseline: str | None = None) -> Rows:
-        return tables.comparison(Comparison(self._runs, metric, baseline)).records()
+    def comparison(self, metric: str | None = None, baseline: str | None = None) -> Rows:
+        """By default as in the folder's report."""
+        return tables.comparison(self._compared(metric, baseline)).records()
 
     def jobs(self, run: str | None = None) -> Rows:
         """Of one run, by its name in the summary; or of all."""
@@ -53,6 +56,10 @@ class Results:
         return [
             {"run": saved.manifest.run} | row for saved in self._saved(run) for row in tables.transfers(saved).records()
         ]
+
+    def _compared(self, metric: str | None, baseline: str | None) -> Comparison:
+        choice = Choice(metric, baseline).or_saved_in(self.folder)
+        return Comparison(self._runs, choice.metric, choice.baseline)
 
     def _saved(self, run: str | None) -> "map[SavedRun]":
         names = [each.name for each in self._runs]
@@ -96,7 +103,14 @@ def run(
 
 
 def _as_yaml(value: object) -> str:
-    """JSON is YAML. NumPy's numbers and paths are what notebooks hold."""
-    return json.dumps(
-        value, ensure_ascii=False, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other)
-    )
+    """JSON is YAML."""
+    return json.dumps(value, ensure_ascii=False, default=_as_plain)
+
+
+def _as_plain(value: Any) -> object:
+    """NumPy's numbers, paths and classes are what notebooks hold."""
+    if not isinstance(value, type):
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+    if value.__module__ == "__main__" or not (file := getattr(sys.modules.get(value.__module__), "__file__", None)):
+        raise InputError(f"a run has a process of its own, so define {value.__name__} in a file that you import")
+    return f"{file}:{value.__name__}"

@@ -52,7 +52,7 @@ class ChirpFileSystem:
         settings: MountSettings,
         accounts: Accounts,
         caller: Callable[[], int],
-        on_mounted: Callable[[], object],
+        on_mounted: Callable[[], None],
     ) -> None:
         self._hosts, self._cache, self._settings = hosts, cache, settings
         self._accounts, self._caller, self._on_mounted = accounts, caller, on_mounted
@@ -148,7 +148,7 @@ class ChirpFileSystem:
         if fuse_path in _TOPS:
             return self._attributes(fuse_path, self._top)
         remote, path = self._locate(fuse_path)
-        if path == "/":  # The kernel looks up one host at a time, so waiting here for one would stall them all.
+        if path == "/":  # Asking the host would cost every path a round trip.
             return self._attributes(fuse_path, self._top)
         found = self._cache.stat(path[1:]) or self._cached_folders.get(path) or remote.stat(path)
         if self._cache.capacity_bytes and stat.S_ISDIR(found.mode) and self._in_unchanging_folder(path):

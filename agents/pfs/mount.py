@@ -11,6 +11,7 @@ import fuse
 from agents.pfs.accounts import Accounts
 from agents.pfs.cache import WorkerCache
 from agents.pfs.filesystem import FUSE_ENCODING, ChirpFileSystem
+from agents.pfs.handshake import offer_parallel_lookups
 from agents.pfs.hosts import Hosts
 from agents.pfs.settings import MountSettings
 
@@ -26,13 +27,18 @@ class Mount:
 
     def serve(self, on_mounted: Callable[[], object]) -> None:
         """Serve until unmounted. Raises RuntimeError if the mount fails."""
+
+        def on_init() -> None:
+            offer_parallel_lookups()
+            on_mounted()
+
         filesystem = ChirpFileSystem(
             self.hosts,
             self.cache,
             self._settings,
             self.accounts,
             lambda: fuse.fuse_get_context()[2],
-            on_mounted,
+            on_init,
         )
         fuse.FUSE(
             filesystem,
@@ -42,6 +48,7 @@ class Mount:
             foreground=True,
             fsname="chirp",
             use_ino=True,
+            # These two, and sync_read, are in the handshake too.
             big_writes=True,
             atomic_o_trunc=True,
             # The agent reads ahead itself. With the kernel's reads in order, a pending read is a waiting job.

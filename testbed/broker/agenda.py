@@ -37,6 +37,11 @@ class Agenda:
         self.promising += promising
         self.next_s = self._due[0][0]
 
+    def after(self, delay_s: float, action: Callable[[], None]) -> None:
+        """Rounding never makes it look early to one who takes the two times apart."""
+        due_s = self.now + delay_s
+        self.at(due_s if due_s - self.now >= delay_s else math.nextafter(due_s, math.inf), action)
+
     def do_next(self) -> None:
         _, _, promising, action = heapq.heappop(self._due)
         self.promising -= promising

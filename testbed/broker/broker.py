@@ -165,7 +165,7 @@ class Broker:
             match requests.popleft():
                 case Timer(delay_s, tag):
                     self._timers += 1
-                    self._agenda.at(self._agenda.now + delay_s, partial(self._on_timer, tag))
+                    self._agenda.after(delay_s, partial(self._on_timer, tag))
                 case Staging(dataset, site):
                     self._copies.stage(dataset, site)
                 case Booking() as booking if self._bookings:

@@ -77,7 +77,12 @@ class PolicyDesk(Guard):
         try:
             return suitable[worker]
         except (KeyError, TypeError):
-            raise self.fault(job.name, f"chose {worker!r:.80}, which is not a worker that suits the job") from None
+            wrong = (
+                "a worker that suits the job"
+                if isinstance(worker, Worker)
+                else "a Worker, as those of grid.workers are"
+            )
+            raise self.fault(job.name, f"chose {worker!r:.80}, which is not {wrong}") from None
 
     def forget_metrics(self) -> None:
         self._metrics = dict.fromkeys(self._metrics, 0.0)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from testbed.model.errors import PolicyError
 
 T = TypeVar("T")
+_MOST_FRAMES = 5
 
 
 class Guard:
@@ -17,9 +18,15 @@ class Guard:
         try:
             return method(*arguments)
         except (Exception, SystemExit) as error:
-            own_frames = traceback.extract_tb(error.__traceback__)[1:]
-            where = f" at {own_frames[0].filename}:{own_frames[0].lineno}" if own_frames else ""
-            raise self.fault(job, f"raised {type(error).__name__}: {error}{where}") from error
+            raise self.fault(job, f"raised {type(error).__name__}: {error}{_place_of(error)}") from error
 
     def fault(self, job: str | None, problem: str) -> PolicyError:
         return PolicyError(f"{self._role} {self.name}{f', on job {job},' if job else ''} {problem}")
+
+
+def _place_of(error: BaseException) -> str:
+    """The calls in the plug-in's own folder, innermost first."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = (frame for frame in frames if frame.filename.rpartition("/")[0] == frames[0].filename.rpartition("/")[0])
+    places = list(dict.fromkeys(f"{frame.filename}:{frame.lineno}" for frame in own))
+    return f" at {', called from '.join(reversed(places[-_MOST_FRAMES:]))}" * bool(places)

@@ -25,6 +25,9 @@ class WorkerSet(Sequence[Worker]):
         self._members: list[Worker] = []
         self._positions: dict[object, int] = {}
 
+    def __repr__(self) -> str:
+        return repr(self._members)
+
     def __len__(self) -> int:
         return len(self._members)
 

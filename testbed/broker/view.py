@@ -10,6 +10,7 @@ from testbed.broker.ledger import Slot
 from testbed.broker.paths import Paths
 from testbed.broker.pools import Pool
 from testbed.broker.replicas import Replicas
+from testbed.model.datasets import OUTPUTS, dataset_of
 from testbed.model.jobs import Input, Job
 from testbed.model.network import Route
 from testbed.policies.grid import Grid, Worker
@@ -59,21 +60,21 @@ class GridView(Grid):
         return self._shown.pool_of(job).workers
 
     def holders(self, file: str | Input) -> Collection[Worker]:
-        pool, holders = self._pool, self._shown.replicas.holders.get(_name(file), {})
+        pool, holders = self._pool, self._shown.replicas.holders.get(self._name(file), {})
         shown = pool.idle if pool.ranked and pool.idle else pool.slots
         if len(shown) == len(self._shown.slots):
             return holders.keys()
         return [worker for worker in holders if worker in shown]
 
     def replicas(self, file: str | Input) -> Sequence[str]:
-        return self._shown.replicas.sites_of(_name(file))
+        return self._shown.replicas.sites_of(self._name(file))
 
     def cached_bytes(self, job: Job, worker: Worker) -> int:
         cache = self._shown.slots[worker].cache
         return sum(min(cache.get(read.file, 0), read.size_bytes) for read in job.inputs)
 
     def transfer_time(self, file: str | Input, worker: Worker) -> float:
-        name, replicas = _name(file), self._shown.replicas
+        name, replicas = self._name(file), self._shown.replicas
         size_bytes = file.size_bytes if isinstance(file, Input) else replicas.files[name].size_bytes
         missing_bytes = size_bytes - self._shown.slots[worker].cache.get(name, 0)
         return replicas.fetch_s(name, missing_bytes, worker.site) if missing_bytes > 0 else 0.0
@@ -89,6 +90,10 @@ class GridView(Grid):
             return float("inf")
         return self._shown.copies.staging_s(dataset, site)
 
-
-def _name(file: str | Input) -> str:
-    return file.file if isinstance(file, Input) else file
+    def _name(self, file: str | Input) -> str:
+        """To answer "nowhere" for a slip would pass for a result."""
+        if isinstance(file, Input):
+            return file.file
+        if not (isinstance(file, str) and (file in self._shown.replicas.files or dataset_of(file) == OUTPUTS)):
+            raise ValueError(f"{file!r:.80} is neither one of job.inputs nor the name of a file")
+        return file

@@ -8,6 +8,7 @@ from typing import Any
 from testbed.engines.plugins import load_policy, load_replication
 from testbed.formats.job_files import is_job_file, read_job_file
 from testbed.formats.study import Study
+from testbed.model.datasets import OUTPUTS
 from testbed.model.errors import InputError, counted
 from testbed.model.experiment import Experiment
 from testbed.model.units import format_duration, format_size
@@ -25,14 +26,18 @@ def check_file(path: Path, settings: Sequence[str], as_json: bool) -> None:
 
 def _trace_facts(path: Path) -> Facts:
     trace = read_job_file(path)
-    sizes = [size for dataset in trace.datasets.values() for size in dataset.sizes.values()]
+    sizes = {f"{name}/{file}": size for name, each in trace.datasets.items() for file, size in each.sizes.items()}
+    sizes_of_all = sizes | {
+        f"{OUTPUTS}/{job.name}/{file}": size for job in trace.jobs for file, size in (job.writes or {}).items()
+    }
+    reads = (read.length or sizes_of_all.get(read.file or "", 0) for job in trace.jobs for read in job.reads)
     return {
         "kind": "jobs",
         "jobs": len(trace.jobs),
         "skipped": trace.skipped,
         "compute_s": sum(job.run_s for job in trace.jobs),
         "dependencies": sum(len(job.after) for job in trace.jobs),
-        **({"files": len(sizes), "file_bytes": sum(sizes)} if sizes else {}),
+        **({"files": len(sizes), "file_bytes": sum(sizes.values()), "read_bytes": sum(reads)} if sizes else {}),
         "notes": trace.notes,
     }
 
@@ -75,6 +80,7 @@ def _job_facts(experiment: Experiment) -> Facts:
         "broker": experiment.broker,
         "files": len(files),
         "file_bytes": sum(file.size_bytes for file in files),
+        "read_bytes": sum(read.size_bytes for task in experiment.tasks for read in task.job.inputs),
         "jobs": len(experiment.tasks),
         "skipped": experiment.skipped_jobs,
         "compute_s": sum(task.compute_s for task in experiment.tasks),
@@ -93,7 +99,8 @@ def _describe(path: Path, facts: Facts) -> list[str]:
         lines.append(f"  host names: {', '.join(names)}")
     if "files" in facts:
         broker = f"broker at {facts['broker']}; " if "broker" in facts else ""
-        lines.append(f"  {broker}{counted(facts['files'], 'file')}, {format_size(facts['file_bytes'])}")
+        files = f"{counted(facts['files'], 'file')}, {format_size(facts['file_bytes'])}"
+        lines.append(f"  {broker}{files}; the jobs' declared reads come to {format_size(facts['read_bytes'])}")
     if "jobs" in facts:
         lines.append(
             f"  {counted(facts['jobs'], 'job')}, {facts['skipped']:,} skipped; {format_duration(facts['compute_s'])} "

@@ -39,7 +39,9 @@ InventoryFile = Annotated[
     Path | None, typer.Option("--inventory", metavar="FILE", help="Your machines, by site. It implies --engine ssh.")
 ]
 Baseline = Annotated[str | None, typer.Option(metavar="KEY=VALUE", help="The runs to set the others against.")]
-Metric = Annotated[str, typer.Option(metavar="NAME", help="The column of summary.csv to compare.")]
+Metric = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The column of summary.csv to compare; at first makespan_s.")
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -83,7 +85,7 @@ def run(
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Do the runs that --out does not hold complete.")] = False,
     baseline: Baseline = None,
-    metric: Metric = "makespan_s",
+    metric: Metric = None,
 ) -> None:
     """Run every combination and repeat of an experiment, and write the report."""
     from testbed.cli.run import Request, run_study
@@ -147,7 +149,7 @@ def check(
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders that `testbed run` made.")],
     baseline: Baseline = None,
-    metric: Metric = "makespan_s",
+    metric: Metric = None,
     out: Out = None,
 ) -> None:
     """Rebuild the report from saved results; with several folders, compare them in a new one."""

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from testbed.cli.output import print_table
 from testbed.formats.run_files import RUNS
+from testbed.results.choice import Choice
 from testbed.results.comparison import Combination, Comparison
 from testbed.results.findings import findings
 from testbed.results.folders import new_results_folder
 from testbed.results.judged import JudgedRun
 from testbed.results.metric_text import format_estimate, format_metric
-from testbed.results.publish import compare, publish
+from testbed.results.publish import judge_folders, publish
 
 _COLUMNS = {
     "jobs_done": "done",
@@ -23,8 +24,10 @@ _COLUMNS = {
 }
 
 
-def rebuild(sources: Sequence[Path], metric: str, baseline: str | None, out: Path | None) -> None:
-    comparison = compare(sources, metric, baseline, with_tables=out is None and len(sources) == 1)
+def rebuild(sources: Sequence[Path], metric: str | None, baseline: str | None, out: Path | None) -> None:
+    choice = Choice(metric, baseline).or_saved_in(sources[0]) if len(sources) == 1 else Choice(metric, baseline)
+    runs = judge_folders(sources, with_tables=out is None and len(sources) == 1)
+    comparison = Comparison(runs, choice.metric, choice.baseline)
     folder = sources[0]
     if out is not None or len(sources) > 1:
         folder = new_results_folder(out, "comparison")

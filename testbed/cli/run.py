@@ -4,6 +4,7 @@ import gc
 import importlib
 import itertools
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -20,6 +21,7 @@ from testbed.formats.run_files import MANIFEST, RUNS
 from testbed.formats.runs import Run, check_baseline
 from testbed.formats.study import Study
 from testbed.model.errors import Error, InputError, counted
+from testbed.results.choice import Choice
 from testbed.results.folders import new_results_folder
 from testbed.studies import progress, runner
 from testbed.studies.needs import available_memory_bytes, require_room
@@ -38,7 +40,7 @@ class Request:
     out: Path | None
     cluster: str | None
     resume: bool
-    metric: str
+    metric: str | None
     baseline: str | None
 
 
@@ -62,7 +64,7 @@ def run_study(request: Request) -> int:
         progress.begin(results, study, checked.files)
     session = _Session(request, study, results)
     try:
-        session.run_in_turn(runs) if where is None else session.run_side_by_side(runs, where, checked)
+        session.run_in_turn(runs, checked) if where is None else session.run_side_by_side(runs, where, checked)
     except (Error, KeyboardInterrupt):
         if any(results.glob(f"{RUNS}/*/{MANIFEST}")):
             with suppress(Error):  # The first failure is the one to tell.
@@ -97,12 +99,15 @@ class _Session:
         self._loading = threading.Thread(target=importlib.import_module, args=("testbed.cli.report",))
         self._loading.start()
 
-    def run_in_turn(self, runs: Sequence[Run]) -> None:
+    def run_in_turn(self, runs: Sequence[Run], checked: runner.Checked) -> None:
         def on_ready() -> None:
             self._loading.join()
             gc.freeze()  # Or a full collection would hold the broker up in mid-run.
 
+        # The experiment file itself is read only once.
+        files = progress.FilesAsBegun(checked.files - {self._study.path.absolute()} if len(runs) > 1 else ())
         for number, run in enumerate(runs, len(self._study.runs) - len(runs) + 1):
+            files.require_unchanged()
             gc.unfreeze()
             gc.collect()  # Or the last run's broker would be frozen again with this one's.
             experiment = self._study.experiment(run)
@@ -132,15 +137,24 @@ class _Session:
     def report(self) -> bool:
         self._loading.join()
         from testbed.cli.report import announce
+        from testbed.results.comparison import Comparison
         from testbed.results.expectations import outcomes
-        from testbed.results.publish import compare, publish
+        from testbed.results.judged import judge_all
+        from testbed.results.publish import publish
 
         self._study.forget()  # A large experiment would otherwise be held beside its records.
         gc.unfreeze()
         gc.collect()
-        ran = [run for run in self._study.runs if (self._results / RUNS / run.name / MANIFEST).exists()]
-        baseline = self._request.baseline if len(ran) == len(self._study.runs) else None
-        comparison = compare([self._results], self._request.metric, baseline, with_tables=True, judged=self._judged)
+        runs = judge_all(self._results, with_tables=True, judged=self._judged)
+        choice = Choice(self._request.metric, self._request.baseline).or_saved_in(self._results)
+        try:
+            comparison = Comparison(
+                runs, choice.metric, choice.baseline if len(runs) == len(self._study.runs) else None
+            )
+        except InputError as error:  # A policy's metrics are known only now, and a slip must not cost the report.
+            announce(comparison := Comparison(runs), publish(comparison, self._results))
+            error.problem += f" (`testbed report {shlex.quote(str(self._results))} --metric NAME` runs nothing again)"
+            raise
         announce(comparison, publish(comparison, self._results))
         missed = any(outcome.status == "missed" for outcome in outcomes(comparison.runs))
         return all(run.succeeded for run in comparison.runs) and not missed

@@ -73,7 +73,7 @@ def _from_package(key: str, name: str) -> object:
     targets = {entry.value for entry in installed if entry.name == name}
     if not targets:
         advice = suggestion(name, sorted(installed.names))
-        raise InputError(f'there is no {key} "{name}"; {advice} Your own is named as FILE.py:CLASS')
+        raise InputError(f'there is no {key} "{name}" (your own is named as FILE.py:CLASS); {advice}')
     if len(targets) > 1:
         raise InputError(f'two packages both offer "{name}": {" and ".join(sorted(targets))}; uninstall one')
     try:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from testbed.model.errors import InputError
@@ -16,7 +16,7 @@ class Date:
 
     numbers: tuple[int, int, int]
     time: str
-    place: str
+    place: str = field(compare=False)
 
 
 def timestamps(dates: list[Date]) -> list[float]:

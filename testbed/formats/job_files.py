@@ -25,15 +25,23 @@ def is_job_file(path: Path) -> bool:
     return path.is_dir() or bool(suffixes & {".swf", ".xlsx", ".xls", ".ods", *_SUBMIT_SUFFIXES, *_TABLE_SUFFIXES})
 
 
-def read_job_file(path: Path, first: int | None = None, count: int | None = None, seed: int = 1) -> Trace:
+def read_job_file(
+    path: Path,
+    first: int | None = None,
+    count: int | None = None,
+    seed: int = 1,
+    columns: tuple[tuple[str, str], ...] = (),
+) -> Trace:
     """`count` and `seed` matter only to a file that describes jobs to be drawn."""
     suffixes = set(kind_suffixes(path))
+    if columns and not suffixes & _TABLE_SUFFIXES:
+        raise InputError("only a table has columns; remove columns:")
     if path.is_dir():
         return read_replay(path, first)
     if ".swf" in suffixes:
         return read_swf(path, first)
     if suffixes & _TABLE_SUFFIXES:
-        return read_job_table(path, first)
+        return read_job_table(path, first, dict(columns))
     if suffixes & _SUBMIT_SUFFIXES:
         return read_submit(path, first)
     if ".json" in suffixes:

@@ -1,12 +1,15 @@
 """Jobs from a table, one to a row, as a spreadsheet or an accounting system gives them."""
 
 import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from testbed.formats.dates import DATE, Date, timestamps
 from testbed.formats.names import dataset_name, safe_names
-from testbed.formats.table import Column, Row, Table
+from testbed.formats.table import Column, HeadingsError, Row, Table
+from testbed.formats.totals import Totals
 from testbed.model import units
 from testbed.model.datasets import Brought
 from testbed.model.errors import InputError, counted, suggestion
@@ -15,54 +18,83 @@ from testbed.model.jobs import Trace, TraceJob
 from testbed.model.schema import file_name
 
 _COLUMNS = {
-    "name": Column(("job", "id", "job_id", "jobid", "job_name")),
-    "submit": Column(("submitted", "submit_time", "submitted_at", "arrival", "arrival_time"), "duration"),
-    "compute": Column(("run_time", "runtime", "duration", "elapsed", "wall_time", "walltime"), "duration", True),
-    "cpus": Column(("cores", "ncpus", "processors"), "number"),
+    "name": Column(("id", "job_id", "jobid"), last_names=("job", "job_name", "jobname")),
+    "submit": Column(
+        ("submitted", "submit_time", "submit_date", "submitted_at", "submission_time", "arrival", "arrival_time"),
+        "duration",
+    ),
+    "compute": Column(
+        ("run_time", "runtime", "duration", "elapsed", "wall_time", "walltime", "wall_clock", "wallclock"),
+        "duration",
+        required=True,
+    ),
+    "cpus": Column(("cores", "ncores", "ncpus", "alloccpus", "processors"), "number"),
     "site": Column(),
-    "reads": Column(("input", "inputs", "file", "files", "input_file", "input_files")),
+    "reads": Column(("input", "inputs", "file", "files", "input_file", "input_files", "file_name", "filename", "lfn")),
     "size": Column(("input_size", "file_size", "sizes"), "size"),
     "writes": Column(("output_size",), "size"),
-    "estimate": Column(("requested_time", "time_limit"), "duration"),
+    "estimate": Column(("requested_time", "time_limit", "timelimit"), "duration"),
     "after": Column(("depends_on",)),
 }
+_WITHOUT = {"submit": "all jobs are submitted at once", "cpus": "each job takes 1 CPU"}
+# A file's name surely ends at a space or a comma if all the pieces have one of these forms.
+_PATH_FORMS = (re.compile(r"(/|\w+://).+"), re.compile(r".+\.[A-Za-z]\w*"))
 _CLOCK_TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
-_TOTALS = ("total", "totals", "sum", "grand total", "subtotal", "average")
 
 
-def read_job_table(path: Path, first: int | None = None) -> Trace:
-    return _Reader(path, first).trace()
+def read_job_table(path: Path, first: int | None = None, columns: Mapping[str, str] | None = None) -> Trace:
+    try:
+        table = Table(path, _COLUMNS, None if first else JOB_LIMIT, columns)
+    except HeadingsError as error:
+        error.problem += ". Beside from: in an experiment, columns: {compute: HEADING, ...} names your own"
+        raise
+    return _Reader(table, first).trace()
 
 
 class _Reader:
-    def __init__(self, path: Path, first: int | None) -> None:
-        self._path, self._table = path, Table(path, _COLUMNS, None if first else JOB_LIMIT)
+    def __init__(self, table: Table, first: int | None) -> None:
+        self._path, self._table = table.path, table
         self._sizes: dict[str, int] = {}
         self._lines: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
         self._submits: list[float | Date] = []
         self._reads: list[list[str]] = []
         self._jobs: list[TraceJob] = []
-        self._totals = 0
-        for row in self._table:
-            if row.first_cell.rstrip(":").casefold() in _TOTALS:
-                self._totals += 1
-            elif len(self._jobs) != first:
-                self._jobs.append(self._job(row))
-            else:
-                break
+        self._totals, self._further_inputs = Totals(), 0
+        for row in table:
+            if self._adds_an_input(row):
+                self._further_inputs += 1
+            elif len(self._jobs) != first and not self._totals.include(row, _readable_run_time(row)):
+                self._add_job(row)
+        if len(self._jobs) != first:
+            self._totals.check_last_row()
         if not self._jobs:
-            raise InputError("there are no jobs under the headings", place=str(path))
+            raise InputError("there are no jobs under the headings", place=str(self._path))
 
-    def _job(self, row: Row) -> TraceJob:
-        name = row.value("name", file_name) if "name" in self._table.positions else None
-        if "name" in self._table.positions and (name is None or self._lines.setdefault(name, row.line) != row.line):
-            problem = f'"{name}" is on line {self._lines[name]} too' if name else "this cell is empty"
-            raise InputError(
-                f"{problem}; give each job one row and its own name, or remove the column", "name", place=row.place
-            )
+    def _adds_an_input(self, row: Row) -> bool:
+        """A job may have a row for each of its inputs, if those differ in nothing else."""
+        if (number := self._numbers.get(row.text("name"))) is None:
+            return False
+        job, submit, files = self._jobs[number], self._submit(row), _files_in(row)
+        if not files or self._job(row) != job or submit != self._submits[number] or files[0] in self._reads[number]:
+            problem = f'"{job.name}" is on line {self._lines[row.text("name")]} too'
+            advice = "give each job its own name; its rows may differ only in their inputs"
+            raise InputError(f"{problem}; {advice}", "name", place=row.place)
+        self._reads[number] += self._inputs(row)
+        return True
+
+    def _add_job(self, row: Row) -> None:
+        job = self._job(row)
+        if job.name is not None:
+            self._lines[job.name], self._numbers[job.name] = row.line, len(self._jobs)
+        self._jobs.append(job)
         self._submits.append(self._submit(row))
         self._reads.append(self._inputs(row))
-        output_bytes = row.value("writes", units.parse_size)
+
+    def _job(self, row: Row) -> TraceJob:
+        name, output_bytes = row.value("name", file_name), row.value("writes", units.parse_size)
+        if name is None and "name" in self._table.positions:
+            raise InputError("this cell is empty; fill it, or remove the row or the column", "name", place=row.place)
         return TraceJob(
             0.0,
             row.value("compute", _duration) or 0.0,
@@ -78,7 +110,7 @@ class _Reader:
         if date := DATE.fullmatch(row.text("submit")):
             return Date((int(date[1]), int(date[3]), int(date[4])), date[5] or "00:00", row.place)
         if "submit" in self._table.positions and not row.text("submit"):
-            raise InputError("this cell is empty; fill it, or remove the column", "submit", place=row.place)
+            raise InputError("this cell is empty; fill it, or remove the row or the column", "submit", place=row.place)
         if re.search(r"[A-Za-z]{3}.*\d{4}|\d{4}.*[A-Za-z]{3}.*\d", row.text("submit")):
             raise InputError("write a date with numbers alone, as 2026-03-01 08:00:00", "submit", place=row.place)
         try:
@@ -89,14 +121,14 @@ class _Reader:
             raise
 
     def _inputs(self, row: Row) -> list[str]:
-        files = row.texts("reads")
+        files = _files_in(row)
         if "size" not in self._table.positions:
             return files
         sizes = row.values("size", units.parse_size)
         files = files or [f"line-{row.line}"] * (len(sizes) == 1 and sizes[0] > 0)
         if files and len(sizes) != len(files):
             counts = f"{counted(len(files), 'input')} and {counted(len(sizes), 'size')}"
-            problem = f'this has {counts}; give a size for each, with "|" between several'
+            problem = f'this has {counts}; give a size for each, with "|" between, or give each input a row'
             raise InputError(problem, "size", place=row.place)
         for file, size_bytes in zip(files, sizes, strict=False):
             if (known := self._sizes.setdefault(file, size_bytes)) != size_bytes:
@@ -107,6 +139,11 @@ class _Reader:
     def trace(self) -> Trace:
         dataset, safe = dataset_name(self._path), safe_names(self._sizes)
         files = {file: None for some in self._reads for file in some}
+        if "reads" in self._table.positions and files and all(map(str.isdecimal, files)):
+            heading = self._table.heading_of("reads")
+            if heading.casefold().endswith(("files", "inputs")):
+                problem = f'the numbers under "{heading}" could be counts or names; if they are names, head it "input"'
+                raise InputError(f"{problem}, and otherwise rename it", place=str(self._path))
         entries = {file: ReadEntry(file=f"{dataset}/{safe[file]}" if safe else file) for file in files}
         for job in self._jobs:
             if unknown := [name for name in job.after if name not in self._lines]:
@@ -119,14 +156,29 @@ class _Reader:
             replace(job, submit_s=submit_s, reads=tuple(map(entries.__getitem__, reads)))
             for job, submit_s, reads in zip(self._jobs, submits_s, self._reads, strict=True)
         )
-        if self._table.unused:
-            notes.append(
-                f"these columns are not used: {', '.join(self._table.unused)}; known are {', '.join(_COLUMNS)}"
-            )
-        notes += [f"{counted(self._totals, 'row')} of totals skipped"] * bool(self._totals)
-        notes += ["the run times are taken as computing alone, and I/O is added to them"] * bool(files)
+        notes = [*self._notes_on_columns(), *notes, *self._notes_on_rows(files)]
         brought = {dataset: Brought({safe[file]: size for file, size in self._sizes.items()})} if safe else {}
-        return Trace(jobs, self._totals, tuple(f"{self._path.name}: {note}" for note in notes), brought)
+        return Trace(jobs, len(self._totals.lines), tuple(f"{self._path.name}: {note}" for note in notes), brought)
+
+    def _notes_on_columns(self) -> Iterator[str]:
+        table = self._table
+        if others := [f'"{table.heading_of(key)}" as {key}' for key in table.positions if table.heading_of(key) != key]:
+            yield f"read {', '.join(others)}"
+        if table.unused:
+            yield f"these columns are not used: {', '.join(table.unused)}"
+            yield from (f"no column gives {key}, so {_WITHOUT[key]}" for key in _WITHOUT if key not in table.positions)
+        if "size" in table.positions and "reads" not in table.positions:
+            yield "no column names the inputs, so each job reads a file of its own, and no cache can save anything"
+
+    def _notes_on_rows(self, files: Collection[str]) -> Iterator[str]:
+        if lines := self._totals.lines:
+            yield f"{counted(len(lines), 'row')} of totals skipped, the first on line {lines[0]}"
+        if self._further_inputs:
+            yield f"{counted(self._further_inputs, 'row')} taken as further inputs of the job with the same name"
+        if listing := next((file for file in files if "," in file), None):
+            yield f'"{listing[:80]}" and the like are each taken as one file; if they are several, put "|" between them'
+        if files:
+            yield "the run times are taken as computing alone, and I/O is added to them"
 
     def _submit_times(self) -> tuple[list[float], list[str]]:
         dates = [each for each in self._submits if isinstance(each, Date)]
@@ -137,6 +189,21 @@ class _Reader:
         times_s = timestamps(dates) if dates else [each for each in self._submits if isinstance(each, float)]
         start_s = min(times_s)
         return [each - start_s for each in times_s], ["submit times count from the earliest"] * bool(start_s)
+
+
+def _files_in(row: Row) -> list[str]:
+    files = []
+    for text in row.texts("reads"):
+        pieces = text.replace(",", " ").split()
+        are_paths = len(pieces) > 1 and any(all(map(form.fullmatch, pieces)) for form in _PATH_FORMS)
+        files += pieces if are_paths else [text]
+    return files
+
+
+def _readable_run_time(row: Row) -> float | None:
+    with suppress(InputError):
+        return row.value("compute", _duration)
+    return None
 
 
 def _duration(text: str) -> float:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from agents.control import MOUNT_POINT
 from testbed.formats.folder import list_folder
 from testbed.formats.job_files import read_job_file
 from testbed.formats.overrides import Override
@@ -131,7 +132,7 @@ class Study:
                 if links := listings[name].outward_links:
                     notes.append(
                         f"{name}: {counted(len(links), 'symbolic link')}, such as {min(links)!r}, lead out of the "
-                        "dataset; what a command reads through them does not cross the network"
+                        "dataset; under /chirp such a link is broken, or is read without crossing the network"
                     )
         return listings
 
@@ -142,16 +143,22 @@ class Study:
                 if job.trace is not None:
                     with under("from"):
                         path = locate(self.path.parent, job.trace)
-                        traces[position] = self._read_trace(path, job.first, job.count, entry.seed)
+                        traces[position] = self._read_trace(
+                            path, job.first, job.count, entry.seed, tuple(job.columns.items())
+                        )
                     notes += traces[position].notes
-                is_here = entry.engine == "emulate"
-                if job.cwd is not None and is_here and not (self.path.parent / Path(job.cwd).expanduser()).is_dir():
-                    raise InputError(f'there is no folder "{job.cwd}" beside the experiment file', "cwd")
+                if job.cwd is not None and entry.engine == "emulate":
+                    self._check_start_folder(job.cwd)
                 if job.command is not None and job.compute is not None and entry.engine != "simulate":
                     notes.append(
                         f"jobs[{position}]: its command runs for as long as it takes; compute is for the simulator"
                     )
         return traces
+
+    def _check_start_folder(self, cwd: str) -> None:
+        folder = self.path.parent / Path(cwd).expanduser()
+        if not (folder.is_relative_to(MOUNT_POINT) or folder.is_dir()):
+            raise InputError(f'there is no folder "{folder}"', "cwd")
 
     def _rate_traces(self, entry: ExperimentEntry) -> dict[int, RateTrace]:
         traces = {}

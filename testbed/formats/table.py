@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from testbed.formats.text import read_text
 from testbed.model import units
-from testbed.model.errors import InputError
+from testbed.model.errors import InputError, suggestion
 
 T = TypeVar("T")
 
@@ -25,11 +25,19 @@ _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 @dataclass(frozen=True)
 class Column:
-    """`names` are its other headings. A `quantity` is a size, a rate, a duration, or a plain number."""
+    """`names` are its other headings. A `quantity` is a size, a rate, a duration, or a plain number.
+
+    A heading among `last_names` gives it only where no other does.
+    """
 
     names: tuple[str, ...] = ()
     quantity: str | None = None
     required: bool = False
+    last_names: tuple[str, ...] = ()
+
+
+class HeadingsError(InputError):
+    """The headings do not say which column is which."""
 
 
 class Row:
@@ -48,6 +56,10 @@ class Row:
     @property
     def first_cell(self) -> str:
         return next(cell.strip() for cell in self._cells if cell.strip())
+
+    @property
+    def filled(self) -> set[int]:
+        return {position for position, cell in enumerate(self._cells) if cell.strip()}
 
     def texts(self, key: str) -> list[str]:
         """Of a cell that lists several."""
@@ -73,11 +85,25 @@ class Row:
 
 
 class Table:
-    """`unused` holds the headings that are none of `columns`."""
+    """`chosen` gives the user's own heading for some of the `columns`. `unused` holds the headings that are none."""
 
-    def __init__(self, path: Path, columns: Mapping[str, Column], row_limit: int | None) -> None:
-        self.path, self.columns = path, columns
-        self._keys = {name: key for key, column in columns.items() for name in (key, *column.names)}
+    def __init__(
+        self, path: Path, columns: Mapping[str, Column], row_limit: int | None, chosen: Mapping[str, str] | None = None
+    ) -> None:
+        self.path, self.columns, self._chosen = path, columns, chosen or {}
+        self._keys = {
+            name: key
+            for key, column in columns.items()
+            for name in (key, *column.names, *column.last_names)
+            if key not in self._chosen
+        }
+        self._chosen_units: dict[str, str] = {}
+        for key, heading in self._chosen.items():
+            if key not in columns:
+                raise InputError(f'"{key}" is no column of this table; {suggestion(key, columns)}')
+            bracketed = _BRACKETED.fullmatch(heading) if columns[key].quantity else None
+            name, self._chosen_units[key] = bracketed.groups() if bracketed else (heading, "")
+            self._keys[_plain_heading(name)] = key
         self._text = read_text(path)
         if row_limit and self._text.count("\n") > row_limit + _TITLE_ROW_LIMIT:
             raise InputError(f"it has more than the limit of {row_limit:,} rows; cut it", place=str(path))
@@ -86,11 +112,15 @@ class Table:
         self.positions: dict[str, int] = {}
         self._units: dict[str, str] = {}
         self.unused: list[str] = []
-        for position, heading in enumerate(headings):
-            self._note_heading(position, heading)
-        if missing := [key for key, column in columns.items() if column.required and key not in self.positions]:
+        for position in sorted(range(self._width), key=lambda position: self._is_last_choice(headings[position])):
+            self._note_heading(position, headings[position])
+        needed = (key for key, column in columns.items() if column.required or key in self._chosen)
+        if missing := next((key for key in needed if key not in self.positions), None):
             found = ", ".join(heading.strip() for heading in headings)[:200]
-            raise InputError(f'there is no column "{missing[0]}" among {found}', place=f"{path}:{self._heading_line}")
+            others = ", ".join(name.replace("_", " ") for name in columns[missing].names)
+            problem = f'there is no column "{self._chosen.get(missing, missing)}" among {found}'
+            advice = f"; it may also be headed {others}" * (missing not in self._chosen)
+            raise HeadingsError(problem + advice, place=f"{path}:{self._heading_line}")
         self._take_row_of_units()
         self._decimal_marks = self._find_decimal_marks()
 
@@ -122,7 +152,9 @@ class Table:
                 known = len({self._meaning(cell)[0] for cell in cells} - {None})
                 best = (known, separator, line, cells) if known > best[0] else best
         if not best[0]:
-            raise InputError(f"no row of headings was found; expected {', '.join(self.columns)}", place=str(self.path))
+            raise HeadingsError(
+                f"no row has a heading that is known, such as {', '.join(self.columns)}", place=str(self.path)
+            )
         return best[1:]
 
     def _meaning(self, heading: str) -> tuple[str | None, str]:
@@ -134,18 +166,28 @@ class Table:
         elif suffixed := re.fullmatch(r"(.*?)(?:[ _]in)?[ _]([^ _]+)", heading):
             splits.append((suffixed[1], suffixed[2]))
         for name, unit in splits:
-            key = self._keys.get(re.sub(r"[\s_-]+", "_", name.casefold()))
+            key = self._keys.get(_plain_heading(name))
             if key and (not unit or bracketed or units.units_like(unit, self.columns[key].quantity)):
-                return key, unit
+                return key, unit or self._chosen_units.get(key, "")
         return None, ""
+
+    def heading_of(self, key: str) -> str:
+        return self._headings[self.positions[key]].strip()
+
+    def _is_last_choice(self, heading: str) -> bool:
+        return any(_plain_heading(heading) in column.last_names for column in self.columns.values())
 
     def _note_heading(self, position: int, heading: str) -> None:
         key, unit = self._meaning(heading)
         place = f"{self.path}:{self._heading_line}"
-        if key is None:
+        if key is None and (several := self._meaning(re.sub(r"[ _#]*\d+(\s*[(\[].*)?$", "", heading.strip()))[0]):
+            problem = f'"{heading.strip()}" seems to be one of several columns for "{several}"'
+            raise InputError(f'{problem}; join them, with "|" between, or rename it', place=place)
+        if key is None or (key in self.positions and self._is_last_choice(heading)):
             self.unused += [heading.strip()] * bool(heading.strip())
         elif self.positions.setdefault(key, position) != position:
-            raise InputError(f'two columns both give "{key}"; remove or rename one', place=place)
+            both = f'"{self.heading_of(key)}" and "{heading.strip()}"'
+            raise HeadingsError(f'{both} both give "{key}"; remove or rename one', place=place)
         else:
             self._note_unit(key, unit, place)
 
@@ -192,6 +234,10 @@ class Table:
         has_unit = bool(re.sub(r"^[eE][-+]?\d+", "", rest).strip())
         unit = f" {self._units[key]}" if key in self._units and not has_unit else ""
         return re.sub(r"[^-+\d]", "", whole) + f".{fraction}" * bool(fraction) + rest + unit
+
+
+def _plain_heading(heading: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", heading).strip().casefold())
 
 
 def _decimal_mark(digits: str) -> str:

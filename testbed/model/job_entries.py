@@ -30,6 +30,8 @@ JOB_LIMIT = 5_000_000
 # The file that `writes: SIZE` makes.
 DEFAULT_OUTPUT = "output"
 
+_GOES_WITH = {"first": "from", "columns": "from", "cwd": "command", "env": "command", "book_only": "generate"}
+
 
 class ReadEntry(Section):
     """Named files (`file`, perhaps a byte range of each), or a draw from a `dataset`."""
@@ -141,6 +143,7 @@ class JobEntry(Section):
     name: FileName | None = None
     trace: Text | None = Field(None, alias="from")
     first: PositiveCount | None = None
+    columns: dict[Text, Text] = {}
     count: Annotated[PositiveCount, Field(le=JOB_LIMIT)] | None = None
     each: Text | None = None
     site: Text | None = None
@@ -177,7 +180,7 @@ class JobEntry(Section):
         given -= {name for name, value in self if value is False} | {"submit"}
         if self.generate and (extra := given - {"generate", "name", "count", "site", "book_only", "burn"}):
             raise Misplaced("this cannot be combined with generate:; remove one", min(extra))
-        for key, needed in {"first": "from", "cwd": "command", "env": "command", "book_only": "generate"}.items():
+        for key, needed in _GOES_WITH.items():
             if key in given and needed not in given:
                 raise Misplaced(f"this goes with {needed}:, which is missing", key)
         excluded = {

@@ -42,7 +42,8 @@ def _text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | int):
-        raise ValueError(f"expected text, but found {describe(value)}; if it is text, put it in quotes")
+        found = "a number with a point" if isinstance(value, float) else describe(value)
+        raise ValueError(f"expected text, but found {found}; if it is text, put it in quotes")
     if "\0" in str(value):
         raise ValueError("text may not hold a NUL character")
     return str(value)

@@ -16,10 +16,9 @@ from testbed.model.units import (
     parse_rate,
     parse_size,
 )
+from testbed.results.choice import Choice
 from testbed.results.judged import JudgedRun
 from testbed.results.statistics import CONFIDENCE, Estimate, holm
-
-DEFAULT_METRIC = "makespan_s"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,18 +73,14 @@ class Difference:
 class Comparison:
     """Without a `baseline`, it is the first value of the first varied key, preferring one that is not a number."""
 
-    def __init__(self, runs: Sequence[JudgedRun], metric: str = DEFAULT_METRIC, baseline: str | None = None) -> None:
+    def __init__(self, runs: Sequence[JudgedRun], metric: str | None = None, baseline: str | None = None) -> None:
+        self.choice = Choice(metric, baseline)
         known = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
-        if metric not in known:
+        if metric is not None and metric not in known:
             raise InputError(f"there is no such metric; {suggestion(metric, known)}", place=f"--metric {metric}")
         check_baseline(baseline, (run.varied for run in runs))
-        if (
-            metric == DEFAULT_METRIC
-            and "rejection_ratio" in known
-            and not any(run.saved.manifest.job_count for run in runs)
-        ):
-            metric = "rejection_ratio"
-        self.runs, self.metric = runs, metric
+        only_books = "rejection_ratio" in known and not any(run.saved.manifest.job_count for run in runs)
+        self.runs, self.metric = runs, metric or ("rejection_ratio" if only_books else "makespan_s")
         grouped: dict[frozenset[tuple[str, str]], list[JudgedRun]] = defaultdict(list)
         for run in runs:
             grouped[frozenset(run.combination.items())].append(run)

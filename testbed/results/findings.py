@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from testbed.formats.run_files import RUNS
 from testbed.model.errors import counted
 from testbed.results.comparison import Combination, Comparison, Difference
 from testbed.results.expectations import Outcome, outcomes
 from testbed.results.judged import JudgedRun
-from testbed.results.metric_text import format_estimate, format_metric, format_p, title_of
+from testbed.results.metric_text import format_estimate, format_metric, format_p, in_points, title_of
 from testbed.results.statistics import Estimate
 
 _MOST_LISTED = 4
@@ -17,8 +18,15 @@ _MOST_LISTED = 4
 
 def findings(comparison: Comparison) -> list[str]:
     runs = comparison.runs
+    slips = list(dict.fromkeys(slip for run in runs for slip in run.slips))
     headline = _single(runs[0]) if len(runs) == 1 else _compared(comparison)
-    figures = [*headline, *_bottlenecks(comparison), *_listed(_shortfalls(runs)), *_expected(outcomes(runs))]
+    figures = [
+        *slips[:_MOST_LISTED],
+        *headline,
+        *_bottlenecks(comparison),
+        *_listed(_shortfalls(runs)),
+        *_expected(outcomes(runs)),
+    ]
     if simulated := sum(run.saved.simulated for run in runs):
         whose = "These times" if simulated == len(runs) else f"The times of {counted(simulated, 'run')}"
         figures.append(f"{whose} are simulated, not measured.")
@@ -61,7 +69,7 @@ def _ranked(comparison: Comparison) -> list[tuple[Estimate, Combination]]:
 def _compared(comparison: Comparison) -> Iterator[str]:
     metric, ranked = comparison.metric, _ranked(comparison)
     if apart := sum(run.verdict.status != "ok" for run in comparison.runs):
-        yield f"{apart:,} of the {len(comparison.runs):,} runs are not ok, so they are set apart from every mean."
+        yield f"{apart:,} of the {len(comparison.runs):,} runs are not ok, so they are in summary.csv but in no mean."
     if not ranked:
         return
     (least, low), (most, high) = ranked[0], ranked[-1]
@@ -92,7 +100,7 @@ def _tested(comparison: Comparison, difference: Difference) -> str:
     metric, paired = comparison.metric, difference.paired
     share = f" ({difference.share:+.1%})" if difference.share is not None else ""
     change = f"{'lowers' if paired.mean < 0 else 'raises'} {title_of(metric)} by "
-    change += format_estimate(metric, replace(paired, mean=abs(paired.mean))) + share
+    change += in_points(format_estimate(metric, replace(paired, mean=abs(paired.mean)))) + share
     if not (paired.mean or paired.margin):
         return (
             f"Against {comparison.baseline}, {difference.combination.label} leaves {title_of(metric)} exactly as it is."
@@ -118,8 +126,10 @@ def _shortfalls(runs: Sequence[JudgedRun]) -> Iterator[str]:
             yield f"No times are given for {name}: it was {run.saved.outcome}, {run.done_count:,} of {total} done."
         elif failures := run.failures:
             reason = Counter(job.reason for job in failures).most_common(1)[0][0]
-            example = next(job.name for job in failures if job.reason == reason)
-            yield f"In {name}, {len(failures):,} of {total} did not succeed, such as {example}: {reason}."
+            example = next(job for job in failures if job.reason == reason)
+            has_log = example.span and example.span.end.is_command
+            log = f" (see {RUNS}/{run.saved.manifest.run}/logs/{example.name}.err)" * bool(has_log)
+            yield f"In {name}, {len(failures):,} of {total} did not succeed, such as {example.name}: {reason}{log}."
         if failed := [ending for ending in run.saved.copy_endings.values() if ending.reason]:
             first = run.saved.copies[failed[0].copy]
             yield (

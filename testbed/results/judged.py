@@ -10,7 +10,7 @@ from testbed.results.curves import Curves
 from testbed.results.fidelity import Verdict, judge
 from testbed.results.folders import run_folders
 from testbed.results.metrics import Metrics, measure
-from testbed.results.remarks import remarks_on
+from testbed.results.remarks import remarks_on, slips_in
 from testbed.results.saved_run import JobRecord, SavedRun
 from testbed.results.traffic import Load, loads
 
@@ -32,6 +32,7 @@ class JudgedRun:
     heaviest: Load | None
     failures: list[JobRecord]
     remarks: list[str]
+    slips: list[str]
     curves: Curves
 
     @classmethod
@@ -52,9 +53,9 @@ class JudgedRun:
         heaviest = next(iter(loads(saved)), None)
         limit = "probably the emulating machine itself" if overloaded else bottleneck(saved, heaviest)
         failures = [job for job in saved.jobs.values() if job.reason]
-        remarks = list(remarks_on(saved))
+        told = list(remarks_on(saved)), list(slips_in(saved))
         return cls(
-            saved, name, varied, metrics, policy_metrics, verdict, limit, heaviest, failures, remarks, Curves.of(saved)
+            saved, name, varied, metrics, policy_metrics, verdict, limit, heaviest, failures, *told, Curves.of(saved)
         )
 
     @property

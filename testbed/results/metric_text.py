@@ -48,3 +48,8 @@ def format_estimate(metric: str, estimate: Estimate | None) -> str:
 
 def format_p(p: float | None) -> str:
     return "" if p is None else "< 0.001" if p < 0.001 else f"= {p:.2g}"
+
+
+def in_points(shown: str) -> str:
+    """The difference of two shares, which as a percentage would be taken for a relative change."""
+    return f"{shown.replace('%', '')} points" if "%" in shown else shown

@@ -1,8 +1,9 @@
-"""What happened in a run beside its jobs, in sentences."""
+"""What happened in a run beside its figures, in sentences."""
 
 from collections import Counter
 from collections.abc import Iterator
 
+from testbed.model.datasets import OUTPUTS, dataset_of
 from testbed.model.errors import counted
 from testbed.model.events import WorkerLost
 from testbed.model.units import format_duration, format_size
@@ -42,3 +43,16 @@ def remarks_on(run: SavedRun) -> Iterator[str]:
             f"{counted(len(run.aborted), 'attempt')} that did not count held CPUs for {held} in all, "
             f"the first since {run.aborted[0].end.reason}."
         )
+
+
+def slips_in(run: SavedRun) -> Iterator[str]:
+    """What a program's owner has most likely not meant."""
+    commands = [span.end for span in run.spans if span.end.is_command]
+    own = [(name, each) for name, each in run.entry.datasets.items() if each.folder is not None]
+    if own and commands and not any(span.end.bytes_read for span in run.spans):
+        name, dataset = own[0]
+        path = f"/chirp/{run.network.site((dataset.at or dataset.spread)[0]).name}/{name}"
+        yield f"No job read a file under /chirp, so none of the data crossed a link. Your folder is at {path}."
+    written = (each for end in commands for each in end.transfers if each.source == end.worker and each.file)
+    if lost := next((each for each in written if dataset_of(each.file) != OUTPUTS), None):
+        yield f"What jobs wrote outside $TESTBED_OUT, such as /chirp/{lost.destination}/{lost.file}, was not kept."

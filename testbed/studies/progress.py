@@ -1,4 +1,4 @@
-"""What a results folder knows of its study, so that the study can be resumed there."""
+"""What a study began with, so that it goes on, or is resumed, only with the same."""
 
 import hashlib
 import itertools
@@ -15,6 +15,23 @@ from testbed.model.errors import InputError
 _RECORD, _SET_ASIDE = "study.json", "interrupted"
 
 
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class FilesAsBegun:
+    """Runs read the study's files anew, so an edit meanwhile would mix two experiments in one mean."""
+
+    def __init__(self, files: Collection[Path]) -> None:
+        self._known = {path: (path.stat().st_mtime_ns, _digest_of(path)) for path in files if path.is_file()}
+
+    def require_unchanged(self) -> None:
+        for path, (modified_ns, digest) in self._known.items():
+            if not path.is_file() or (path.stat().st_mtime_ns != modified_ns and _digest_of(path) != digest):
+                raise InputError("it has changed since the study began; undo that, or start anew", place=str(path))
+
+
 def _identity(study: Study, files: Collection[Path]) -> dict[str, object]:
     """A dataset's folder is known by its files' names and sizes."""
     digests = []
@@ -23,11 +40,10 @@ def _identity(study: Study, files: Collection[Path]) -> dict[str, object]:
             listed = sorted(
                 (str(each.relative_to(path)), each.stat().st_size) for each in path.rglob("*") if each.is_file()
             )
-            digest = hashlib.sha256(json.dumps(listed).encode())
+            digest = hashlib.sha256(json.dumps(listed).encode()).hexdigest()
         else:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256")
-        digests.append(f"{path.name} {digest.hexdigest()}")
+            digest = _digest_of(path)
+        digests.append(f"{path.name} {digest}")
     return {
         "settings": list(study.settings),
         "files": sorted(set(digests)),

@@ -63,7 +63,7 @@ def test_an_allocator_that_cannot_be_built_is_refused(load, write, choice, messa
     ("place", "message"),
     [
         (lambda job, grid: 1 / 0, "on job j, raised ZeroDivisionError: division by zero at .*test_plugins.py"),
-        (lambda job, grid: "b-w0", "on job j, chose 'b-w0', which is not a worker"),
+        (lambda job, grid: "b-w0", "on job j, chose 'b-w0', which is not a Worker"),
         (lambda job, grid: [], "chose"),
         (lambda job, grid: setattr(grid.idle[0], "free_cpus", 9), "AttributeError"),
     ],

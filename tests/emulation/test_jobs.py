@@ -73,6 +73,16 @@ jobs:
     assert bytes.fromhex(results.output_of("seek")) == content[-5:]
 
 
+def test_a_programs_threads_pay_their_round_trips_together_from_its_first_run(write):
+    jobs = """
+datasets: {d: {at: home, files: 20, size: 1 kB}}
+jobs: [{name: first, site: away, cwd: /chirp/home/d, command: "seq 0 19 | xargs -P20 -n1 cat | wc -c"}]
+"""
+    results = run(write(GRID.replace("20 ms", "200 ms") + jobs))
+    assert results.output_of("first") == "20000\n"
+    assert 0.8 < results.duration_s("first") < 3.5  # In turn, the lookups alone would take 4 s.
+
+
 def test_only_a_declared_cache_saves_a_second_crossing(write):
     jobs = """
 datasets: {d: {at: home, files: 3, size: 1 MB}}

@@ -37,6 +37,41 @@ def test_a_table_as_people_save_it_gives_the_same_jobs(tmp_path, form):
     assert read(tmp_path, SAVED[form], "jobs.CSV.gz") == read(tmp_path, CLEAN)
 
 
+WEEK = "id;compute (s);input;size (MB)\na;10;/my data/x.root;1\nb;20;y;2\nc;40;y;2\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WEEK + "Gesamtergebnis;70;;5\nMittelwert;23,33;;1,7\n",
+        WEEK + ";70;;5\n",
+        WEEK.replace("id;", "Job Name;id;").replace("\n", "\nsame;", 3),
+    ],
+)
+def test_totals_in_any_language_and_a_name_beside_an_id_are_left_out(tmp_path, text):
+    assert read(tmp_path, text) == read(tmp_path, WEEK)
+
+
+def test_a_job_may_have_a_row_for_each_input(tmp_path):
+    header = "id,submit,compute,input,size\n"
+    long = "a,2026-03-01,1 s,x,1 MB\nb,2026-03-02,2 s,y,2 MB\na,2026-03-01,1 s,y,2 MB\n"
+    wide = "a,2026-03-01,1 s,x|y,1 MB|2 MB\nb,2026-03-02,2 s,y,2 MB\n"
+    assert read(tmp_path, header + long) == read(tmp_path, header + wide)
+
+
+def test_an_experiment_names_a_tables_own_headings_and_is_told_what_is_assumed(load, write):
+    write("Kennung;Laufzeit;Elapsed;Größe (MB)\na;1,5;9;2\n", "list.csv")
+    grid = "topology: {sites: {a: {workers: 1}}}\n"
+    experiment = load(grid + "jobs: [{from: list.csv, columns: {name: kennung, compute: Laufzeit (h), size: Größe}}]")
+    assert [(task.job.name, task.compute_s, task.job.inputs[0].size_bytes) for task in experiment.tasks] == [
+        ("a", 5400, 2e6)
+    ]
+    for said in ('"Laufzeit" as compute', "not used: Elapsed", "submitted at once", "no cache can save anything"):
+        assert said in " ".join(experiment.notes)
+    with pytest.raises(InputError, match='there is no column "Datei"'):
+        load(grid + "jobs: [{from: list.csv, columns: {reads: Datei}}]")
+
+
 def test_a_tables_jobs_run_with_their_files_sites_and_order(simulate, write):
     write(
         "job,compute (h),site,after,inputs,sizes\nfirst,1,NO,,/s/a|/s/b,1 MB|2 MB\n=second,2,,first,/s/a,1 MB\n",
@@ -68,7 +103,14 @@ def test_without_sizes_the_inputs_are_the_experiments_own(load, write):
         ("submit,compute\n46082.3333,1 s\n", "spreadsheet's number for a date"),
         ("submit,compute\n2026-02-30,1 s\n", "no date and time"),
         ("submit,compute\n2026-02-03,1 s\n5 s,1 s\n", "use one kind"),
-        ("compute,run time\n1 s,2 s\n", 'two columns both give "compute"'),
+        ("compute,run time\n1 s,2 s\n", '"compute" and "run time" both give "compute"'),
+        ("compute,input 1,input 2\n1 s,x,y\n", "one of several columns"),
+        ("compute,input files,size\n1 s,3,1 MB\n", "could be counts or names"),
+        ('compute,reads,size\n1 s,"/s/x, /s/y",1 MB\n', "2 inputs and 1 size"),
+        ("compute,reads,size\n1 s,x.root y.root,1 MB\n", "2 inputs and 1 size"),
+        ("name,compute,reads\na,1 s,x\na,2 s,y\n", "may differ only in their inputs"),
+        ("name,compute (s)\na,1\nb,2\nc,4\nSumme,7\n", "csv:5: compute: this is the sum of the rows above"),
+        ("Kennung;Laufzeit\na;1\n", "columns: {compute: HEADING"),
         ("compute (parsecs)\n1\n", "not a unit of duration"),
         ("name,cpus\na,1\n", 'no column "compute"'),
         ("name,compute\na,1 s\na,1 s\n", r'csv:3: name: "a" is on line 2 too'),

@@ -3,6 +3,7 @@ import re
 import pytest
 from scipy import stats
 
+from testbed.model import events
 from testbed.results.comparison import Comparison
 from testbed.results.findings import findings
 from testbed.results.publish import publish
@@ -72,3 +73,30 @@ def test_a_varied_number_gets_a_curve_and_every_figure_a_pdf(runs, tmp_path):
     pdfs = sorted((tmp_path / "figures").iterdir())
     assert len(pdfs) == len(titles) and pdfs[1].name == "figure-02-makespan-against-rate.pdf"
     assert all(pdf.read_bytes().startswith(b"%PDF") and b"/Type3" not in pdf.read_bytes() for pdf in pdfs)
+
+
+def test_a_difference_of_shares_is_in_points(load, tmp_path):
+    runs = [
+        save(
+            tmp_path,
+            load(GRID, f"seed={seed}"),
+            job("j", "a-w0", 0, 0, 1, 1, 100, bytes_from_cache=hits + seed * (hits > 20)) + ending(),
+            f"{seed}-{hits}",
+            {"allocator": f"with-{hits}"},
+        )
+        for hits in (20, 60)
+        for seed in (0, 1, 2)
+    ]
+    assert "by 41.0 ± 2.5 points (+205.0%)" in " ".join(findings(Comparison(runs, "worker_hit_ratio")))
+
+
+def test_a_command_that_missed_the_network_or_wrote_astray_is_pointed_out(load, write, tmp_path):
+    write("", "data/file")
+    astray = (events.Transfer("result.txt", "b-w0", "a", 5, 0, 1),)
+    happened = job("j", "b-w0", 0, 0, 0, 1, is_command=True, transfers=astray, reason="exit status 1")
+    said = findings(
+        Comparison([save(tmp_path, load(GRID + "datasets: {mine: {at: a, from: data}}"), happened + ending())])
+    )
+    assert "No job read a file under /chirp" in said[0] and "/chirp/a/mine" in said[0]
+    assert "such as /chirp/a/result.txt, was not kept" in said[1]
+    assert "exit status 1 (see runs/1/logs/j.err)" in " ".join(said)

@@ -1,7 +1,7 @@
 import pytest
 
 from testbed.results.expectations import outcomes
-from testbed.results.publish import compare
+from testbed.results.judged import judge_all
 from tests.support import cli
 
 STUDY = """
@@ -22,7 +22,7 @@ expect:
 
 def test_expectations_are_set_beside_the_results_and_a_miss_is_status_1(write, tmp_path):
     printed = " ".join(cli("run", write(STUDY), "--out", tmp_path / "out", status=1).stdout.split())
-    assert [(each.found, each.status) for each in outcomes(compare([tmp_path / "out"]).runs)] == [
+    assert [(each.found, each.status) for each in outcomes(judge_all(tmp_path / "out"))] == [
         ("30 s (-9.1%)", "met"),
         *[("5 s, 10 s", "met"), ("15 s, 30 s", "met")],
         *[("3", "met")] * 2,

@@ -1,14 +1,19 @@
 import re
 
 from testbed.model import events
-from testbed.results.publish import compare, publish
+from testbed.results.comparison import Comparison
+from testbed.results.publish import judge_folders, publish
 from tests.results.saved import GRID, ending, job, save, two_jobs
 from tests.support import cli, rows
 
 
+def published(folder):
+    return publish(Comparison(judge_folders([folder], with_tables=True)), folder)
+
+
 def test_the_page_holds_every_figure_and_fetches_nothing(load, tmp_path):
     save(tmp_path, load(GRID), two_jobs() + ending())
-    page = publish(compare([tmp_path], with_tables=True), tmp_path).read_text()
+    page = published(tmp_path).read_text()
     figures = ["Sites and links", "Progress", "Cumulative distributions", "Timeline by worker", "Link use"]
     assert re.findall(r'aria-label="([^"]+)"', page) == figures
     assert page.index("2 jobs finished in 20 s") < page.index("<svg")
@@ -19,7 +24,7 @@ def test_users_text_stays_text(load, tmp_path):
     experiment = load(GRID.replace("b:", "'<i>$b^$':").replace("[a, b]", "[a, i-b]"))
     happened = job("=cmd()", "i-b-w0", 0, 0, 1, 1, 10**5, reason="<script>alert(1)</script>")
     save(tmp_path, experiment, happened + ending()[1:], varied={"case": "@<b>"})
-    page = publish(compare([tmp_path], with_tables=True), tmp_path).read_text()
+    page = published(tmp_path).read_text()
     assert not re.search("<script|<i>|@<b>", page)
     assert page.count("&lt;i&gt;$b^$") >= 3
     assert rows(tmp_path / "runs/1/jobs.csv")[0]["job"] == "'=cmd()"
@@ -28,13 +33,13 @@ def test_users_text_stays_text(load, tmp_path):
 
 def test_a_run_with_nothing_in_it_still_gets_a_report(load, tmp_path):
     save(tmp_path, load(GRID), [])
-    assert "it was killed, 0 of 2 jobs done" in publish(compare([tmp_path], with_tables=True), tmp_path).read_text()
+    assert "it was killed, 0 of 2 jobs done" in published(tmp_path).read_text()
 
 
 def test_summary_has_the_documented_columns_then_the_policys(load, tmp_path):
     end = events.RunEnded(20, "complete", policy_metrics={"lookups": 3, "makespan_s": 1})
     save(tmp_path, load(GRID), [*two_jobs(), end], varied={"allocator": "mine"})
-    publish(compare([tmp_path], with_tables=True), tmp_path)
+    published(tmp_path)
     assert (tmp_path / "summary.csv").read_text().splitlines()[0] == (
         "run,engine,seed,allocator,jobs_done,jobs_failed,makespan_s,p95_completion_s,mean_response_s,mean_overhead_s,"
         "utilization,wan_bytes,worker_hit_ratio,site_hit_ratio,allocated_cpu_s,copied_bytes,"

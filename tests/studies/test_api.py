@@ -1,4 +1,5 @@
 import asyncio
+import importlib
 
 import numpy as np
 import pytest
@@ -21,6 +22,19 @@ def test_an_experiment_runs_from_a_notebook_and_its_tables_load_again(write, tmp
     assert len(results.transfers()) == 8
     assert [row["difference"] for row in results.comparison()] == [None, pytest.approx(-20)]
     assert results.report.exists() and "The lowest makespan was 20 s" in repr(results)
+
+
+def test_an_imported_class_stands_for_its_file(write, tmp_path, monkeypatch):
+    write(
+        "import testbed\nclass First(testbed.Allocator):\n    place = lambda _, job, grid: grid.workers[0]", "firsts.py"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = {
+        "engine": "simulate",
+        "allocator": importlib.import_module("firsts").First,
+        "topology.sites.a.workers": 4,
+    }
+    assert {row["worker"] for row in testbed.run(write(EXPERIMENT), settings, out=tmp_path / "out").jobs()} == {"a-w0"}
 
 
 def test_a_mistake_is_raised_with_its_place(write, tmp_path):

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from agents import datasets
-from agents.control import Contact
+from agents.control import MOUNT_POINT, Contact
 from agents.peers import Peer
 from agents.worker.messages import Mailbox
 from testbed.broker import commands
@@ -32,7 +32,7 @@ from testbed.engines.live.driver import drive
 from testbed.engines.live.job_files import JobFiles
 from testbed.engines.live.patience import patience_s
 from testbed.model import events
-from testbed.model.datasets import Dataset
+from testbed.model.datasets import OUTPUTS, Dataset
 from testbed.model.errors import Error, MachineError
 from testbed.model.experiment import Experiment
 from testbed.model.host_names import broker_name, traffic_name
@@ -57,7 +57,7 @@ def prompt(experiment: Experiment) -> bool:
         seal.ask(hosts.agents(None, fill=True))
         before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the prompt's command.
         try:
-            return bool(seal.ask(plan.Prompt(), patience_s=None))
+            return bool(seal.ask(plan.Prompt(f"{MOUNT_POINT}/{experiment.broker}/{OUTPUTS}"), patience_s=None))
         finally:
             signal.signal(signal.SIGINT, before)
 

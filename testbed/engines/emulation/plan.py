@@ -149,7 +149,7 @@ class StopSampling:
 
 @dataclass(frozen=True)
 class Prompt:
-    pass
+    output_folder: str
 
 
 class TimedChange:

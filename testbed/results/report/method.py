@@ -18,7 +18,6 @@ def method(run: SavedRun) -> Iterator[str]:
             f"The first {run.entry.warm_up:.0%} of the jobs were a warm-up. They are in the counts and the makespan, "
             "and in no other figure; rates are taken from then until the last submission."
         )
-    yield from run.manifest.notes
 
 
 def _simulated(run: SavedRun) -> Iterator[str]:

@@ -13,7 +13,7 @@ from testbed.results.comparison import Comparison
 from testbed.results.expectations import outcomes
 from testbed.results.findings import findings
 from testbed.results.judged import MOST_DRAWN_RUNS, JudgedRun
-from testbed.results.metric_text import format_estimate, format_metric, format_p, title_of
+from testbed.results.metric_text import format_estimate, format_metric, format_p, in_points, title_of
 from testbed.results.report import charts, reservation_charts, sweep_charts
 from testbed.results.report.method import method
 from testbed.results.report.style import house_style, pdf_of, svg_of
@@ -48,6 +48,7 @@ def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
         "title_of": title_of,
         "drawn_as": drawn_as,
         "p": format_p,
+        "in_points": in_points,
     }
     runs = comparison.runs
     # The first repeat of each combination.
@@ -61,6 +62,7 @@ def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
             until_s=max((run.saved.last_s for run in drawn), default=0),
             findings=findings(comparison),
             methods=list(dict.fromkeys(sentence for run in runs for sentence in method(run.saved))),
+            notes=list(dict.fromkeys(note for run in runs for note in run.saved.manifest.notes)),
             same_topology=all(run.saved.entry.topology == runs[0].saved.entry.topology for run in runs),
             with_bars=len(runs) > 1 and len(comparison.combinations) <= _MOST_BARS,
             format_metric=format_metric,

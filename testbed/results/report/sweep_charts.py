@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from testbed.results.comparison import Combination, Comparison
-from testbed.results.metric_text import format_metric, title_of
+from testbed.results.metric_text import format_metric, in_points, title_of
 from testbed.results.report.style import COLOURS, MARKERS, line_style, new_figure, shortened
 
 _MOST_TICKS = 10
@@ -63,7 +63,7 @@ def difference_chart(comparison: Comparison) -> Figure:
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(differences)), [shortened(each.combination.label) for each in differences])
     axes.set(xlabel=f"{_title(comparison.metric)}, less the baseline's", ylim=(len(differences) - 0.5, -0.5))
-    _in_units(axes.xaxis, lambda value: format_metric(comparison.metric, value))
+    _in_units(axes.xaxis, lambda value: in_points(format_metric(comparison.metric, value)))
     return figure
 
 

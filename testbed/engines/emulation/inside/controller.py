@@ -96,9 +96,10 @@ class _Controller:
                 for capture in self._captures:
                     self._channel.send(capture.finish())
                 return sample
-            case plan.Prompt():
+            case plan.Prompt(output_folder):
                 from testbed.engines.emulation.inside.prompt import run_prompt
 
+                os.environ["TESTBED_OUT"] = output_folder
                 return run_prompt(network)
         return None
 
