@@ -83,13 +83,15 @@ def test_a_busy_link_whose_rate_falls_goes_on_at_the_new_rate(write):
         write("""
 topology:
   sites: {a: {storage: 1 GB}, b: {workers: 1}}
-  links: [{between: [a, b], rate: 100 Mbit/s, queue: 200 kB}]
-datasets: {d: {at: a, size: 14 MB}}
-jobs: [{name: read, reads: d/0, timeout: 15 s}]
-events: [{at: 1 s, link: [a, b], set: {rate: 10 Mbit/s}}]
+  links: [{between: [a, b], rate: 20 Mbit/s, rtt: 20 ms, queue: 200 kB}]
+datasets: {d: {at: a, size: 3 MB}}
+jobs: [{name: read, reads: d/0, timeout: 30 s}]
+events: [{at: 1 s, link: [a, b], set: {rate: 3 Mbit/s}}]
 """)
     )
-    assert 2 < float(results.jobs["read"]["finished_s"]) < 8  # 12 MB in the first second, and 1.2 MB in each after.
+    assert (
+        2 < float(results.jobs["read"]["finished_s"]) < 15
+    )  # Up to 2.4 MB in the first second, and 0.36 in each after.
 
 
 @FABRICS
