@@ -92,7 +92,7 @@ def test_a_link_out_of_a_dataset_is_noted_and_never_an_input(load, write, tmp_pa
     (tmp_path / "data/inner").symlink_to("real")
     (tmp_path / "data/outer").symlink_to(tmp_path / "data/real")
     text = GRID + "datasets: {g: {at: a, from: data}}\n"
-    assert "does not cross the network" in load(text + "jobs: [{reads: g/inner}]").notes[0]
+    assert "without crossing the network" in load(text + "jobs: [{reads: g/inner}]").notes[0]
     with pytest.raises(InputError, match="leaves the dataset"):
         load(text + "jobs: [{each: g/*}]")
 
