@@ -2,11 +2,11 @@
 
 import copy
 import inspect
-from importlib.metadata import entry_points
+from importlib.metadata import distribution, entry_points
 from pathlib import Path
 from typing import Any
 
-from testbed.formats.scripts import run_script
+from testbed.formats.scripts import run_script, seed_global_generators
 from testbed.formats.user_files import locate
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.experiment import Experiment
@@ -17,9 +17,7 @@ GROUPS = {"allocator": "testbed.allocators", "replication": "testbed.replication
 
 
 def load_policy(experiment: Experiment) -> Allocator | Planner:
-    policy: Allocator | Planner = _load(
-        "allocator", experiment.entry.allocator, (Allocator, Planner), experiment.folder
-    )
+    policy: Allocator | Planner = _load("allocator", experiment.entry.allocator, (Allocator, Planner), experiment)
     if isinstance(policy, Planner) and any(job.duplicate_after is not None for job in experiment.entry.jobs):
         raise InputError("a duplicate would take a worker that the planner has booked; remove duplicate_after", "jobs")
     for position, job in enumerate(() if isinstance(policy, Planner) else experiment.entry.jobs):
@@ -32,16 +30,18 @@ def load_policy(experiment: Experiment) -> Allocator | Planner:
 
 
 def load_replication(experiment: Experiment) -> Replication:
-    policy: Replication = _load("replication", experiment.entry.replication, (Replication,), experiment.folder)
+    policy: Replication = _load("replication", experiment.entry.replication, (Replication,), experiment)
     return policy
 
 
-def _load(key: str, choice: dict[str, Any], bases: tuple[type, ...], folder: Path) -> Any:
+def _load(key: str, choice: dict[str, Any], bases: tuple[type, ...], experiment: Experiment) -> Any:
     """A new instance, built with the experiment's options."""
     options = copy.deepcopy(choice)
     name = options.pop("name")
+    if name not in distribution("grid-testbed").entry_points.names:  # Ours draw only from the run's own streams.
+        seed_global_generators(experiment.entry.seed)
     with under(key):
-        found = _from_file(name, folder) if ".py" in name else _from_package(key, name)
+        found = _from_file(name, experiment.folder) if ".py" in name else _from_package(key, name)
         if not (isinstance(found, type) and issubclass(found, bases)):
             raise InputError(
                 f"{name} must be a subclass of {' or '.join(f'testbed.{base.__name__}' for base in bases)}"

@@ -54,9 +54,8 @@ def forget_scripts() -> None:
                 del sys.modules[name]
 
 
-def seed_scripts(seed: int) -> None:
-    """For those that draw from a global generator."""
-    import numpy  # Only a run pays for loading it.
+def seed_global_generators(seed: int) -> None:
+    import numpy  # Only an experiment with a policy of its own pays for loading it.
 
     random.seed(f"{seed}/scripts")
     numpy.random.seed(random.getrandbits(32))

@@ -13,7 +13,7 @@ from testbed.engines.simulation.engine import check_simulable, simulate
 from testbed.engines.ssh.checks import check_for_ssh
 from testbed.formats.run_files import RUNS, Manifest
 from testbed.formats.runs import Run
-from testbed.formats.scripts import forget_scripts, seed_scripts
+from testbed.formats.scripts import forget_scripts
 from testbed.formats.study import Study
 from testbed.formats.user_files import note_use, noting_use, walk_sent
 from testbed.model.events import Event
@@ -78,7 +78,6 @@ def execute(
     """`on_ready` is called once the grid is up, and time 0 waits for it."""
     folder = results / RUNS / run.name
     forget_scripts()
-    seed_scripts(experiment.entry.seed)
     broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
     manifest = Manifest.of(experiment, study.name, run.name, run.varied, run.values)
     with closing(Recorder(folder, manifest, on_events, on_ready)) as recorder:

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 from markupsafe import Markup
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.patheffects import Normal
 from matplotlib.text import Text
@@ -65,6 +66,12 @@ def time_unit(longest_s: float) -> tuple[str, float]:
 
 
 def svg_of(figure: Figure) -> Markup:
+    """It is laid out here once and for all: with a layout engine, each saving would draw it twice."""
+    FigureCanvasSVG(figure)
+    figure.set_dpi(72)  # SVG's own, at which its text is measured.
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    figure.set_layout_engine(None)
     text = io.StringIO()
     figure.savefig(text, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     svg = text.getvalue()
@@ -72,7 +79,6 @@ def svg_of(figure: Figure) -> Markup:
 
 
 def pdf_of(figure: Figure) -> bytes:
-    figure.set_layout_engine("none")  # The SVG's layout serves, and costs more than the drawing.
     # As outlines: publishers refuse Type 3 fonts, and embedding a real one costs more than the whole figure.
     for text in figure.findobj(Text):
         text.set_path_effects([Normal()])
