@@ -12,6 +12,9 @@ from typing import Any
 from benchmarks.harness import Scorecard, run
 
 _CMS_CASES = ("uw-remote", "uw-stage", "uw-local", "both-remote", "both-stage", "both-local", "uw-cache")
+# One run says little here: which worker falls idle first decides what each cache holds, and the share of the link
+# that TCP gives the staging decides how long jobs read from afar.
+_LEFT_TO_CHANCE = ("worker caches", "staging and asynchronous output")
 
 
 def _two_sites(rate: str, rtt: str, files: int, size: str, job: dict[str, Any], **away: Any) -> dict[str, Any]:
@@ -88,8 +91,7 @@ def main() -> None:
             score, f"{path.name}, {allocator}", _THREE_SITES | {"jobs": [{"from": str(path)}]}, f"allocator={allocator}"
         )
     for name, experiment in () if workflows else SCENARIOS.items():
-        # Which worker falls idle first decides what each cache holds, so one run says little.
-        compare(score, name, experiment, seeds=3 if name == "worker caches" else 1)
+        compare(score, name, experiment, seeds=3 if name in _LEFT_TO_CHANCE else 1)
     for case in _CMS_CASES if "--cms" in sys.argv else ():
         compare(score, f"CMS {case}", Path("cms"), f"case={case}", "expect=[]")
     score.exit()
