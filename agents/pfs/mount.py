@@ -4,7 +4,9 @@ That takes a process of its own: one that both serves a mount and has a file ope
 """
 
 import os
+import subprocess
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import fuse
 
@@ -40,21 +42,35 @@ class Mount:
             lambda: fuse.fuse_get_context()[2],
             on_init,
         )
-        fuse.FUSE(
-            filesystem,
-            self._settings.mount_point,
-            raw_fi=True,
-            encoding=FUSE_ENCODING,
-            foreground=True,
-            fsname="chirp",
-            use_ino=True,
-            # These two, and sync_read, are in the handshake too.
-            big_writes=True,
-            atomic_o_trunc=True,
-            # The agent reads ahead itself. With the kernel's reads in order, a pending read is a waiting job.
-            sync_read=True,
-            # The agent remembers attributes itself, and renews them at each open.
-            attr_timeout=0,
-            entry_timeout=self._settings.remember_names_s,
-            auto_unmount=self._settings.auto_unmount,
-        )
+        with _unmounter(self._settings.mount_point) if self._settings.auto_unmount else nullcontext():
+            fuse.FUSE(
+                filesystem,
+                self._settings.mount_point,
+                raw_fi=True,
+                encoding=FUSE_ENCODING,
+                foreground=True,
+                fsname="chirp",
+                use_ino=True,
+                # These two, and sync_read, are in the handshake too.
+                big_writes=True,
+                atomic_o_trunc=True,
+                # The agent reads ahead itself. With the kernel's reads in order, a pending read is a waiting job.
+                sync_read=True,
+                # The agent remembers attributes itself, and renews them at each open.
+                attr_timeout=0,
+                entry_timeout=self._settings.remember_names_s,
+            )
+
+
+def _unmounter(mount_point: str) -> subprocess.Popen[bytes]:
+    """Removes the mount if this process dies and leaves it.
+
+    libfuse's auto_unmount gives up if its look at the mount is cut off by that very death.
+    """
+    return subprocess.Popen(
+        ["sh", "-c", 'read -r _; [ -d "$1" ] || exec fusermount -uqz "$1"', "sh", mount_point],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

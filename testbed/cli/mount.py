@@ -44,12 +44,7 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
     )
     mounted = threading.Event()
 
-    # libfuse leaves a helper to unmount after SIGKILL, which complains after any other end. It inherits this.
-    terminal, complaints = os.dup(2), os.memfd_create("libfuse")
-    os.dup2(complaints, 2)
-
     def on_mounted() -> None:
-        os.dup2(terminal, 2)
         mounted.set()
         print(f"Mounted: {mount_point}/HOST[:PORT]/path. Ctrl-C unmounts.", flush=True)
 
@@ -69,5 +64,4 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
     while serving.is_alive():
         serving.join(0.5)  # A signal that another thread took is handled only once this one wakes.
     if not mounted.is_set():
-        os.dup2(terminal, 2)
-        raise MachineError(f"{folder} could not be mounted: {os.fsdecode(os.pread(complaints, 4096, 0)).strip()}")
+        raise MachineError(f"{folder} could not be mounted, for the reason that FUSE gives above")
