@@ -134,8 +134,10 @@ class _Supervisor:
             f"the appliance of {plan.host}": partial(launch.serve_appliance, plan) for plan in appliances
         }
         agents |= {plan.host: partial(workers.serve, plan, self._folder, is_alone=len(plans) == 1) for plan in plans}
-        for name, line in [(name, launch.start(agent)[1]) for name, agent in agents.items()]:
-            launch.await_start(name, line)
+        # All are heard out before a failure is told, or the others would crash on their closed lines.
+        with ExitStack() as starts:
+            for name, agent in agents.items():
+                starts.callback(launch.await_start, name, launch.start(agent)[1])
 
     # The broker is with the run, and its agents reach it through here, at its site.
 

@@ -43,16 +43,18 @@ def log_in(machine: str, undo: ExitStack, through: list[str] | None = None, dept
     hostname, port, user = settings["hostname"][0], int(settings["port"][0]), settings["user"][0]
     limit_s = next((float(text) for text in settings["connecttimeout"] if text.isdigit()), _CONNECT_LIMIT_S)
     known_as = next(iter(settings["hostkeyalias"]), hostname if port == 22 else f"[{hostname}]:{port}")
-    client = undo.enter_context(paramiko.SSHClient())
+    client = paramiko.SSHClient()
     client.set_missing_host_key_policy(_RefuseUnknown())
     for key in _known_keys(known_as, settings):
         client.get_host_keys().add(known_as, key.get_name(), key)
     identities = (os.path.expanduser(_expanded(path, settings)) for path in settings["identityfile"])
     try:
+        way = _open_way(machine, settings, through, limit_s, undo, depth)
+        undo.enter_context(client)  # After the way to it, so that it is closed before that.
         client.connect(
             known_as,
             username=user,
-            sock=_open_way(machine, settings, through, limit_s, undo, depth),
+            sock=way,
             key_filename=[path for path in identities if os.path.isfile(path)],  # type: ignore[arg-type]
             look_for_keys=False,
             allow_agent=settings["identityagent"] != ["none"],
