@@ -79,7 +79,10 @@ def _compared(comparison: Comparison) -> Iterator[str]:
     elif least.mean == most.mean:
         yield f"The {title_of(metric)} was {format_metric(metric, least.mean)} in every combination."
     else:
-        gap = f", {1 - least.mean / most.mean:.0%} less than" if most.mean > 0 else ", against"
+        gap = ", against"
+        if most.mean > 0:
+            saving = 1 - least.mean / most.mean
+            gap = f", {saving:.0%} less than" if saving >= 0.01 else ", within 1% of"
         yield (
             f"The lowest {title_of(metric)} was {format_estimate(metric, least)}, with {low.label}{gap} the highest, "
             f"{format_estimate(metric, most)} with {high.label}."

@@ -1,14 +1,24 @@
 """Writes a run down as it happens."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from testbed.formats.run_files import EVENTS, MANIFEST, Manifest
 from testbed.model.errors import MachineError
-from testbed.model.events import AttemptEnded, CacheChanged, Event, JobPlaced, SiteCacheChanged, Transfer
+from testbed.model.events import (
+    AttemptEnded,
+    CacheChanged,
+    Event,
+    JobPlaced,
+    RunEnded,
+    SiteCacheChanged,
+    Transfer,
+    outcome_of,
+)
 from testbed.results.files import replacing
 from testbed.results.folders import making
 
@@ -57,8 +67,14 @@ class Recorder:
         if happened:
             self._on_events(happened)
 
-    def close(self) -> None:
-        self._log.close()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, cause: BaseException | None, _traceback: object) -> None:
+        """An engine ends the log of a run that began. One that could not begin must not pass for killed."""
+        with self._log, suppress(OSError):
+            if cause and not self._log.tell():
+                self._log.write(self._encoder.encode_lines([RunEnded(0.0, outcome_of(cause), str(cause))]))
 
 
 def _per_job(happened: Iterable[Event]) -> Iterator[Event]:

@@ -1,7 +1,6 @@
 """Checks all of a study first, then gives each run its broker, its engine and its record."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -80,7 +79,7 @@ def execute(
     forget_scripts()
     broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
     manifest = Manifest.of(experiment, study.name, run.name, run.varied, run.values)
-    with closing(Recorder(folder, manifest, on_events, on_ready)) as recorder:
+    with Recorder(folder, manifest, on_events, on_ready) as recorder:
         if experiment.entry.engine == "emulate":
             emulate(experiment, broker, recorder, folder)
         elif experiment.entry.engine == "ssh":

@@ -1,7 +1,5 @@
 """Writes a run's record from chosen events, so that its judgement can be checked by hand."""
 
-from contextlib import closing
-
 from testbed.formats.run_files import Manifest
 from testbed.model import events
 from testbed.results.judged import JudgedRun
@@ -44,6 +42,6 @@ def ending(foreign_cores=0.0, **changes):
 def save(results, experiment, happened, name="1", varied=None):
     (results / "runs").mkdir(parents=True, exist_ok=True)
     manifest = Manifest.of(experiment, "study", name, varied or {}, {})
-    with closing(Recorder(results / "runs" / name, manifest, lambda event: None, lambda: None)) as recorder:
+    with Recorder(results / "runs" / name, manifest, lambda event: None, lambda: None) as recorder:
         recorder.record(*happened)
     return JudgedRun.of(SavedRun(results / "runs" / name))

@@ -57,6 +57,13 @@ def test_a_run_that_left_jobs_undone_never_wins(load, tmp_path):
     assert "Against allocator=slow, makespan: honest -50%." in printed
 
 
+def test_a_slight_lead_is_not_given_as_none(load, tmp_path):
+    for name, compute_s in (("near", 999), ("far", 1002)):
+        happened = job("j", "a-w0", 0, 0, 1, compute_s) + job("k", "b-w0", 0, 0, 0, 1) + ending()
+        save(tmp_path, load(GRID), happened, name, {"allocator": name})
+    assert "with near, within 1% of the highest" in " ".join(cli("report", tmp_path).stdout.split())
+
+
 def test_several_folders_are_compared_in_a_new_one(load, tmp_path):
     for name, compute_s in (("before", 9), ("after", 4)):
         save(tmp_path / name, load(GRID), job("j", "a-w0", 0, 0, 1, compute_s) + ending())
