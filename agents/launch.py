@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,9 +54,11 @@ def start(agent: Callable[[Channel], None], enter: Callable[[], None] = lambda: 
         return fork(body, keep=[theirs.fileno()]), Channel(ours)
 
 
-def await_start(name: str, line: Channel) -> None:
+def await_start(name: str, line: Channel, since: float | None = None) -> None:
+    """Agents that were started together share one limit, which counts from `since`."""
+    waited_s = 0.0 if since is None else time.monotonic() - since
     try:
-        line.socket.settimeout(_START_LIMIT_S)
+        line.socket.settimeout(max(_START_LIMIT_S - waited_s, 0.001))
         problem = line.receive().get("problem")
         line.socket.settimeout(None)
     except OSError:

@@ -136,8 +136,9 @@ class _Supervisor:
         agents |= {plan.host: partial(workers.serve, plan, self._folder, is_alone=len(plans) == 1) for plan in plans}
         # All are heard out before a failure is told, or the others would crash on their closed lines.
         with ExitStack() as starts:
+            began = time.monotonic()
             for name, agent in agents.items():
-                starts.callback(launch.await_start, name, launch.start(agent)[1])
+                starts.callback(launch.await_start, name, launch.start(agent)[1], began)
 
     # The broker is with the run, and its agents reach it through here, at its site.
 
