@@ -9,6 +9,7 @@ import pytest
 from testbed.engines.emulation import machine
 from testbed.formats.study import Study
 from testbed.model.errors import MachineError
+from tests.lab import Lab
 from tests.simulated import Simulated
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -58,3 +59,9 @@ def simulate(write, tmp_path):
         return Simulated(text if isinstance(text, Path) else write(text), settings, tmp_path / f"run{next(numbers)}")
 
     return simulate
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with Lab(tmp_path) as lab:
+        yield lab

@@ -4,6 +4,8 @@ import dataclasses
 import inspect
 import os
 import shutil
+import subprocess
+import sys
 import typing
 from importlib.metadata import entry_points
 
@@ -98,3 +100,28 @@ def test_an_appliances_folder_keeps_its_rights_and_allocations(folder, tmp_path)
         reader.open("/shared/note", os.O_WRONLY)
     with pytest.raises(OSError, match="No space"):
         owner.mkdir("/shared/more", 0o755, allocation_bytes=1000)
+
+
+@FORMATS
+def test_a_users_program_prints_what_it_printed(folder, tmp_path):
+    program = shutil.copytree(folder / "program", tmp_path / "program")
+    finished = subprocess.run([sys.executable, "main.py"], cwd=program, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout == (program / "printed.txt").read_text()
+
+
+@FORMATS
+def test_a_folder_that_was_filled_through_the_mount_is_served_whole(folder, lab):
+    shutil.copytree(folder / "served", lab.folder / "served", symlinks=True)
+    server = lab.serve("--allow", "address:127.0.0.1=admin")
+    top = lab.mount("--auth", "address") / server.host
+
+    assert sorted(os.listdir(top / "project")) == ["latest", "run 1", "tool"]
+    assert os.readlink(top / "project/latest") == "run 1"
+    assert (top / "project/latest/résumé 100%.csv").read_text() == "a,b\n1,2\n"
+    assert lab.run(top / "project/tool") == "ran\n"
+    assert (top / "archive/tool").read_bytes() == (top / "project/tool").read_bytes()
+    with pytest.raises(PermissionError):
+        (top / "archive/new").touch()
+    with pytest.raises(OSError, match="No space"):
+        (top / "project/large").write_bytes(bytes(2000))
