@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agents.appliance import acl
 from agents.appliance.appliance import Appliance
-from agents.appliance.store import Store
-from agents.appliance.tree import Folder
-from agents.channel import Channel
-from agents.keeper.agent import Keeper, KeeperSettings
-from agents.namespaces import detach
-from agents.pfs.settings import MountSettings
-from agents.processes import fork
+from agents.appliance.copier import Copier, CopierSettings
+from agents.appliance.store import acl
+from agents.appliance.store.store import Store
+from agents.appliance.store.tree import Folder
+from agents.mount.settings import MountSettings
+from agents.system.channel import Channel
+from agents.system.namespaces import detach
+from agents.system.processes import fork
 from agents.worker.agent import WorkerSettings
 from agents.worker.messages import Mailbox
 
@@ -29,7 +29,7 @@ class AppliancePlan:
     root: str
     free_bytes: int | None
     attached: dict[str, Folder]
-    keeper: KeeperSettings
+    copier: CopierSettings
 
 
 @dataclass(frozen=True)
@@ -68,19 +68,19 @@ def await_start(name: str, line: Channel, since: float | None = None) -> None:
 
 
 def serve_appliance(plan: AppliancePlan, starter: Channel) -> None:
-    own = plan.keeper.hosts[plan.host]
+    own = plan.copier.hosts[plan.host]
     os.makedirs(plan.root, exist_ok=True)
     # Only the run's own hosts can reach it, or know its secret.
     store = Store(plan.root, {"*": acl.ALL}, quota_bytes=plan.free_bytes, attached=plan.attached)
-    appliance = Appliance(store, "", own.chirp_port, own.gridftp_port, plan.keeper.patience_s, run=own)
-    Keeper(plan.keeper, store.tree).start()
+    appliance = Appliance(store, "", own.chirp_port, own.gridftp_port, plan.copier.timeout_s, run=own)
+    Copier(plan.copier, store.tree).start()
     starter.send({"kind": "listening"})
     appliance.serve_forever()
 
 
 def mount_afresh(settings: MountSettings, worker: Channel) -> None:
     """A host that was killed has left its mount and its cache behind."""
-    from agents.pfs.agent import serve_mount  # It needs libfuse, which a host without workers may lack.
+    from agents.mount.agent import serve_mount  # It needs libfuse, which a host without workers may lack.
 
     with suppress(OSError):
         detach(settings.mount_point)

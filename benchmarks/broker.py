@@ -6,10 +6,10 @@ import time
 
 from benchmarks.harness import Scorecard, experiment_file
 from testbed.broker.broker import Broker
-from testbed.broker.commands import RunJob
-from testbed.engines.plugins import load_policy
-from testbed.formats.study import Study
+from testbed.broker.commands import StartAttempt
+from testbed.formats.experiment.study import Study
 from testbed.model.events import JobFinished, JobStarted
+from testbed.plugins.loader import load_policy
 
 JOBS = 200_000
 
@@ -37,10 +37,10 @@ def jobs_a_second(allocator: str, every: str) -> float:
             now, job, worker = heapq.heappop(ends)
             output = broker.handle(now, JobFinished(now, job, 1, worker))
         for item in output:
-            if isinstance(item, RunJob):
+            if isinstance(item, StartAttempt):
                 started += 1
-                broker.handle(now, JobStarted(now, item.task.job.name, 1, item.worker))
-                heapq.heappush(ends, (now + item.compute_s, item.task.job.name, item.worker))
+                broker.handle(now, JobStarted(now, item.spec.job.name, 1, item.worker))
+                heapq.heappush(ends, (now + item.compute_s, item.spec.job.name, item.worker))
     assert started == JOBS
     return JOBS / (time.perf_counter() - began)
 

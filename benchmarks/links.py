@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import TESTBED, Scorecard, experiment_file
 from testbed.engines.emulation.machine import unshare_command
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
-from testbed.model.experiment_entry import Tcp
+from testbed.model.file.experiment import Tcp
 
 
 def at_prompt(rate_mbps: float, rtt_ms: float, commands: str) -> str:

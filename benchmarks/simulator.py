@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import TESTBED, Scorecard
-from testbed.formats.bundled import find
-from testbed.formats.study import Study
-from testbed.results.metrics import measure
-from testbed.results.saved_run import SavedRun
+from testbed.formats.experiment.bundled import find
+from testbed.formats.experiment.study import Study
+from testbed.results.log.saved_run import SavedRun
+from testbed.results.metrics.summary import measure
 from testbed.studies import runner
 
 PEER_JOBS = 30_000
@@ -26,7 +26,7 @@ def beside_simgrid(score: Scorecard, folder: Path) -> None:
     study = Study(find(Path("cache_aware")), [*_LOAD_BALANCING, *plain, f"jobs.job.count={PEER_JOBS}"])
     experiment = study.experiment(study.runs[0])
     jobs = [
-        (task.job.submit_s, [read.size_bytes for read in task.job.inputs], task.compute_s) for task in experiment.tasks
+        (spec.job.submit_s, [read.size_bytes for read in spec.job.inputs], spec.compute_s) for spec in experiment.specs
     ]
     (folder / "model.json").write_text(json.dumps({"workers": 4096, "rate_bps": 1_024_000, "jobs": jobs}))
     command = ["/usr/bin/python3", str(Path(__file__).with_name("simgrid_peer.py")), str(folder / "model.json")]

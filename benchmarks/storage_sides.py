@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from agents.chirp.client import Connection
+from agents.protocols.chirp.client import Connection
 from benchmarks.harness import TESTBED
 
 PORTS = {"ours": 9095, "peer": 9094}

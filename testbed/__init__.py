@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from testbed.cli.up import up
     from testbed.model.errors import Error
     from testbed.model.events import Event
-    from testbed.model.jobs import Job
-    from testbed.model.topology import Topology
-    from testbed.policies.base import Allocator, Planner
-    from testbed.policies.fragmentation import fragmentation
-    from testbed.policies.grid import Grid, Worker
-    from testbed.policies.replication import Replication, Storage
+    from testbed.model.file.topology import Topology
+    from testbed.model.resolved.jobs import Job
+    from testbed.plugins.grid import Grid, Worker
+    from testbed.plugins.placement import Allocator, Planner
+    from testbed.plugins.replication import Replication, Storage
+    from testbed.policies.reservations.fragmentation import fragmentation
 
 __all__ = [
     "Allocator",
@@ -34,18 +34,18 @@ __all__ = [
 
 # Loaded on first use: every agent is forked from a process that imports this package.
 _HOMES = {
-    "Allocator": "policies.base",
+    "Allocator": "plugins.placement",
     "Error": "model.errors",
     "Event": "model.events",
-    "Grid": "policies.grid",
-    "Job": "model.jobs",
-    "Planner": "policies.base",
-    "Replication": "policies.replication",
+    "Grid": "plugins.grid",
+    "Job": "model.resolved.jobs",
+    "Planner": "plugins.placement",
+    "Replication": "plugins.replication",
     "Results": "api",
-    "Storage": "policies.replication",
-    "Topology": "model.topology",
-    "Worker": "policies.grid",
-    "fragmentation": "policies.fragmentation",
+    "Storage": "plugins.replication",
+    "Topology": "model.file.topology",
+    "Worker": "plugins.grid",
+    "fragmentation": "policies.reservations.fragmentation",
     "run": "api",
     "up": "cli.up",
 }

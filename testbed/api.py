@@ -10,15 +10,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from testbed.formats.run_files import RUNS
+from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import Error, InputError, suggestion
 from testbed.results import tables
-from testbed.results.choice import Choice
-from testbed.results.comparison import Comparison
-from testbed.results.findings import findings
-from testbed.results.folders import unused_results_folder
+from testbed.results.comparison.choice import Choice
+from testbed.results.comparison.comparison import Comparison
+from testbed.results.comparison.findings import findings
 from testbed.results.judged import judge_all
-from testbed.results.saved_run import SavedRun
+from testbed.results.log.folders import unused_results_folder
+from testbed.results.log.saved_run import SavedRun
 
 Rows = list[dict[str, object]]
 

@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 from testbed.engines.emulation import machine
-from testbed.formats.study import Study
+from testbed.formats.experiment.study import Study
 from testbed.model.errors import MachineError
 from tests.lab import Lab
 from tests.simulated import Simulated

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 
-from testbed.formats.run_files import read_events
-from testbed.formats.study import Study
-from testbed.results.metrics import measure
-from testbed.results.saved_run import SavedRun
+from testbed.formats.experiment.study import Study
+from testbed.formats.saved_runs.run_files import read_events
+from testbed.results.log.saved_run import SavedRun
+from testbed.results.metrics.summary import measure
 from testbed.studies import runner
 
 
@@ -29,13 +29,13 @@ class Simulated:
 
 
 def audit(experiment, saved):
-    tasks = {task.job.name: task for task in experiment.tasks}
+    specs = {spec.job.name: spec for spec in experiment.specs}
     log = list(read_events(saved.folder / "events.jsonl"))
     endings = Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned"))
-    assert endings - Counter(event.job for event in log if event.kind == "output_lost") == Counter(list(tasks))
+    assert endings - Counter(event.job for event in log if event.kind == "output_lost") == Counter(list(specs))
     assert {job.state for job in saved.jobs.values()} <= {"done", "failed", "unplaced"}
     for span in saved.done:
-        job, worker = tasks[span.end.job].job, span.end.worker
+        job, worker = specs[span.end.job].job, span.end.worker
         fetched = sum(each.size_bytes for each in span.transfers if each.destination == worker)
         written = [each for each in span.transfers if each.source == worker and each.file.startswith("outputs/")]
         delivered = sum(each.size_bytes for each in span.transfers if each.destination == experiment.broker)
@@ -46,18 +46,18 @@ def audit(experiment, saved):
         assert delivered >= job.output_bytes == sum(each.size_bytes for each in written)
         assert job.site in (None, saved.site_of[worker].name)
         assert all(saved.jobs[parent].span.finished_s <= span.started_s for parent in job.after)
-    _audit_workers(saved, log, tasks)
+    _audit_workers(saved, log, specs)
     _audit_storage(experiment, saved, log)
 
 
-def _audit_workers(saved, log, tasks):
+def _audit_workers(saved, log, specs):
     in_use, cached = Counter(), defaultdict(dict)
     for event in log:
         if event.kind == "job_started":
-            in_use[event.worker] += tasks[event.job].job.cpus
+            in_use[event.worker] += specs[event.job].job.cpus
             assert in_use[event.worker] <= saved.site_of[event.worker].cpus
         elif event.kind in ("job_finished", "attempt_aborted"):
-            in_use[event.worker] -= tasks[event.job].job.cpus
+            in_use[event.worker] -= specs[event.job].job.cpus
             assert sum(cached[event.worker].values()) <= saved.site_of[event.worker].worker_cache_bytes
         elif event.kind == "cache_changed":
             cached[event.worker][event.file] = event.held_bytes

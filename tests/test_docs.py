@@ -7,9 +7,9 @@ import sys
 import jsonschema
 import pytest
 
-from testbed.formats.json_schema import json_schema
-from testbed.formats.scripts import run_script
-from testbed.formats.yaml_file import parse_yaml
+from testbed.formats.experiment.json_schema import json_schema
+from testbed.formats.files.scripts import run_script
+from testbed.formats.files.yaml_file import parse_yaml
 from tests.broker.bench import Played
 from tests.support import REPOSITORY
 

@@ -13,13 +13,13 @@ import pytest
 import typer
 
 import testbed
-from agents.appliance import acl
-from agents.appliance.store import Store, Visit
+from agents.appliance.store import acl
+from agents.appliance.store.store import Store, Visit
 from testbed.cli.main import app
-from testbed.engines.plugins import GROUPS
-from testbed.formats import bundled
-from testbed.formats.json_schema import json_schema
+from testbed.formats.experiment import bundled
+from testbed.formats.experiment.json_schema import json_schema
 from testbed.model import events
+from testbed.plugins.loader import GROUPS
 from tests.support import REPOSITORY, cli, rows
 
 FIXTURES = REPOSITORY / "tests/fixtures"

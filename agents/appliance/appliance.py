@@ -4,12 +4,12 @@ import logging
 import socket
 from functools import partial
 
-from agents.appliance.chirp_front import ChirpServer
-from agents.appliance.gridftp_front import GridFtpServer
-from agents.appliance.store import Store
-from agents.peers import Peer
-from agents.sockets import allow_many_sockets, family_of
-from agents.threads import in_background
+from agents.appliance.chirp.front import ChirpServer
+from agents.appliance.gridftp.front import GridFtpServer
+from agents.appliance.store.store import Store
+from agents.control.peers import Peer
+from agents.system.sockets import allow_many_sockets, family_of
+from agents.system.threads import in_background
 
 
 class Appliance:

@@ -1,0 +1,1 @@
+"""The worker, which runs jobs and measures them."""

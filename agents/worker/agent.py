@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from agents import control
-from agents.channel import Channel
-from agents.control import Heartbeat, Order, Started
+from agents.control import protocol
+from agents.control.protocol import Heartbeat, Order, Started
+from agents.system.channel import Channel
 from agents.worker.attempt import Attempt
 from agents.worker.messages import Mailbox
 
@@ -17,7 +17,7 @@ from agents.worker.messages import Mailbox
 @dataclass(frozen=True)
 class WorkerSettings:
     name: str
-    broker: control.Contact
+    broker: protocol.Contact
     log_folder: str
     mailboxes: Mapping[str, Mailbox]
 
@@ -35,7 +35,7 @@ def work(settings: WorkerSettings, mount: Channel) -> None:
             for attempt in worker.attempts.values():
                 attempt.finish()
 
-    control.attend(settings.broker, settings.name, serve)
+    protocol.attend(settings.broker, settings.name, serve)
 
 
 class _Worker:
@@ -44,7 +44,7 @@ class _Worker:
         self.attempts: dict[tuple[str, int], Attempt] = {}
         self._selector = selectors.PollSelector()
         self._selector.register(broker.socket, selectors.EVENT_READ, self._take_orders)
-        self._heard_at, self._silence_limit_s = time.monotonic(), control.SILENCE_LIMIT_S
+        self._heard_at, self._silence_limit_s = time.monotonic(), protocol.SILENCE_LIMIT_S
 
     def serve(self) -> None:
         self._mount.send({"kind": "held"})

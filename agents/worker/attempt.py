@@ -12,9 +12,9 @@ from typing import IO
 
 import psutil
 
-from agents.channel import Channel
-from agents.control import Finished, Order, Source, Usage
-from agents.processes import family, fork, kill_family
+from agents.control.protocol import Finished, Order, Source, Usage
+from agents.system.channel import Channel
+from agents.system.processes import family, fork, kill_family
 from agents.worker import synthetic
 from agents.worker.messages import Mailbox
 

@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from agents.channel import Channel
-from agents.control import Message, Transfer
-from agents.peers import MESSAGE_PORT, is_secret
-from agents.sockets import send_at_once, set_stall_limit
-from agents.threads import in_background
+from agents.control.peers import MESSAGE_PORT, is_secret
+from agents.control.protocol import Message, Transfer
+from agents.system.channel import Channel
+from agents.system.sockets import send_at_once, set_stall_limit
+from agents.system.threads import in_background
 
 _LENGTH = struct.Struct("!Q")
 _CHUNK_BYTES = 256 << 10
@@ -23,10 +23,10 @@ class Mailbox:
     secret: str = field(default="", repr=False)
 
 
-def send(message: Message, mailbox: Mailbox, patience_s: float) -> Transfer:
+def send(message: Message, mailbox: Mailbox, timeout_s: float) -> Transfer:
     began, zeros = time.monotonic(), memoryview(bytes(_CHUNK_BYTES))
-    with socket.create_connection((mailbox.host, mailbox.port), patience_s) as connection:
-        set_stall_limit(connection, patience_s)
+    with socket.create_connection((mailbox.host, mailbox.port), timeout_s) as connection:
+        set_stall_limit(connection, timeout_s)
         send_at_once(connection)
         connection.sendall(_LENGTH.pack(message["size_bytes"]) + mailbox.secret.encode(), socket.MSG_MORE)
         for done_bytes in range(0, message["size_bytes"], _CHUNK_BYTES):

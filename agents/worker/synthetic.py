@@ -5,8 +5,9 @@ import time
 from collections.abc import Mapping
 from typing import TypedDict
 
-from agents.channel import Channel
-from agents.control import MOUNT_POINT, Order, Read, Transfer
+from agents.control.protocol import Order, Read, Transfer
+from agents.system.channel import Channel
+from agents.system.folders import MOUNT_POINT
 from agents.worker import messages
 
 _CHUNK_BYTES = 128 << 10
@@ -41,7 +42,7 @@ def perform(order: Order, asking: Channel | None, mailboxes: Mapping[str, messag
         marks.append(time.monotonic())
         for message in order["sends"]:
             path = message["worker"]
-            sent.append(messages.send(message, mailboxes[path], order["patience_s"]))
+            sent.append(messages.send(message, mailboxes[path], order["peer_timeout_s"]))
         for path, size_bytes in order["writes"].items():
             _write(path, size_bytes)
     except OSError as failure:

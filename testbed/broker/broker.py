@@ -8,28 +8,28 @@ from functools import partial
 from typing import Any
 
 from testbed.broker.agenda import Agenda, Output
-from testbed.broker.bookings import Bookings
-from testbed.broker.changes import Changes
 from testbed.broker.commands import CallService
-from testbed.broker.copies import Copies
-from testbed.broker.desk import Booking, PolicyDesk, Rejection, Sample, Staging, Timer
-from testbed.broker.disturbances import Disturbances
-from testbed.broker.execution import Execution
-from testbed.broker.jobs import Jobs
+from testbed.broker.data.copies import Copies
+from testbed.broker.data.locator import Locator
+from testbed.broker.data.paths import Paths
+from testbed.broker.data.replicas import Replicas
+from testbed.broker.faults.changes import Changes
+from testbed.broker.faults.disturbances import Disturbances
+from testbed.broker.faults.losses import Losses
 from testbed.broker.ledger import Attempt, Entry, Slot, State
-from testbed.broker.locator import Locator
-from testbed.broker.losses import Losses
-from testbed.broker.paths import Paths
-from testbed.broker.pools import Pool, Pools
-from testbed.broker.replicas import Replicas
-from testbed.broker.view import GridView, Shown
+from testbed.broker.matchmaking.pools import Pool, Pools
+from testbed.broker.scheduling.bookings import Bookings
+from testbed.broker.scheduling.execution import Execution
+from testbed.broker.scheduling.grid_view import GridView, Shown
+from testbed.broker.scheduling.jobs import Jobs
+from testbed.broker.scheduling.policy_calls import Booking, CheckedPolicyCalls, Rejection, Sample, Staging, Timer
 from testbed.model import events
 from testbed.model.events import Event
-from testbed.model.experiment import Experiment
-from testbed.model.jobs import Job
-from testbed.policies.base import Allocator, Planner, Policy
-from testbed.policies.grid import Worker
-from testbed.policies.replication import Replication
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.jobs import Job
+from testbed.plugins.grid import Worker
+from testbed.plugins.placement import Allocator, Planner, Policy
+from testbed.plugins.replication import Replication
 
 # A policy that only ever sets another timer, or refuses every worker that comes, must not keep a run alive for ever.
 FRUITLESS_LIMIT = 1000
@@ -45,7 +45,7 @@ class Broker:
         self, experiment: Experiment, policy: Allocator | Planner, replication: Replication | None = None
     ) -> None:
         self._policy = policy
-        self._desk = PolicyDesk(policy, experiment)
+        self._policy_calls = CheckedPolicyCalls(policy, experiment)
         agenda = self._agenda = Agenda(observed=type(policy).observe is not Policy.observe)
         self._slots = {
             name: Slot(name, site, number, site.speed_of(number), site.cpus)
@@ -64,7 +64,7 @@ class Broker:
         )
         booked = isinstance(policy, Planner)
         execution = self._execution = Execution(experiment, agenda, jobs, pools, replicas, locator, booked=booked)
-        self._bookings = Bookings(experiment, agenda, self._desk, jobs, execution) if booked else None
+        self._bookings = Bookings(experiment, agenda, self._policy_calls, jobs, execution) if booked else None
         disturbances = Disturbances(experiment, agenda, paths)
         self._changes = Changes(experiment, agenda, self._slots, pools, copies, execution)
         losses = Losses(experiment, agenda, self._slots, pools, replicas, copies, execution, disturbances.explains)
@@ -88,12 +88,12 @@ class Broker:
             events.ServiceAnswered: self._on_answered,
             events.LinksSampled: paths.sampled,
         }
-        self._warm_up_jobs = int(experiment.entry.warm_up * len(experiment.tasks)) or -1
+        self._warm_up_jobs = int(experiment.entry.warm_up * len(experiment.specs)) or -1
         self._timers = self._fruitless_timers = self._turns_at_last_placing = 0
         self._started = False
         self._unanswered_calls = 0
-        self.services = dict(self._desk.call(policy.services, None, GridView(pools.everyone, self._shown)))
-        self._desk.served_sites = self.services.keys()
+        self.services = dict(self._policy_calls.call(policy.services, None, GridView(pools.everyone, self._shown)))
+        self._policy_calls.served_sites = self.services.keys()
 
     @property
     def finished(self) -> bool:
@@ -108,7 +108,7 @@ class Broker:
 
     @property
     def metrics(self) -> dict[str, float]:
-        return self._desk.metrics
+        return self._policy_calls.metrics
 
     def handle(self, now: float, report: Event | None = None) -> list[Output]:
         """Raises PolicyError if a policy fails; `take_output` then gives what came before the fault."""
@@ -116,7 +116,7 @@ class Broker:
         agenda.now = now
         if not self._started:
             self._started = True
-            self._desk.call(self._policy.start, None, GridView(self._pools.everyone, self._shown))
+            self._policy_calls.call(self._policy.start, None, GridView(self._pools.everyone, self._shown))
         if report is not None:
             self._handlers[type(report)](report)
         self._settle()
@@ -143,7 +143,7 @@ class Broker:
         """Follow up all that has happened. Jobs that were waiting come before those that are new."""
         agenda, jobs = self._agenda, self._jobs
         while True:
-            if agenda.unobserved or self._desk.requests:
+            if agenda.unobserved or self._policy_calls.requests:
                 self._hear_policy()
             elif self._pools.stirred:
                 self._offer_waiting()
@@ -156,11 +156,11 @@ class Broker:
 
     def _hear_policy(self) -> None:
         """Tell it what has happened, and act on its requests, until neither is left."""
-        unobserved, requests = self._agenda.unobserved, self._desk.requests
+        unobserved, requests = self._agenda.unobserved, self._policy_calls.requests
         while unobserved or requests:
             if unobserved:
                 event = unobserved.popleft()
-                self._desk.call(self._policy.observe, getattr(event, "job", None), event)
+                self._policy_calls.call(self._policy.observe, getattr(event, "job", None), event)
                 continue
             match requests.popleft():
                 case Timer(delay_s, tag):
@@ -183,7 +183,7 @@ class Broker:
     def _attempt_of(self, report: events.JobStarted | events.InputWanted | events.AttemptEnded) -> Attempt | None:
         """None for an attempt that was given up."""
         attempt = self._slots[report.worker].running.get(report.job)
-        return attempt if attempt and attempt.run.attempt == report.attempt else None
+        return attempt if attempt and attempt.order.attempt == report.attempt else None
 
     def _on_started(self, report: events.JobStarted) -> None:
         if attempt := self._attempt_of(report):
@@ -221,7 +221,7 @@ class Broker:
 
     def _plan(self, group: tuple[Job, ...]) -> None:
         assert isinstance(self._policy, Planner)
-        self._desk.call(self._policy.plan, group[0].name, group, GridView(self._pools.everyone, self._shown))
+        self._policy_calls.call(self._policy.plan, group[0].name, group, GridView(self._pools.everyone, self._shown))
 
     @property
     def _hopeful(self) -> bool:
@@ -239,13 +239,13 @@ class Broker:
             return
         since = f"{FRUITLESS_LIMIT:,} timers changed nothing" if self._timers else "nothing more can happen"
         if self._bookings and self._bookings.requests_left:
-            raise self._desk.fault(None, f"never answered for {next(iter(self._bookings.unanswered))}")
+            raise self._policy_calls.fault(None, f"never answered for {next(iter(self._bookings.unanswered))}")
         reasons: dict[Pool, str] = {}
         for entry, pool in list(self._jobs.pool_of.items()):
             if entry.state is State.WAITING:
                 if pool not in reasons:
-                    refused = f"{self._desk.name} chose no worker for it, and {since}"
-                    if self._bookings and entry.task.job.group not in self._bookings.unanswered:
+                    refused = f"{self._policy_calls.name} chose no worker for it, and {since}"
+                    if self._bookings and entry.spec.job.group not in self._bookings.unanswered:
                         refused = "a job that it was to start with never could"
                     reasons[pool] = refused if pool.slots else self._pools.why_empty(pool)
                     pool.waiting.clear()
@@ -259,7 +259,7 @@ class Broker:
             return
         if entry.age == self._warm_up_jobs:
             self._agenda.emit(events.WarmUpEnded(at_s))
-            self._desk.forget_metrics()
+            self._policy_calls.forget_metrics()
         pool = self._jobs.submit(entry, at_s)
         if self._bookings:
             self._bookings.start_if_due(entry)
@@ -291,9 +291,9 @@ class Broker:
         self._hear_policy()
         if not pool.slots:
             return False
-        job = entry.task.job
-        worker = self._desk.call(self._policy.place, job.name, job, GridView(pool, self._shown))
+        job = entry.spec.job
+        worker = self._policy_calls.call(self._policy.place, job.name, job, GridView(pool, self._shown))
         if worker is not None:
             self._fruitless_timers, self._turns_at_last_placing = 0, self._changes.turns
-            self._execution.assign(entry, self._desk.slot_chosen(job, worker, pool.slots))
+            self._execution.assign(entry, self._policy_calls.slot_chosen(job, worker, pool.slots))
         return worker is not None

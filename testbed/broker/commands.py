@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from testbed.model.jobs import Task
-from testbed.model.network import Network
+from testbed.model.resolved.jobs import JobSpec
+from testbed.model.resolved.network import Network
 
 
 class Command:
@@ -21,7 +21,7 @@ class Fallbacks:
 
 
 @dataclass(slots=True)
-class RunJob(Command):
+class StartAttempt(Command):
     """Start an attempt now. `sources` gives, for each input, the sites that hold it, best first.
 
     `guarded` gives the sites that held each dataset that the job counts on: if it has gone from one, the attempt
@@ -30,7 +30,7 @@ class RunJob(Command):
     """
 
     worker: str
-    task: Task
+    spec: JobSpec
     attempt: int
     compute_s: float
     sources: list[tuple[str, ...]]
@@ -43,31 +43,31 @@ class RunJob(Command):
     @property
     def provisional(self) -> bool:
         """Whether another attempt may write too, so that its files take the job's name only at `KeepAttempt`."""
-        return self.attempt > 1 or self.fallbacks is not None or self.task.entry.duplicate_after is not None
+        return self.attempt > 1 or self.fallbacks is not None or self.spec.entry.duplicate_after is not None
 
 
 @dataclass(slots=True)
 class ReadFrom(Command):
     """The answer to `InputWanted`."""
 
-    run: RunJob
+    order: StartAttempt
     index: int
     source: str
 
 
 @dataclass(slots=True)
-class KillJob(Command):
-    run: RunJob
+class KillAttempt(Command):
+    order: StartAttempt
 
 
 @dataclass(slots=True)
 class KeepAttempt(Command):
-    run: RunJob
+    order: StartAttempt
 
 
 @dataclass(slots=True)
 class SendOutput(Command):
-    run: RunJob
+    order: StartAttempt
 
 
 @dataclass(slots=True)

@@ -4,10 +4,10 @@ import enum
 from collections import deque
 from dataclasses import dataclass, field
 
-from testbed.broker.commands import RunJob
-from testbed.model.jobs import Task
-from testbed.model.network import Site
-from testbed.policies.grid import Worker
+from testbed.broker.commands import StartAttempt
+from testbed.model.resolved.jobs import JobSpec
+from testbed.model.resolved.network import Site
+from testbed.plugins.grid import Worker
 
 
 class State(enum.Enum):
@@ -21,7 +21,7 @@ class State(enum.Enum):
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    task: Task
+    spec: JobSpec
     # The jobs that it still waits for, plus one until its submit time comes.
     obstacles: int
     state: State = State.PENDING
@@ -49,7 +49,7 @@ class Attempt:
 
     entry: Entry
     slot: "Slot"
-    run: RunJob
+    order: StartAttempt
     killed_for: str = ""
     started: bool = False
     site_miss_bytes: int = 0

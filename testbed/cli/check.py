@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from testbed.engines.plugins import load_policy, load_replication
-from testbed.formats.job_files import is_job_file, read_job_file
-from testbed.formats.study import Study
-from testbed.model.datasets import OUTPUTS
+from testbed.formats.experiment.study import Study
+from testbed.formats.jobs.job_files import is_job_file, read_job_file
 from testbed.model.errors import InputError, counted
-from testbed.model.experiment import Experiment
+from testbed.model.resolved.datasets import OUTPUTS
+from testbed.model.resolved.experiment import Experiment
 from testbed.model.units import format_duration, format_size
+from testbed.plugins.loader import load_policy, load_replication
 from testbed.studies.runner import check_experiment
 
 Facts = dict[str, Any]
@@ -80,11 +80,11 @@ def _job_facts(experiment: Experiment) -> Facts:
         "broker": experiment.broker,
         "files": len(files),
         "file_bytes": sum(file.size_bytes for file in files),
-        "read_bytes": sum(read.size_bytes for task in experiment.tasks for read in task.job.inputs),
-        "jobs": len(experiment.tasks),
+        "read_bytes": sum(read.size_bytes for spec in experiment.specs for read in spec.job.inputs),
+        "jobs": len(experiment.specs),
         "skipped": experiment.skipped_jobs,
-        "compute_s": sum(task.compute_s for task in experiment.tasks),
-        "dependencies": sum(len(task.job.after) for task in experiment.tasks),
+        "compute_s": sum(spec.compute_s for spec in experiment.specs),
+        "dependencies": sum(len(spec.job.after) for spec in experiment.specs),
     }
 
 

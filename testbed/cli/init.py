@@ -5,14 +5,14 @@ import shlex
 from importlib import resources
 from pathlib import Path
 
-from testbed.formats.json_schema import json_schema
+from testbed.formats.experiment.json_schema import json_schema
 from testbed.model.errors import InputError
 
 _SCHEMA = "testbed.schema.json"
 
 
 def write_starter(path: Path) -> None:
-    starter = resources.files("testbed.formats").joinpath("starter.yaml").read_text(encoding="utf-8")
+    starter = resources.files("testbed.formats.experiment").joinpath("starter.yaml").read_text(encoding="utf-8")
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(f"# yaml-language-server: $schema={_SCHEMA}\n{starter}")

@@ -7,8 +7,8 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from testbed.cli.output import print_table
-from testbed.engines.plugins import GROUPS
-from testbed.formats import bundled
+from testbed.formats.experiment import bundled
+from testbed.plugins.loader import GROUPS
 
 
 def list_what_there_is() -> None:

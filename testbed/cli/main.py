@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from testbed.cli.output import exit_statuses
-from testbed.formats import bundled
+from testbed.formats.experiment import bundled
 from testbed.model.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -107,7 +107,7 @@ def _with_engine(settings: list[str] | None, engine: str | None, inventory: Path
 def up(file: File, settings: Settings = None) -> None:
     """Bring up a topology, or an experiment with its datasets, and give Mininet's prompt."""
     from testbed.cli.up import bring_up
-    from testbed.formats.study import Study
+    from testbed.formats.experiment.study import Study
 
     with exit_statuses():
         study = Study(bundled.find(file), settings or [])
@@ -220,7 +220,7 @@ def list_names() -> None:
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of an experiment file."""
-    from testbed.formats.json_schema import json_schema
+    from testbed.formats.experiment.json_schema import json_schema
 
     print(json.dumps(json_schema(), indent=1))
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agents.chirp.login import METHODS
-from agents.pfs.settings import MountSettings
-from agents.threads import in_background
+from agents.mount.settings import MountSettings
+from agents.protocols.chirp.login import METHODS
+from agents.system.threads import in_background
 from testbed.cli.output import flag
 from testbed.engines.emulation import machine
 from testbed.model.errors import InputError, MachineError
@@ -22,7 +22,7 @@ _REMEMBER_ATTRIBUTES_S, _REMEMBER_NAMES_S = 2.0, 1.0
 
 def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
     with flag("--timeout", timeout):
-        patience_s = max(parse_duration(timeout), 0.001)
+        timeout_s = max(parse_duration(timeout), 0.001)
     for login in logins:
         if login not in METHODS:
             raise InputError(f"choose from {', '.join(METHODS)}", place=f"--auth {login}")
@@ -30,14 +30,14 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
         raise InputError("this is not an empty folder; make one, or unmount what is there", place=str(folder))
     fusermount = machine.Requirement("fusermount", bool(shutil.which("fusermount")), "sudo apt-get install fuse3")
     machine.insist_on([*machine.fuse_requirements(), fusermount])
-    from agents.pfs.mount import Mount
+    from agents.mount.mount import Mount
 
     mount_point = os.path.realpath(folder)
     settings = MountSettings(
         mount_point,
         None,
         logins or ("unix", "address"),
-        patience_s,
+        timeout_s,
         _REMEMBER_ATTRIBUTES_S,
         _REMEMBER_NAMES_S,
         auto_unmount=True,

@@ -9,12 +9,12 @@ from testbed.cli.output import JOB_FAILED, print_table
 from testbed.cli.progress import showing
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.probe import Measurement, probe
-from testbed.formats.study import Study
-from testbed.formats.yaml_file import as_yaml
+from testbed.formats.experiment.study import Study
+from testbed.formats.files.yaml_file import as_yaml
 from testbed.model.errors import InputError
-from testbed.model.experiment import Experiment
+from testbed.model.resolved.experiment import Experiment
 from testbed.model.units import format_duration, format_rate
-from testbed.results.files import replacing
+from testbed.results.log.files import replacing
 
 
 def probe_links(path: Path, settings: Sequence[str], out: Path | None) -> int:

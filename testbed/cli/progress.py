@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from testbed.cli.output import console
 from testbed.model import events
-from testbed.model.experiment import Experiment
+from testbed.model.resolved.experiment import Experiment
 
 _LINE_EVERY_S = 10.0
 
@@ -43,7 +43,7 @@ def showing(title: str, total: int, noun: str) -> Iterator[Show]:
 
 @contextmanager
 def following(title: str, experiment: Experiment) -> Iterator[Callable[[Sequence[events.Event]], None]]:
-    total, noun = (len(experiment.tasks), "jobs") if experiment.tasks else (experiment.request_count, "workflows")
+    total, noun = (len(experiment.specs), "jobs") if experiment.specs else (experiment.request_count, "workflows")
     running: set[str] = set()
     ended = failed = 0
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from testbed.cli.output import print_table
-from testbed.formats.run_files import RUNS
-from testbed.results.choice import Choice
-from testbed.results.comparison import Combination, Comparison
-from testbed.results.findings import findings
-from testbed.results.folders import new_results_folder
+from testbed.formats.saved_runs.run_files import RUNS
+from testbed.results.comparison.choice import Choice
+from testbed.results.comparison.comparison import Combination, Comparison
+from testbed.results.comparison.findings import findings
+from testbed.results.comparison.metric_text import format_estimate, format_metric
 from testbed.results.judged import JudgedRun
-from testbed.results.metric_text import format_estimate, format_metric
+from testbed.results.log.folders import new_results_folder
 from testbed.results.publish import judge_folders, publish
 
 _COLUMNS = {

@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING
 from testbed.cli.output import JOB_FAILED
 from testbed.cli.progress import following, showing
 from testbed.engines.emulation import machine
-from testbed.formats.run_files import MANIFEST, RUNS
-from testbed.formats.runs import Run, check_baseline
-from testbed.formats.study import Study
+from testbed.formats.experiment.runs import Run, check_baseline
+from testbed.formats.experiment.study import Study
+from testbed.formats.saved_runs.run_files import MANIFEST, RUNS
 from testbed.model.errors import Error, InputError, counted
-from testbed.results.choice import Choice
-from testbed.results.folders import new_results_folder
+from testbed.results.comparison.choice import Choice
+from testbed.results.log.folders import new_results_folder
 from testbed.studies import progress, runner
 from testbed.studies.needs import available_memory_bytes, require_room
 
@@ -119,16 +119,16 @@ class _Session:
             print("The cluster has no workers yet; waiting for one.", file=sys.stderr)
 
         self._loading.join()
+        from testbed.studies.bundle import StudyBundle
         from testbed.studies.cluster import run_on_cluster
-        from testbed.studies.parcel import Parcel
 
         self._study.forget()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        parcel = Parcel.of(self._study, checked.files, with_data=bool(checked.using("emulate")))
+        bundle = StudyBundle.of(self._study, checked.files, with_data=bool(checked.using("emulate")))
         title = f"on {where}" if isinstance(where, str) else f"on {counted(where, 'core')}"
         with (
             showing(title, len(runs), "runs") as show,
-            closing(run_on_cluster(where, self._study, parcel, runs, self._results, on_waiting)) as ending,
+            closing(run_on_cluster(where, self._study, bundle, runs, self._results, on_waiting)) as ending,
         ):
             for judged in ending:
                 self._judged[judged.name] = judged
@@ -137,8 +137,8 @@ class _Session:
     def report(self) -> bool:
         self._loading.join()
         from testbed.cli.report import announce
-        from testbed.results.comparison import Comparison
-        from testbed.results.expectations import outcomes
+        from testbed.results.comparison.comparison import Comparison
+        from testbed.results.comparison.expectations import outcomes
         from testbed.results.judged import judge_all
         from testbed.results.publish import publish
 

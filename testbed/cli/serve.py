@@ -7,12 +7,12 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from agents.appliance import acl
 from agents.appliance.appliance import Appliance
-from agents.appliance.login import own_subject
-from agents.appliance.store import Store
-from agents.peers import CHIRP_PORT
-from agents.sockets import split_address
+from agents.appliance.chirp.login import own_subject
+from agents.appliance.store import acl
+from agents.appliance.store.store import Store
+from agents.control.peers import CHIRP_PORT
+from agents.system.sockets import split_address
 from testbed.cli.output import flag
 from testbed.model.errors import InputError, MachineError
 from testbed.model.units import parse_duration, parse_size

@@ -3,20 +3,20 @@
 import sys
 from urllib.parse import unquote
 
-from agents.gridftp.staging import Location, stage
-from agents.peers import GRIDFTP_PORT
-from agents.sockets import split_address
+from agents.control.peers import GRIDFTP_PORT
+from agents.protocols.gridftp.staging import Location, stage
+from agents.system.sockets import split_address
 from testbed.cli.output import JOB_FAILED, flag
 from testbed.model.errors import counted
 from testbed.model.units import format_size
 
-_PATIENCE_S = 60.0
+_TIMEOUT_S = 60.0
 
 
 def stage_copy(source: str, target: str, streams: int) -> int:
     ends = _location("SOURCE", source), _location("TARGET", target)
     try:
-        staged = stage(*ends, streams, _PATIENCE_S)
+        staged = stage(*ends, streams, _TIMEOUT_S)
     except OSError as error:
         print(f"testbed: {error.filename}: {error.strerror}", file=sys.stderr)
         return JOB_FAILED

@@ -7,10 +7,10 @@ from typing import NoReturn
 from testbed.cli.output import JOB_FAILED, exit_statuses
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.engine import prompt
-from testbed.model.experiment import Experiment
-from testbed.model.experiment_entry import ExperimentEntry
-from testbed.model.schema import validate
-from testbed.model.topology import Topology
+from testbed.model.file.experiment import ExperimentEntry
+from testbed.model.file.schema import validate
+from testbed.model.file.topology import Topology
+from testbed.model.resolved.experiment import Experiment
 
 
 def up(topology: Topology) -> NoReturn:

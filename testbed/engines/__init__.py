@@ -1,0 +1,1 @@
+"""The engines, which carry out the broker's commands on emulated, simulated or real hosts."""

@@ -1,0 +1,1 @@
+"""The readers that turn users' files into the model."""

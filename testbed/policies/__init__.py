@@ -1,0 +1,1 @@
+"""The built-in policies. They are plug-ins, as a user's are, and do no I/O."""

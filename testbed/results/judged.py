@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.results import tables
-from testbed.results.bottleneck import bottleneck
-from testbed.results.curves import Curves
-from testbed.results.fidelity import Verdict, judge
-from testbed.results.folders import run_folders
-from testbed.results.metrics import Metrics, measure
-from testbed.results.remarks import remarks_on, slips_in
-from testbed.results.saved_run import JobRecord, SavedRun
-from testbed.results.traffic import Load, loads
+from testbed.results.fidelity.verdict import Verdict, judge
+from testbed.results.log.folders import run_folders
+from testbed.results.log.saved_run import JobRecord, SavedRun
+from testbed.results.metrics.bottleneck import bottleneck
+from testbed.results.metrics.curves import Curves
+from testbed.results.metrics.remarks import remarks_on, slips_in
+from testbed.results.metrics.summary import Metrics, measure
+from testbed.results.metrics.traffic import Load, loads
 
 # As many as there are colours to tell apart.
 MOST_DRAWN_RUNS = 8

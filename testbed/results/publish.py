@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from testbed.results import tables
-from testbed.results.comparison import Comparison
-from testbed.results.files import replacing
+from testbed.results.comparison.comparison import Comparison
 from testbed.results.judged import JudgedRun, judge_all
+from testbed.results.log.files import replacing
 from testbed.results.report.page import render
 
 REPORT, FIGURES = "report.html", "figures"

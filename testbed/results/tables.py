@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from testbed.results.files import replacing
-from testbed.results.saved_run import JobRecord, SavedRun
+from testbed.results.log.files import replacing
+from testbed.results.log.saved_run import JobRecord, SavedRun
 
 if TYPE_CHECKING:
-    from testbed.results.comparison import Comparison
+    from testbed.results.comparison.comparison import Comparison
     from testbed.results.judged import JudgedRun
 
 _JOB_COLUMNS = (

@@ -12,13 +12,13 @@ from pathlib import Path
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
-from testbed.formats.runs import Run
-from testbed.formats.study import Study
+from testbed.formats.experiment.runs import Run
+from testbed.formats.experiment.study import Study
 from testbed.model.errors import Error, MachineError
 from testbed.results.judged import JudgedRun
 from testbed.studies import tasks
+from testbed.studies.bundle import StudyBundle
 from testbed.studies.outcome import Outcome
-from testbed.studies.parcel import Parcel
 
 _CONNECT_LIMIT_S = 15
 _RETRIES = 2
@@ -27,7 +27,12 @@ _QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.i
 
 
 def run_on_cluster(
-    where: str | int, study: Study, parcel: Parcel, runs: Sequence[Run], results: Path, on_waiting: Callable[[], None]
+    where: str | int,
+    study: Study,
+    bundle: StudyBundle,
+    runs: Sequence[Run],
+    results: Path,
+    on_waiting: Callable[[], None],
 ) -> Generator[JudgedRun]:
     """`where` is a scheduler's address or file, or how many to run at once here. Each is saved as it ends."""
     token, numbers = secrets.token_hex(8), {run.name: number for number, run in enumerate(study.runs)}
@@ -35,7 +40,7 @@ def run_on_cluster(
         warnings.filterwarnings("ignore", "Sending large graph")
         if not client.nthreads():
             on_waiting()
-        held = client.submit(tasks.hold, pickle.dumps(parcel), key=f"files-{token}")
+        held = client.submit(tasks.hold, pickle.dumps(bundle), key=f"files-{token}")
         pending = as_completed(loop=client.loop)
         for run in runs:
             # In order, so that an interrupted study has whole repeats.

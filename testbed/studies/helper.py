@@ -18,10 +18,10 @@ from pathlib import Path
 
 import cloudpickle
 
-from agents.threads import in_background
+from agents.system.threads import in_background
 from testbed.engines.emulation import machine
-from testbed.formats.run_files import RUNS
-from testbed.formats.study import Study
+from testbed.formats.experiment.study import Study
+from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import Error
 from testbed.results.judged import judge_saved
 from testbed.studies import runner
@@ -43,13 +43,13 @@ def main(line: Connection, lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     in_background(await_the_end)
     with suppress(KeyboardInterrupt, EOFError, ConnectionError), tempfile.TemporaryDirectory(prefix="testbed-") as own:
-        parcel, root, study = pickle.loads(line.recv_bytes()), Path(own, "root"), None
+        bundle, root, study = pickle.loads(line.recv_bytes()), Path(own, "root"), None
         while line.poll(_IDLE_LIMIT_S):
             number, results = line.recv(), Path(own, "results")
             (results / RUNS).mkdir(parents=True)
             outcome = Outcome()
             try:
-                study = study or parcel.open(root)
+                study = study or bundle.open(root)
                 _carry_out(study, number, results, outcome)
             except Error as error:
                 outcome.problem = str(error).replace(str(root), "")

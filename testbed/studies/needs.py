@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from testbed.model.errors import MachineError
-from testbed.model.experiment import Experiment
+from testbed.model.resolved.experiment import Experiment
 from testbed.model.units import format_size
 
 # Measured with the benchmarks, and rounded down, so that what is refused would surely not have fitted.
@@ -30,17 +30,17 @@ class Needs:
 
     @classmethod
     def of(cls, experiment: Experiment) -> "Needs":
-        tasks, engine, scale = experiment.tasks, experiment.entry.engine, experiment.scale
-        reads = sum(len(task.job.inputs) for task in tasks) if experiment.entry.records == "all" else 0
-        kept_bytes = len(tasks) * _LOG_BYTES["job"] + reads * _LOG_BYTES["read"]
+        specs, engine, scale = experiment.specs, experiment.entry.engine, experiment.scale
+        reads = sum(len(spec.job.inputs) for spec in specs) if experiment.entry.records == "all" else 0
+        kept_bytes = len(specs) * _LOG_BYTES["job"] + reads * _LOG_BYTES["read"]
         if engine != "simulate":
-            kept_bytes += scale.real_bytes(sum(task.job.output_bytes for task in tasks if not task.command))
+            kept_bytes += scale.real_bytes(sum(spec.job.output_bytes for spec in specs if not spec.command))
         workers = experiment.network.worker_count if engine == "emulate" else 0
         return cls(
             _SIMULATING_S["run"]
-            + len(tasks) * _SIMULATING_S["job"]
+            + len(specs) * _SIMULATING_S["job"]
             + experiment.request_count * _SIMULATING_S["request"],
-            _MEMORY_BYTES["start"] + len(tasks) * _MEMORY_BYTES["job"] + workers * _MEMORY_BYTES["emulated worker"],
+            _MEMORY_BYTES["start"] + len(specs) * _MEMORY_BYTES["job"] + workers * _MEMORY_BYTES["emulated worker"],
             kept_bytes,
             scale.real_bytes(_scratch_bytes(experiment)) if engine == "emulate" else 0,
         )
@@ -51,7 +51,7 @@ def _scratch_bytes(experiment: Experiment) -> int:
     sizes = {dataset.name: dataset.size_bytes for dataset in experiment.datasets}
     filled = sum(sizes[each.name] for each in experiment.datasets if experiment.has_commands and not each.listing)
     staged = sum(sizes[name] for name, _ in {(event.stage, event.to) for event in experiment.events} if name)
-    read = {each.file: each.size_bytes for task in experiment.tasks for each in task.job.inputs}
+    read = {each.file: each.size_bytes for spec in experiment.specs for each in spec.job.inputs}
     sites = [site for site in experiment.network.sites.values() if site.workers]
     smallest_cache = min((max(site.site_cache_bytes, site.worker_cache_bytes) for site in sites), default=0)
     return filled + staged + min(sum(read.values()), smallest_cache)

@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.formats.run_files import RUNS
+from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import MachineError
 from testbed.results.judged import JudgedRun
 

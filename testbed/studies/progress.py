@@ -7,9 +7,9 @@ from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 
-from testbed.formats.run_files import EVENTS, RUNS, is_complete
-from testbed.formats.runs import Run
-from testbed.formats.study import Study
+from testbed.formats.experiment.runs import Run
+from testbed.formats.experiment.study import Study
+from testbed.formats.saved_runs.run_files import EVENTS, RUNS, is_complete
 from testbed.model.errors import InputError
 
 _RECORD, _SET_ASIDE = "study.json", "interrupted"

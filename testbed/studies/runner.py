@@ -7,19 +7,19 @@ from pathlib import Path
 from testbed.broker.broker import Broker
 from testbed.engines.emulation.engine import emulate
 from testbed.engines.emulation.planning import NetworkPlanner
-from testbed.engines.plugins import load_policy, load_replication
 from testbed.engines.simulation.engine import check_simulable, simulate
 from testbed.engines.ssh.checks import check_for_ssh
-from testbed.formats.run_files import RUNS, Manifest
-from testbed.formats.runs import Run
-from testbed.formats.scripts import forget_scripts
-from testbed.formats.study import Study
-from testbed.formats.user_files import note_use, noting_use, walk_sent
+from testbed.formats.experiment.runs import Run
+from testbed.formats.experiment.study import Study
+from testbed.formats.files.scripts import forget_scripts
+from testbed.formats.files.user_files import note_use, noting_use, walk_sent
+from testbed.formats.saved_runs.run_files import RUNS, Manifest
 from testbed.model.events import Event
-from testbed.model.experiment import Experiment
-from testbed.model.experiment_entry import ExperimentEntry
-from testbed.policies.base import Policy
-from testbed.results.recording import Recorder
+from testbed.model.file.experiment import ExperimentEntry
+from testbed.model.resolved.experiment import Experiment
+from testbed.plugins.loader import load_policy, load_replication
+from testbed.plugins.placement import Policy
+from testbed.results.log.recording import Recorder
 from testbed.studies.needs import Needs
 
 

@@ -13,7 +13,7 @@ _EXIT_LIMIT_S = 120.0
 
 
 class _Helper:
-    def __init__(self, parcel: bytes) -> None:
+    def __init__(self, bundle: bytes) -> None:
         self.line, theirs = Pipe()
         their_lifeline, self._lifeline = Pipe(duplex=False)
         with theirs, their_lifeline:
@@ -24,7 +24,7 @@ class _Helper:
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        self.line.send_bytes(parcel)
+        self.line.send_bytes(bundle)
 
     def end(self) -> None:
         self._lifeline.close()
@@ -34,15 +34,15 @@ class _Helper:
 _helpers: dict[tuple[str, int], _Helper] = {}
 
 
-def hold(parcel: bytes) -> bytes:
+def hold(bundle: bytes) -> bytes:
     """As a task, so that the scheduler can give it again when the workers that had it are lost."""
-    return parcel
+    return bundle
 
 
-def carry_out(number: int, study: str, parcel: bytes) -> bytes:
+def carry_out(number: int, study: str, bundle: bytes) -> bytes:
     key = study, threading.get_ident()
     if key not in _helpers or _helpers[key].process.poll() is not None:
-        _helpers[key] = _Helper(parcel)
+        _helpers[key] = _Helper(bundle)
     helper = _helpers[key]
     try:
         helper.line.send(number)

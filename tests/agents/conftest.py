@@ -2,11 +2,11 @@ import threading
 
 import pytest
 
-from agents.appliance import acl
-from agents.appliance.chirp_front import ChirpServer
-from agents.appliance.store import Store
-from agents.appliance.tree import Folder
-from agents.chirp.client import Connection
+from agents.appliance.chirp.front import ChirpServer
+from agents.appliance.store import acl
+from agents.appliance.store.store import Store
+from agents.appliance.store.tree import Folder
+from agents.protocols.chirp.client import Connection
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agents.chirp.client import Connection
+from agents.protocols.chirp.client import Connection
 from tests.support import wait_until
 
 CREATE = os.O_RDWR | os.O_CREAT

@@ -3,11 +3,11 @@ import socket
 
 import pytest
 
-from agents import control
-from agents.channel import encode
+from agents.control import protocol
+from agents.system.channel import encode
 from testbed.engines.live.switchboard import Switchboard
 
-HELLO = {"kind": "hello", "version": control.VERSION, "secret": "sesame", "host": "a-w0", "congestion": "cubic"}
+HELLO = {"kind": "hello", "version": protocol.VERSION, "secret": "sesame", "host": "a-w0", "congestion": "cubic"}
 
 
 def answer_to(hello):

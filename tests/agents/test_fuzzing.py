@@ -14,10 +14,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents.appliance import acl
-from agents.appliance.chirp_condor import CondorVerbs
-from agents.appliance.chirp_verbs import Verbs
-from agents.appliance.store import Store, Visit
+from agents.appliance.chirp.condor import CondorVerbs
+from agents.appliance.chirp.verbs import Verbs
+from agents.appliance.store import acl
+from agents.appliance.store.store import Store, Visit
 
 # These two would call whatever host a request names.
 CALLING = ("thirdput", "whoareyou")

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agents.chirp.wire import Stat
-from agents.pfs.accounts import Account
-from agents.pfs.cache import WorkerCache
-from agents.pfs.chirp_remote import ChirpRemote
-from agents.pfs.open_file import OpenFile
+from agents.mount.cache import WorkerCache
+from agents.mount.open_file import OpenFile
+from agents.protocols.chirp.wire import Stat
+from agents.remotes.accounts import Account
+from agents.remotes.chirp import ChirpRemote
 
 CONTENT = random.Random(1).randbytes(4_000_000)
 

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from agents.appliance import acl
-from agents.appliance.acl import Rights
-from agents.appliance.store import Store, Visit
+from agents.appliance.store import acl
+from agents.appliance.store.acl import Rights
+from agents.appliance.store.store import Store, Visit
 
 
 @pytest.fixture

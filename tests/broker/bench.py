@@ -5,9 +5,9 @@ import itertools
 from collections import Counter
 
 from testbed.broker.broker import Broker
-from testbed.broker.commands import CopyFiles, RunJob
-from testbed.engines.plugins import load_policy
+from testbed.broker.commands import CopyFiles, StartAttempt
 from testbed.model import events
+from testbed.plugins.loader import load_policy
 
 
 class Played:
@@ -22,11 +22,11 @@ class Played:
             for item in self.broker.handle(now, report):
                 if isinstance(item, CopyFiles):
                     heapq.heappush(due, (now, next(order), events.CopyEnded(now, item.copy)))
-                if not isinstance(item, RunJob):
+                if not isinstance(item, StartAttempt):
                     self.log += [item] * isinstance(item, events.Event)
                     continue
                 self.runs.append(item)
-                name, end_s = item.task.job.name, now + item.compute_s
+                name, end_s = item.spec.job.name, now + item.compute_s
                 reason = "exit status 1" if name in failing else ""
                 heapq.heappush(due, (now, next(order), events.JobStarted(now, name, item.attempt, item.worker)))
                 heapq.heappush(
@@ -45,7 +45,7 @@ class Played:
         self._audit(experiment)
 
     def _audit(self, experiment):
-        jobs = {task.job.name: task.job for task in experiment.tasks}
+        jobs = {spec.job.name: spec.job for spec in experiment.specs}
         endings = Counter(event.job for event in self.log if event.kind in ("job_finished", "job_abandoned"))
         assert endings == Counter(list(jobs))
         sites = {name: site for site in experiment.network.sites.values() for name in site.worker_names}

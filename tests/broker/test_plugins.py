@@ -1,9 +1,9 @@
 import pytest
 
 from testbed import Allocator, Planner
-from testbed.engines.plugins import load_policy
 from testbed.model import events
 from testbed.model.errors import InputError, PolicyError
+from testbed.plugins.loader import load_policy
 from tests.broker.bench import Played
 
 GRID = """

@@ -6,9 +6,9 @@ import os
 import jsonschema
 import pytest
 
-from testbed.formats import bundled
-from testbed.formats.json_schema import json_schema
-from testbed.formats.yaml_file import YamlFile, parse_yaml
+from testbed.formats.experiment import bundled
+from testbed.formats.experiment.json_schema import json_schema
+from testbed.formats.files.yaml_file import YamlFile, parse_yaml
 from tests.chaos import chaotic
 from tests.support import cli
 

@@ -5,8 +5,8 @@ from collections import Counter
 import psutil
 import pytest
 
-from testbed.formats.run_files import read_events
-from testbed.results.saved_run import SavedRun
+from testbed.formats.saved_runs.run_files import read_events
+from testbed.results.log.saved_run import SavedRun
 from tests.chaos import ROUNDS, assert_nothing_was_lost, chaotic
 from tests.support import machine_state, run
 
@@ -23,7 +23,7 @@ def test_random_faults_lose_no_job_corrupt_no_file_and_leave_nothing(write, load
     log = list(read_events(folder / "events.jsonl"))
     endings = Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned"))
     endings -= Counter(event.job for event in log if event.kind == "output_lost")
-    assert endings == Counter(task.job.name for task in load(text).tasks)
+    assert endings == Counter(spec.job.name for spec in load(text).specs)
 
     for name in (span.end.job for span in saved.done):
         if name.startswith("c-"):

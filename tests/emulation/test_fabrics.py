@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from testbed.formats.run_files import read_events
+from testbed.formats.saved_runs.run_files import read_events
 from tests.support import cli, run
 
 FABRICS = pytest.mark.parametrize("fabric", ["routed", "openflow"])

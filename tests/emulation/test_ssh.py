@@ -7,7 +7,7 @@ import re
 import psutil
 import pytest
 
-from testbed.formats.study import Study
+from testbed.formats.experiment.study import Study
 from tests.emulation.real_hosts import real_hosts
 from tests.support import Results, run, wait_until
 

@@ -55,7 +55,7 @@ jobs:
     assert modelled.experiment.skipped_jobs == 1
     large = simulate("topology: {sites: {big: {workers: 50}}}\njobs: [{from: real-results, count: 200, every: 1 ms}]")
     assert large.metrics["jobs_done"] == 200
-    assert large.experiment.tasks[199].job.after == ("job0-198",)
+    assert large.experiment.specs[199].job.after == ("job0-198",)
 
 
 def test_a_submit_file_runs_with_its_files_sent_there_and_back(write):

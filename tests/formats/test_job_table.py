@@ -2,8 +2,8 @@ import gzip
 
 import pytest
 
-from testbed.formats.job_files import read_job_file
-from testbed.formats.rate_traces import read_rate_trace
+from testbed.formats.jobs.job_files import read_job_file
+from testbed.formats.topologies.rate_traces import read_rate_trace
 from testbed.model.errors import InputError
 
 CLEAN = """name,submit,compute,cpus,reads,size,writes
@@ -63,7 +63,7 @@ def test_an_experiment_names_a_tables_own_headings_and_is_told_what_is_assumed(l
     write("Kennung;Laufzeit;Elapsed;Größe (MB)\na;1,5;9;2\n", "list.csv")
     grid = "topology: {sites: {a: {workers: 1}}}\n"
     experiment = load(grid + "jobs: [{from: list.csv, columns: {name: kennung, compute: Laufzeit (h), size: Größe}}]")
-    assert [(task.job.name, task.compute_s, task.job.inputs[0].size_bytes) for task in experiment.tasks] == [
+    assert [(spec.job.name, spec.compute_s, spec.job.inputs[0].size_bytes) for spec in experiment.specs] == [
         ("a", 5400, 2e6)
     ]
     for said in ('"Laufzeit" as compute', "not used: Elapsed", "submitted at once", "no cache can save anything"):
@@ -87,7 +87,7 @@ def test_without_sizes_the_inputs_are_the_experiments_own(load, write):
     text = (
         "topology: {sites: {a: {storage: 1 GB}}}\ndatasets: {d: {at: a, files: 2, size: 5 B}}\njobs: [{from: list.csv}]"
     )
-    assert [read.file for read in load(text).tasks[0].job.inputs] == ["d/1"]
+    assert [read.file for read in load(text).specs[0].job.inputs] == ["d/1"]
 
 
 @pytest.mark.parametrize(

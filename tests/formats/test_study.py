@@ -1,9 +1,9 @@
 import pytest
 
-from testbed.formats.study import Study
+from testbed.formats.experiment.study import Study
 from testbed.model.errors import InputError
-from testbed.model.experiment_entry import ExperimentEntry
-from testbed.model.schema import validate
+from testbed.model.file.experiment import ExperimentEntry
+from testbed.model.file.schema import validate
 
 GOOD = """\
 topology:
@@ -77,7 +77,7 @@ def test_defaults_are_as_documented(load):
 def test_text_that_older_yaml_would_misread_stays_text(load):
     experiment = load("topology: {sites: {no: {}, 12: {}}}\njobs: [{command: false, env: {RUN: 007, ON: on}}]")
     assert [site.label for site in experiment.network.sites.values()] == ["no", "12"]
-    assert (experiment.tasks[0].command.template, experiment.tasks[0].command.env) == (
+    assert (experiment.specs[0].command.template, experiment.specs[0].command.env) == (
         "false",
         {"RUN": "007", "ON": "on"},
     )
@@ -99,9 +99,9 @@ def test_an_alias_bomb_is_refused(load):
 def test_set_reaches_any_key(load):
     settings = ("topology.sites.away.workers=5", "topology.links[0].delay=1 ms", "jobs.scan.count=3", "scale.time=2")
     experiment = load(GOOD, *settings, "jobs.0.command=echo a: b # c")
-    assert (experiment.network.worker_count, len(experiment.tasks), experiment.scale.time) == (6, 3, 2)
+    assert (experiment.network.worker_count, len(experiment.specs), experiment.scale.time) == (6, 3, 2)
     assert experiment.network.round_trip_s("home", "away") == 0.002
-    assert experiment.tasks[0].command.template == "echo a: b # c"
+    assert experiment.specs[0].command.template == "echo a: b # c"
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ vary:
     experiments = [study.experiment(run) for run in study.runs]
     assert [run.name for run in study.runs[:2]] == ["1-random-slow-r1", "2-random-as-given-r1"]
     assert [experiment.entry.seed for experiment in experiments] == [5] * 4 + [6] * 4
-    assert [len(experiment.tasks) for experiment in experiments] == [1, 2] * 4
+    assert [len(experiment.specs) for experiment in experiments] == [1, 2] * 4
     assert len(Study(study.path, ["allocator=random", "repeats=1"]).runs) == 2
     assert len(Study(study.path, ["vary.scale.time=[1, 2, 5]"]).runs) == 24
 

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from testbed.formats.submit import read_submit
-from testbed.model import commands
+from testbed.formats.jobs.submit import read_submit
 from testbed.model.errors import InputError
+from testbed.model.resolved import commands
 
 HEAD = "executable = /usr/bin/printf\ntransfer_executable = false\n"
 

@@ -2,9 +2,9 @@ import gzip
 
 import pytest
 
-from testbed.formats.swf import read_swf
+from testbed.formats.jobs.swf import read_swf
 from testbed.model.errors import InputError
-from testbed.model.jobs import TraceJob
+from testbed.model.resolved.jobs import TraceJob
 
 TRACE = """\
 ; Computer: a test
@@ -39,8 +39,8 @@ def test_a_damaged_line_is_named(write, old, new, message):
 def test_an_entry_takes_the_first_jobs_and_may_narrow_them(load, write):
     write(TRACE, "t.swf")
     grid = "topology: {sites: {a: {workers: 1}}}\n"
-    assert [task.compute_s for task in load(grid + "jobs: [{from: t.swf, first: 1}]").tasks] == [50]
-    assert [task.job.cpus for task in load(grid + "jobs: [{from: t.swf, cpus: 1}]").tasks] == [1, 1]
+    assert [spec.compute_s for spec in load(grid + "jobs: [{from: t.swf, first: 1}]").specs] == [50]
+    assert [spec.job.cpus for spec in load(grid + "jobs: [{from: t.swf, cpus: 1}]").specs] == [1, 1]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from testbed.formats.wfformat import read_wfformat
+from testbed.formats.jobs.wfformat import read_wfformat
 from testbed.model.errors import InputError
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from testbed.formats.study import Study
+from testbed.formats.experiment.study import Study
 from testbed.model.errors import InputError
 
 GML = """

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from testbed.model.errors import InputError
-from testbed.model.experiment_entry import ExperimentEntry
-from testbed.model.schema import validate
+from testbed.model.file.experiment import ExperimentEntry
+from testbed.model.file.schema import validate
 
 GRID = "topology: {sites: {a: {workers: 400, storage: 1 PB}}}\ndatasets: {d: {at: a, files: 12, size: 1 B}}\n"
 
@@ -25,8 +25,8 @@ GRID = "topology: {sites: {a: {workers: 400, storage: 1 PB}}}\ndatasets: {d: {at
 )
 def test_draws_have_the_laws_mean_and_spread(load, law, mean, deviation):
     experiment = load(f"{GRID}jobs: [{{count: 20000, compute: {law}, every: {law}}}]")
-    gaps = [later.job.submit_s - task.job.submit_s for task, later in itertools.pairwise(experiment.tasks)]
-    for values in (gaps, [task.compute_s for task in experiment.tasks]):
+    gaps = [later.job.submit_s - spec.job.submit_s for spec, later in itertools.pairwise(experiment.specs)]
+    for values in (gaps, [spec.compute_s for spec in experiment.specs]):
         assert statistics.fmean(values) == pytest.approx(mean, abs=4 * deviation / math.sqrt(20000))
         assert statistics.pstdev(values) == pytest.approx(deviation, rel=0.2)
     saved = experiment.entry.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -39,7 +39,7 @@ def test_sizes_speeds_counts_and_sets_are_drawn_by_the_seed(load):
     one, same, other = load(text, *drawn), load(text, *drawn), load(text, *drawn, "seed=2")
     assert one.datasets == same.datasets != other.datasets
     assert statistics.fmean(one.network.sites["a"].speeds) == pytest.approx(2, abs=0.1)
-    reads = [[int(read.file[2:]) for read in task.job.inputs] for task in one.tasks]
+    reads = [[int(read.file[2:]) for read in spec.job.inputs] for spec in one.specs]
     assert {len(files) for files in reads} == {1, 2, 3, 4}
     assert all(files == list(range(files[0], files[0] + len(files))) for files in reads)
     assert Counter(files[0] for files in reads) == pytest.approx({0: 1636, 4: 818, 8: 545}, rel=0.1)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed.model.commands import fill
 from testbed.model.errors import InputError
-from testbed.model.jobs import Input
+from testbed.model.resolved.commands import fill
+from testbed.model.resolved.jobs import Input
 
 GRID = """
 topology:
@@ -18,7 +18,7 @@ EVENTS = GRID + "datasets: {events: {at: a, files: 20, size: 8 MB}}\n"
 
 
 def jobs_of(experiment):
-    return {task.job.name: task.job for task in experiment.tasks}
+    return {spec.job.name: spec.job for spec in experiment.specs}
 
 
 def test_count_and_each_number_their_jobs(load):
@@ -44,7 +44,7 @@ def test_patterns_match_as_a_shell_does(load, write):
 
     def matched(pattern):
         text = GRID + f"datasets: {{g: {{at: a, from: data}}}}\njobs: [{{each: '{pattern}'}}]"
-        return [task.job.inputs[0].file for task in load(text).tasks]
+        return [spec.job.inputs[0].file for spec in load(text).specs]
 
     assert matched("g/*.fa") == ["g/a.fa"]
     assert matched("g/**/*.fa") == ["g/a.fa", "g/deep/b.fa"]
@@ -68,7 +68,7 @@ def test_draws_follow_zipf_and_only_the_seed_changes_them(load):
     text = EVENTS + "jobs: [{count: 4000, reads: {dataset: events, per_job: 1, zipf: 1}}]"
 
     def drawn(*settings):
-        return [task.job.inputs[0].file for task in load(text, *settings).tasks]
+        return [spec.job.inputs[0].file for spec in load(text, *settings).specs]
 
     counts = Counter(drawn())
     assert counts["events/0"] / counts["events/3"] == pytest.approx(4, rel=0.25)
@@ -76,8 +76,8 @@ def test_draws_follow_zipf_and_only_the_seed_changes_them(load):
 
 
 def test_a_steep_draw_of_every_file_ends_and_repeats_none(load):
-    task = load(EVENTS + "jobs: [{reads: {dataset: events, per_job: 20, zipf: 10}}]").tasks[0]
-    assert len(set(task.job.inputs)) == 20
+    spec = load(EVENTS + "jobs: [{reads: {dataset: events, per_job: 20, zipf: 10}}]").specs[0]
+    assert len(set(spec.job.inputs)) == 20
 
 
 def test_spread_deals_files_out_and_at_copies_them(load):

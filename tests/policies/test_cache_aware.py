@@ -1,8 +1,8 @@
 import pytest
 
-from testbed.policies.asjs import cluster_scores, computing_power
-from testbed.policies.data_partitioning import Ring
-from testbed.policies.resource_partitioning import CountingBloomFilter
+from testbed.policies.placement.asjs import cluster_scores, computing_power
+from testbed.policies.placement.data_partitioning import Ring
+from testbed.policies.placement.resource_partitioning import CountingBloomFilter
 from tests.support import REPOSITORY
 
 GRID = """

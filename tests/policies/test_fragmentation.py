@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from testbed import fragmentation
-from testbed.policies.schedule import Place, Schedule
+from testbed.policies.reservations.schedule import Place, Schedule
 
 
 def blocks(*lengths):

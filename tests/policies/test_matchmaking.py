@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from testbed.broker.broker import Broker
-from testbed.model import commands
-from testbed.model.ads import clauses_of
-from testbed.policies.basic import LoadBalancing
-from testbed.policies.matchmaker import Matchmaker
+from testbed.broker.matchmaking.matchmaker import Matchmaker
+from testbed.model.file.ads import clauses_of
+from testbed.model.resolved import commands
+from testbed.policies.placement.basic import LoadBalancing
 from tests.broker.bench import Played
 from tests.policies.test_shared_suite import ALLOCATORS
 
@@ -63,7 +63,7 @@ def sites_in_order(run, until_s=1):
 
 def test_the_worked_example_matches_and_expands(load):
     (run,) = Played(load(WORKED_EXAMPLE)).runs
-    command = commands.fill(run.task.command.template, {}, run.macros)
+    command = commands.fill(run.spec.command.template, {}, run.macros)
     assert command == "echo /chirp/turkey/input.data /cmsdata true raven thain"
 
 

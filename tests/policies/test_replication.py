@@ -1,7 +1,7 @@
 import pytest
 
 from testbed.model.errors import PolicyError
-from testbed.policies.ehr import storage_value
+from testbed.policies.replication.ehr import storage_value
 from tests.support import REPOSITORY
 
 GRID = """

@@ -48,7 +48,7 @@ def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadli
     }
     chosen = (f"seed={seed}", f"allocator.placement={placement}", "topology.sites.small.speed=[1, 2]")
     run = booking(simulate, {"count": 25, "generate": law}, settings=chosen)
-    jobs = {task.job.name: task.job for task in run.experiment.tasks}
+    jobs = {task.job.name: task.job for task in run.experiment.specs}
     booked = {each.job: each for event in run.logged("group_booked") for each in event.bookings}
     states = defaultdict(set)
     for name, job in jobs.items():

@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from testbed import Allocator
-from testbed.formats.study import Study
-from testbed.results.folders import run_folders
-from testbed.results.saved_run import SavedRun
+from testbed.formats.experiment.study import Study
+from testbed.results.log.folders import run_folders
+from testbed.results.log.saved_run import SavedRun
 from tests.simulated import audit
 from tests.support import cli, rows
 

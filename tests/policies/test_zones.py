@@ -14,15 +14,15 @@ import pytest
 import simpy
 
 from benchmarks.zone_selection import EXPECTED, mean_ratios
+from testbed.engines.live.http_services import serve
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.services import SimulatedServices
-from testbed.policies.service import MESSAGE_LIMIT_BYTES
+from testbed.plugins.service import MESSAGE_LIMIT_BYTES
 from testbed.policies.zones.applications import Application, Node, Process
 from testbed.policies.zones.messages import element, encode
 from testbed.policies.zones.scheduler import ZonalScheduler
 from testbed.policies.zones.selection import FIXED_WEIGHTS, Factors, LearnedWeights, ranked
 from testbed.policies.zones.settings import Rules, Zone
-from testbed.services.http import serve
 from tests.support import REPOSITORY
 
 SITES = ["a", "b", "c", "d"]

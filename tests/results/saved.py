@@ -1,10 +1,10 @@
 """Writes a run's record from chosen events, so that its judgement can be checked by hand."""
 
-from testbed.formats.run_files import Manifest
+from testbed.formats.saved_runs.run_files import Manifest
 from testbed.model import events
 from testbed.results.judged import JudgedRun
-from testbed.results.recording import Recorder
-from testbed.results.saved_run import SavedRun
+from testbed.results.log.recording import Recorder
+from testbed.results.log.saved_run import SavedRun
 
 GRID = """
 topology:

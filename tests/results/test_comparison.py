@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 
 from testbed.model import events
-from testbed.results.comparison import Comparison
-from testbed.results.findings import findings
+from testbed.results.comparison.comparison import Comparison
+from testbed.results.comparison.findings import findings
+from testbed.results.comparison.statistics import holm
 from testbed.results.publish import publish
-from testbed.results.statistics import holm
 from tests.results.saved import GRID, ending, job, save
 from tests.support import rows
 

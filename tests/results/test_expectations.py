@@ -1,6 +1,6 @@
 import pytest
 
-from testbed.results.expectations import outcomes
+from testbed.results.comparison.expectations import outcomes
 from testbed.results.judged import judge_all
 from tests.support import cli
 

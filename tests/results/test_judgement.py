@@ -2,8 +2,8 @@ import pytest
 
 from testbed.model import events
 from testbed.model.errors import InputError
-from testbed.results.folders import run_folders
-from testbed.results.saved_run import SavedRun
+from testbed.results.log.folders import run_folders
+from testbed.results.log.saved_run import SavedRun
 from tests.results.saved import GRID, ending, job, save, two_jobs
 
 

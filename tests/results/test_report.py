@@ -1,7 +1,7 @@
 import re
 
 from testbed.model import events
-from testbed.results.comparison import Comparison
+from testbed.results.comparison.comparison import Comparison
 from testbed.results.publish import judge_folders, publish
 from tests.results.saved import GRID, ending, job, save, two_jobs
 from tests.support import cli, rows

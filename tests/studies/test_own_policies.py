@@ -3,7 +3,7 @@
 import pytest
 
 import testbed
-from testbed.formats.scripts import forget_scripts
+from testbed.formats.files.scripts import forget_scripts
 from testbed.model.errors import PolicyError
 from tests.support import cli, rows
 

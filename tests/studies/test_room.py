@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from testbed.model.errors import MachineError
-from testbed.results.saved_run import SavedRun
+from testbed.results.log.saved_run import SavedRun
 from testbed.studies.needs import Needs, require_room
 from tests.support import COMMAND, cli
 

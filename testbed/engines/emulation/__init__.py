@@ -1,0 +1,1 @@
+"""The emulate engine: real programs on Mininet hosts, joined by shaped links."""

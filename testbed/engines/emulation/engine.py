@@ -14,13 +14,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agents import datasets
-from agents.control import MOUNT_POINT, Contact
-from agents.peers import Peer
+from agents.appliance import datasets
+from agents.control.peers import Peer
+from agents.control.protocol import Contact
+from agents.system.folders import MOUNT_POINT
 from agents.worker.messages import Mailbox
 from testbed.broker import commands
 from testbed.broker.broker import Broker
-from testbed.broker.commands import RunJob
+from testbed.broker.commands import StartAttempt
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.machine import foreign_cpu_s
 from testbed.engines.emulation.planning import NetworkPlanner
@@ -30,13 +31,13 @@ from testbed.engines.live import job_files
 from testbed.engines.live.agent_plans import Layout, plan_appliance, plan_workers, real_sizes
 from testbed.engines.live.driver import drive
 from testbed.engines.live.job_files import JobFiles
-from testbed.engines.live.patience import patience_s
+from testbed.engines.live.timeouts import timeout_s
 from testbed.model import events
-from testbed.model.datasets import OUTPUTS, Dataset
 from testbed.model.errors import Error, MachineError
-from testbed.model.experiment import Experiment
-from testbed.model.host_names import broker_name, traffic_name
-from testbed.policies.service import Service
+from testbed.model.resolved.datasets import OUTPUTS, Dataset
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.host_names import broker_name, traffic_name
+from testbed.plugins.service import Service
 
 
 def emulate(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
@@ -57,7 +58,7 @@ def prompt(experiment: Experiment) -> bool:
         seal.ask(hosts.agents(None, fill=True))
         before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the prompt's command.
         try:
-            return bool(seal.ask(plan.Prompt(f"{MOUNT_POINT}/{experiment.broker}/{OUTPUTS}"), patience_s=None))
+            return bool(seal.ask(plan.Prompt(f"{MOUNT_POINT}/{experiment.broker}/{OUTPUTS}"), timeout_s=None))
         finally:
             signal.signal(signal.SIGINT, before)
 
@@ -121,7 +122,7 @@ class EmulatedHosts:
         if services:
             self._seal.ask(
                 plan.StartServices(
-                    services, broker_name(experiment.broker), broker, experiment.scale.time, patience_s(experiment)
+                    services, broker_name(experiment.broker), broker, experiment.scale.time, timeout_s(experiment)
                 )
             )
 
@@ -146,11 +147,11 @@ class EmulatedHosts:
             },
         }
 
-    def make_output_folder(self, run: RunJob) -> None:
-        self._files.make_output_folder(run)
+    def make_output_folder(self, order: StartAttempt) -> None:
+        self._files.make_output_folder(order)
 
-    def keep_attempt(self, run: RunJob) -> None:
-        self._files.rename([*job_files.log_renames(run), *job_files.output_renames(run)])
+    def keep_attempt(self, order: StartAttempt) -> None:
+        self._files.rename([*job_files.log_renames(order), *job_files.output_renames(order)])
 
     def disturb(self, disturbance: commands.Disturbance) -> None:
         self._ordered_at.append(time.monotonic())

@@ -15,7 +15,7 @@ import psutil
 from testbed.model.errors import MachineError
 
 if TYPE_CHECKING:
-    from testbed.model.experiment_entry import ExperimentEntry
+    from testbed.model.file.experiment import ExperimentEntry
 
 _PACKAGE_OF = {"unshare": "util-linux", "ip": "iproute2", "tc": "iproute2", "nft": "nftables", "mnexec": "mininet"}
 

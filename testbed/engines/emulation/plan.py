@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from agents.control import Contact
+from agents.control.protocol import Contact
 from agents.launch import AppliancePlan, WorkerPlan
-from testbed.policies.service import Service
+from testbed.plugins.service import Service
 
 GRID_PREFIX = "10.0.0.0/8"
 # The low bits of an address number the hosts of a site; the rest name the site.
@@ -134,7 +134,7 @@ class StartServices:
     courier: str
     broker: Contact
     time_scale: float
-    patience_s: float
+    timeout_s: float
 
 
 @dataclass(frozen=True)

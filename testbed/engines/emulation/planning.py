@@ -9,14 +9,14 @@ from pathlib import Path
 
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.plan import GRID_PREFIX, HOST_BITS, Ends, HostPlan, Impairment, PortPlan, RateLimit
-from testbed.formats.text import read_bytes
-from testbed.formats.user_files import locate
+from testbed.formats.files.text import read_bytes
+from testbed.formats.files.user_files import locate
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT_S
 from testbed.model.errors import InputError, under
-from testbed.model.experiment import Experiment
-from testbed.model.host_names import broker_name, router_name, traffic_name
-from testbed.model.network import Link, Network, Site
-from testbed.model.topology import SMALLEST_QUEUE_BYTES
+from testbed.model.file.topology import SMALLEST_QUEUE_BYTES
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.host_names import broker_name, router_name, traffic_name
+from testbed.model.resolved.network import Link, Network, Site
 from testbed.model.units import format_duration, format_rate
 
 SITE_LIMIT, WORKER_LIMIT = 1000, 4000
@@ -33,7 +33,7 @@ _SHORTEST_QUEUE_S = 0.010
 # TCP would take a busy machine's hesitations for loss.
 _SHORTEST_REAL_TIMEOUT_S = 0.020
 # And agents would take them for death.
-_SHORTEST_REAL_PATIENCE_S = 0.5
+_SHORTEST_REAL_TIMEOUT_S = 0.5
 # Twice TCP's initial window.
 _SHORTEST_QUEUE_BYTES = 20 * FRAME_BYTES
 
@@ -76,8 +76,8 @@ class NetworkPlanner:
             raise InputError(
                 "real TCP has headers and slow start; use --engine simulate, or remove this", "ideal_links"
             )
-        if self._experiment.has_faults and self._scale.real_s(entry.recovery.timeout) < _SHORTEST_REAL_PATIENCE_S:
-            least = format_duration(_SHORTEST_REAL_PATIENCE_S * self._scale.time)
+        if self._experiment.has_faults and self._scale.real_s(entry.recovery.timeout) < _SHORTEST_REAL_TIMEOUT_S:
+            least = format_duration(_SHORTEST_REAL_TIMEOUT_S * self._scale.time)
             raise InputError(f"at this scale the emulator needs at least {least}", "recovery", "timeout")
         if entry.fabric.app:
             with under("fabric", "app"):

@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agents.sockets import reset_at_close
+from agents.system.sockets import reset_at_close
 from testbed.engines.emulation.planning import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
-from testbed.model.experiment import Experiment
-from testbed.model.host_names import worker_name
-from testbed.model.network import Link, Network
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.host_names import worker_name
+from testbed.model.resolved.network import Link, Network
 
 _ECHOES = 9
 _RATE_TOLERANCE = 0.1

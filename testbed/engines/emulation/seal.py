@@ -11,7 +11,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, Self
 
-from agents.sockets import allow_many_sockets
+from agents.system.sockets import allow_many_sockets
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.plan import Built, Failed, NetworkPlan, OpenSocket
 from testbed.model.errors import MachineError
@@ -59,9 +59,9 @@ class Seal(ExitStack):
         self.callback(_reap, process)
         self.callback(lifeline.close)
 
-    def ask(self, request: object, patience_s: float | None = _ANSWER_LIMIT_S) -> Any:
+    def ask(self, request: object, timeout_s: float | None = _ANSWER_LIMIT_S) -> Any:
         self.tell(request)
-        return self.receive(patience_s)
+        return self.receive(timeout_s)
 
     def tell(self, request: object) -> None:
         try:
@@ -69,10 +69,10 @@ class Seal(ExitStack):
         except OSError:
             raise MachineError("the emulator has stopped unexpectedly; try `testbed doctor`") from None
 
-    def receive(self, patience_s: float | None = _ANSWER_LIMIT_S) -> Any:
+    def receive(self, timeout_s: float | None = _ANSWER_LIMIT_S) -> Any:
         try:
-            if not self.channel.poll(patience_s):
-                raise MachineError(f"the emulator did not answer in {patience_s:.0f} s")
+            if not self.channel.poll(timeout_s):
+                raise MachineError(f"the emulator did not answer in {timeout_s:.0f} s")
             answer = self.channel.recv()
         except (EOFError, OSError):
             raise MachineError("the emulator has stopped unexpectedly; try `testbed doctor`") from None

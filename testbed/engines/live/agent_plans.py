@@ -4,19 +4,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from agents.appliance.tree import Folder
-from agents.control import MOUNT_POINT, Contact
-from agents.keeper.agent import KeeperSettings
+from agents.appliance.copier import CopierSettings
+from agents.appliance.store.tree import Folder
+from agents.control.peers import Peer
+from agents.control.protocol import Contact
 from agents.launch import AppliancePlan, WorkerPlan
-from agents.peers import Peer
-from agents.pfs.settings import MountSettings
+from agents.mount.settings import MountSettings
+from agents.system.folders import MOUNT_POINT
 from agents.worker.agent import WorkerSettings
 from agents.worker.messages import Mailbox
 from testbed.engines.live.job_files import LOGS
-from testbed.engines.live.patience import patience_s
+from testbed.engines.live.timeouts import timeout_s
 from testbed.model.constants import REMEMBER_ATTRIBUTES_S
-from testbed.model.datasets import OUTPUTS, Dataset
-from testbed.model.experiment import Experiment
+from testbed.model.resolved.datasets import OUTPUTS, Dataset
+from testbed.model.resolved.experiment import Experiment
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,15 @@ def plan_appliance(experiment: Experiment, layout: Layout, site: str) -> Applian
     if site == experiment.broker:
         attached[OUTPUTS] = Folder(str(layout.results(site) / OUTPUTS), writable=True)
     scratch, cache_bytes = layout.scratch(site), experiment.network.sites[site].site_cache_bytes
-    keeper = KeeperSettings(
+    copier = CopierSettings(
         site,
-        str(scratch / "keepers" / site),
+        str(scratch / "copiers" / site),
         layout.appliances,
         experiment.scale.real_bytes(cache_bytes),
-        patience_s(experiment),
+        timeout_s(experiment),
         layout.broker,
     )
-    return AppliancePlan(site, str(scratch / "appliances" / site), _real_free_bytes(experiment, site), attached, keeper)
+    return AppliancePlan(site, str(scratch / "appliances" / site), _real_free_bytes(experiment, site), attached, copier)
 
 
 def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
@@ -67,7 +68,7 @@ def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
                 mount_point=MOUNT_POINT,
                 hosts=layout.appliances,
                 logins=("address",),
-                patience_s=patience_s(experiment),
+                timeout_s=timeout_s(experiment),
                 unchanging=cacheable,
                 uncached=uncached,
                 site_cache=site.name if site.site_cache_bytes else None,
@@ -92,5 +93,5 @@ def _real_free_bytes(experiment: Experiment, site: str) -> int | None:
     if free_bytes is None:
         return None
     # Each scaled file may round up by a byte, and what was checked to fit must still fit.
-    rounding_bytes = sum(len(task.writes) for task in experiment.tasks) if experiment.scale.data != 1 else 0
+    rounding_bytes = sum(len(spec.writes) for spec in experiment.specs) if experiment.scale.data != 1 else 0
     return experiment.scale.real_bytes(free_bytes) + rounding_bytes

@@ -11,17 +11,17 @@ from typing import Any
 
 from testbed.broker.agenda import Output
 from testbed.broker.broker import Broker
-from testbed.broker.commands import Command, Disturbance, KeepAttempt, RunJob
+from testbed.broker.commands import Command, Disturbance, KeepAttempt, StartAttempt
 from testbed.engines.journal import Journal
 from testbed.engines.live.hosts import Hosts
 from testbed.engines.live.orders import Orders
-from testbed.engines.live.patience import contact_for, silence_limit_s
 from testbed.engines.live.reports import Translator
 from testbed.engines.live.switchboard import Switchboard
+from testbed.engines.live.timeouts import contact_for, silence_limit_s
 from testbed.model import events
 from testbed.model.errors import MachineError, PolicyError
-from testbed.model.experiment import Experiment
-from testbed.model.host_names import broker_name
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.host_names import broker_name
 
 # When the hosts themselves fail, their agents go too, and the hosts' own report says more.
 _HOSTS_FIRST_S = 2.0
@@ -155,11 +155,11 @@ class _Driver:
         happened = []
         for item in output:
             if isinstance(item, KeepAttempt):
-                self._hosts.keep_attempt(item.run)
+                self._hosts.keep_attempt(item.order)
             elif isinstance(item, Disturbance):
                 self._hosts.disturb(item)
             elif isinstance(item, Command):
-                if isinstance(item, RunJob) and (item.task.command or item.task.writes) and not item.spool:
+                if isinstance(item, StartAttempt) and (item.spec.command or item.spec.writes) and not item.spool:
                     self._hosts.make_output_folder(item)
                 self._switchboard.send(*self._orders.message_for(item))
             else:

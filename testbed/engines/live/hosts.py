@@ -4,11 +4,11 @@ import socket
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from agents.control import Contact
-from testbed.broker.commands import Disturbance, RunJob
+from agents.control.protocol import Contact
+from testbed.broker.commands import Disturbance, StartAttempt
 from testbed.model import events
 from testbed.model.errors import Error
-from testbed.policies.service import Service
+from testbed.plugins.service import Service
 
 
 class Hosts(Protocol):
@@ -29,9 +29,9 @@ class Hosts(Protocol):
     def facts(self, congestion_controls: Mapping[str, str]) -> dict[str, Any]:
         """How the grid was made, for the manifest. Each host has said which TCP it uses."""
 
-    def make_output_folder(self, run: RunJob) -> None: ...
+    def make_output_folder(self, order: StartAttempt) -> None: ...
 
-    def keep_attempt(self, run: RunJob) -> None:
+    def keep_attempt(self, order: StartAttempt) -> None:
         """Give a provisional attempt's output and logs the job's own name."""
 
     def disturb(self, disturbance: Disturbance) -> None: ...

@@ -6,25 +6,25 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from agents.control import CACHE_FOLDER, SITE_FOLDER
-from testbed.broker.commands import RunJob
-from testbed.model.datasets import OUTPUTS
+from agents.system.folders import CACHE_FOLDER, SITE_FOLDER
+from testbed.broker.commands import StartAttempt
+from testbed.model.resolved.datasets import OUTPUTS
 
 LOGS = "logs"
 _SPOOL = "spool"
 _PROVISIONAL = re.compile(rf"^(?:{OUTPUTS}|{re.escape(SITE_FOLDER)}/{_SPOOL})/\.attempt-\d+-")
 
 
-def folder_of(run: RunJob) -> str:
-    return _provisional_name(run.task.job.name, run.attempt) if run.provisional else run.task.job.name
+def folder_of(order: StartAttempt) -> str:
+    return _provisional_name(order.spec.job.name, order.attempt) if order.provisional else order.spec.job.name
 
 
-def spool_of(run: RunJob) -> str:
-    return f"{_SPOOL}/{_provisional_name(run.task.job.name, run.attempt)}"
+def spool_of(order: StartAttempt) -> str:
+    return f"{_SPOOL}/{_provisional_name(order.spec.job.name, order.attempt)}"
 
 
-def log_of(run: RunJob) -> str:
-    return f"{run.task.job.name}.attempt-{run.attempt}" if run.provisional else run.task.job.name
+def log_of(order: StartAttempt) -> str:
+    return f"{order.spec.job.name}.attempt-{order.attempt}" if order.provisional else order.spec.job.name
 
 
 def _provisional_name(job: str, attempt: int) -> str:
@@ -36,19 +36,19 @@ def proper_name(path: str) -> str:
     return _PROVISIONAL.sub(f"{OUTPUTS}/", path).removeprefix(f"{SITE_FOLDER}/{CACHE_FOLDER}/")
 
 
-def log_renames(run: RunJob) -> list[tuple[str, str]]:
+def log_renames(order: StartAttempt) -> list[tuple[str, str]]:
     """To give a provisional attempt's logs the job's own name. The other attempts' stay under their numbers."""
-    job = run.task.job.name
-    stems = ((job, f"{job}.attempt-1"), (log_of(run), job))
+    job = order.spec.job.name
+    stems = ((job, f"{job}.attempt-1"), (log_of(order), job))
     return [(f"{LOGS}/{old}.{suffix}", f"{LOGS}/{new}.{suffix}") for old, new in stems for suffix in ("out", "err")]
 
 
-def output_renames(run: RunJob) -> list[tuple[str, str]]:
+def output_renames(order: StartAttempt) -> list[tuple[str, str]]:
     """Renames only: deleting could hold the broker up."""
-    job = run.task.job.name
+    job = order.spec.job.name
     return [
         (f"{OUTPUTS}/{old}", f"{OUTPUTS}/{new}")
-        for old, new in ((job, _provisional_name(job, 1)), (folder_of(run), job))
+        for old, new in ((job, _provisional_name(job, 1)), (folder_of(order), job))
     ]
 
 
@@ -58,8 +58,8 @@ class JobFiles:
         for name in (LOGS, OUTPUTS):
             (run_folder / name).mkdir(exist_ok=True)
 
-    def make_output_folder(self, run: RunJob) -> None:
-        (self.folder / OUTPUTS / folder_of(run)).mkdir(exist_ok=True)
+    def make_output_folder(self, order: StartAttempt) -> None:
+        (self.folder / OUTPUTS / folder_of(order)).mkdir(exist_ok=True)
 
     def rename(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Those that are there."""

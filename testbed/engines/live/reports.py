@@ -5,10 +5,10 @@ import signal
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from agents import control
+from agents.control import protocol
 from testbed.engines.live.job_files import proper_name
 from testbed.model import events
-from testbed.model.experiment import Experiment
+from testbed.model.resolved.experiment import Experiment
 from testbed.model.units import format_duration
 
 
@@ -18,8 +18,8 @@ class Translator:
     def __init__(self, experiment: Experiment, clock_offset_s: Callable[[str], float]) -> None:
         self._scale, self._clock_offset_s = experiment.scale, clock_offset_s
         self.began_at = 0.0
-        self._timeouts = {task.job.name: task.entry.timeout for task in experiment.tasks if task.entry.timeout}
-        self._commands = {task.job.name for task in experiment.tasks if task.command}
+        self._timeouts = {spec.job.name: spec.entry.timeout for spec in experiment.specs if spec.entry.timeout}
+        self._commands = {spec.job.name for spec in experiment.specs if spec.command}
         self._site_of = {name: site.name for site in experiment.network.sites.values() for name in site.worker_names}
 
     def time_of(self, reading: float) -> float:
@@ -56,7 +56,7 @@ class Translator:
     def _cache_changes(self, t: float, worker: str, held: dict[str, int]) -> Iterator[events.Event]:
         return (events.CacheChanged(t, worker, _printable(file), self._size(size)) for file, size in held.items())
 
-    def _ending(self, t: float, worker: str, message: control.Finished) -> events.AttemptEnded:
+    def _ending(self, t: float, worker: str, message: protocol.Finished) -> events.AttemptEnded:
         usage, stretch = message["usage"], self._scale.time
         fetches = (self._transfer(self._site_of[worker], transfer) for transfer in usage["site_fetches"])
         return (events.AttemptAborted if usage["vanished"] else events.JobFinished)(
@@ -82,14 +82,14 @@ class Translator:
             is_command=message["job"] in self._commands,
         )
 
-    def _read(self, read: control.FileRead) -> events.FileRead:
+    def _read(self, read: protocol.FileRead) -> events.FileRead:
         sizes = map(self._size, (read["file_bytes"], read["offset"], read["size_bytes"]))
         return events.FileRead(_printable(proper_name(read["file"])), *sizes)
 
     def _size(self, real_bytes: int) -> int:
         return round(real_bytes * self._scale.data)
 
-    def _transfer(self, host: str, transfer: control.Transfer) -> events.Transfer:
+    def _transfer(self, host: str, transfer: protocol.Transfer) -> events.Transfer:
         ends = (host, transfer["server"]) if transfer["upload"] else (transfer["server"], host)
         times = (
             self.time_of(at + self._clock_offset_s(host)) for at in (transfer["started_at"], transfer["finished_at"])
@@ -98,7 +98,7 @@ class Translator:
             _printable(proper_name(transfer["file"])), *ends, self._size(transfer["size_bytes"]), *times
         )
 
-    def _reason(self, message: control.Finished) -> str:
+    def _reason(self, message: protocol.Finished) -> str:
         status = message["exit_code"]
         if message["timed_out"] and status:
             return f"killed at its timeout of {format_duration(self._timeouts[message['job']])}"

@@ -1,4 +1,4 @@
-"""The broker's end of the workers' and keepers' control connections."""
+"""The broker's end of the workers' and copiers' control connections."""
 
 import asyncio
 import json
@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from agents import control
-from agents.channel import LINE_LIMIT_BYTES, encode
-from agents.peers import is_secret
-from agents.sockets import reset_at_close, send_at_once
+from agents.control import protocol
+from agents.control.peers import is_secret
+from agents.system.channel import LINE_LIMIT_BYTES, encode
+from agents.system.sockets import reset_at_close, send_at_once
 from testbed.model import events
 from testbed.model.errors import MachineError
 
@@ -33,7 +33,7 @@ class Switchboard:
         self.congestion_controls: dict[str, str] = {}
         self._secret = secret
         self._on_message, self._on_lost, self._on_returned = on_message, on_lost, on_returned
-        self._silence_limit_s = control.SILENCE_LIMIT_S
+        self._silence_limit_s = protocol.SILENCE_LIMIT_S
         self._deadlines: set[asyncio.Timeout] = set()
         self._writers: dict[str, asyncio.StreamWriter] = {}
         self._conversations: set[asyncio.Task[None]] = set()
@@ -49,7 +49,7 @@ class Switchboard:
         while self.absent:
             self._arrival.clear()
             try:
-                async with asyncio.timeout(control.SILENCE_LIMIT_S):
+                async with asyncio.timeout(protocol.SILENCE_LIMIT_S):
                     await self._arrival.wait()
             except TimeoutError:
                 raise MachineError(
@@ -79,7 +79,7 @@ class Switchboard:
             send_at_once(writer.get_extra_info("socket"))
             while (message := await self._next_message(reader)) and self._writers.get(host) is writer:
                 if message["kind"] == "heartbeat":
-                    self.send(host, control.Heartbeat(kind="heartbeat", limit_s=self._silence_limit_s))
+                    self.send(host, protocol.Heartbeat(kind="heartbeat", limit_s=self._silence_limit_s))
                 else:
                     self._on_message(host, message)
         except (OSError, EOFError, ValueError, LookupError, TypeError, asyncio.LimitOverrunError) as error:
@@ -95,9 +95,9 @@ class Switchboard:
         writer.transport.abort()
         self._on_lost(host, reason)
 
-    def _admit(self, hello: control.Hello, writer: asyncio.StreamWriter) -> str:
+    def _admit(self, hello: protocol.Hello, writer: asyncio.StreamWriter) -> str:
         host = hello["host"]
-        if not is_secret(hello["secret"], self._secret) or hello["version"] != control.VERSION:
+        if not is_secret(hello["secret"], self._secret) or hello["version"] != protocol.VERSION:
             raise ValueError("not a host of this run")
         if self._on_returned and host in self.congestion_controls:
             if host in self._writers:

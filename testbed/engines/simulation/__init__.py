@@ -1,0 +1,1 @@
+"""The simulate engine: modelled hosts, links and jobs on SimPy's clock."""

@@ -7,13 +7,13 @@ from functools import partial
 
 import simpy
 
-from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles, RunJob
+from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles, StartAttempt
 from testbed.engines.simulation.caches import SiteCache
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
 from testbed.model import events
-from testbed.model.datasets import dataset_of
-from testbed.model.experiment import Experiment
+from testbed.model.resolved.datasets import dataset_of
+from testbed.model.resolved.experiment import Experiment
 
 # Sends a host's report to the broker.
 Tell = Callable[[str, events.Event], None]
@@ -82,12 +82,12 @@ class Appliances:
             order.site, order.copy, self._copy(order), lambda why: events.CopyEnded(self._env.now, order.copy, why)
         )
 
-    def deliver(self, run: RunJob) -> None:
+    def deliver(self, order: StartAttempt) -> None:
         def failure(why: str) -> events.Event:
-            return events.OutputDelivered(self._env.now, job, f"its output was not delivered: {why}", (), run.attempt)
+            return events.OutputDelivered(self._env.now, job, f"its output was not delivered: {why}", (), order.attempt)
 
-        job = run.task.job.name
-        self._begin(str(run.spool), (job, run.attempt), self._deliver(run), failure)
+        job = order.spec.job.name
+        self._begin(str(order.spool), (job, order.attempt), self._deliver(order), failure)
 
     def _begin(self, site: str, key: object, work: Steps, failure: Callable[[str], events.Event]) -> None:
         def steps() -> Steps:
@@ -121,19 +121,19 @@ class Appliances:
         self._copies[site.name, dataset.name].update(*order.files.values())
         self._tell(site.name, events.CopyEnded(self._env.now, order.copy))
 
-    def _deliver(self, run: RunJob) -> Steps:
-        assert run.spool
-        site, transfers = self.sites[run.spool], []
+    def _deliver(self, order: StartAttempt) -> Steps:
+        assert order.spool
+        site, transfers = self.sites[order.spool], []
         stream = Connection(self._network, self._network.path(site, self.broker))
         yield from stream.round_trips(_ROUND_TRIPS_TO_DELIVER)
-        for each in self.spooled.pop((run.task.job.name, run.attempt)):
+        for each in self.spooled.pop((order.spec.job.name, order.attempt)):
             began_s = self._env.now
             yield from self._move([stream], each.size_bytes, _ROUND_TRIPS_PER_DELIVERED_FILE)
             transfers.append(
                 events.Transfer(each.file, site.name, self.broker.name, each.size_bytes, began_s, self._env.now)
             )
         self._tell(
-            site.name, events.OutputDelivered(self._env.now, run.task.job.name, "", tuple(transfers), run.attempt)
+            site.name, events.OutputDelivered(self._env.now, order.spec.job.name, "", tuple(transfers), order.attempt)
         )
 
     def _move(self, streams: Sequence[Connection], size_bytes: int, round_trips: int) -> Steps:

@@ -7,12 +7,12 @@ from typing import Any
 
 import simpy
 
-from agents.ranges import merged
+from agents.datapath.ranges import merged
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
 from testbed.model import events
-from testbed.model.jobs import Input
-from testbed.model.network import Site
+from testbed.model.resolved.jobs import Input
+from testbed.model.resolved.network import Site
 
 
 class WorkerCache:

@@ -103,7 +103,7 @@ class Line:
     def _outage(self, held: list[Action]) -> Steps:
         env, began_s, was_cut = self._env, self._env.now, False
         # On average the last heartbeat came half an interval before the fault.
-        silence = env.timeout(self._network.patience_s * (1 - 0.5 / HEARTBEATS_IN_A_TIMEOUT))
+        silence = env.timeout(self._network.timeout_s * (1 - 0.5 / HEARTBEATS_IN_A_TIMEOUT))
         while not silence.processed and (self._is_cut or not self._killed):
             if self._is_blocked:
                 was_cut |= self._is_cut

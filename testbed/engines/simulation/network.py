@@ -9,8 +9,8 @@ import simpy
 
 from testbed.engines.simulation.flows import Channel, Flows
 from testbed.model.constants import SEGMENT_BYTES
-from testbed.model.experiment import Experiment
-from testbed.model.network import Network, Route, Site
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.network import Network, Route, Site
 
 # Mathis and others (1997): a loss rate of p holds the mean window to this many segments over the root of p.
 _MATHIS_SEGMENTS = math.sqrt(1.5)
@@ -52,7 +52,7 @@ class SimulatedNetwork:
 
     def __init__(self, env: simpy.Environment, experiment: Experiment) -> None:
         self.env, self.flows = env, Flows(env)
-        self.ideal, self.patience_s = experiment.entry.ideal_links, experiment.entry.recovery.timeout
+        self.ideal, self.timeout_s = experiment.entry.ideal_links, experiment.entry.recovery.timeout
         self.links = self._declared = experiment.network
         self.stopped: dict[str, Obstacle] = {}
         self._entry, self._has_talks = experiment.entry, experiment.has_talks

@@ -9,8 +9,8 @@ import simpy
 
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Connection, Steps, Unreachable
-from testbed.model.network import Network
-from testbed.policies.service import UNREACHABLE, Refusal, Service, Work
+from testbed.model.resolved.network import Network
+from testbed.plugins.service import UNREACHABLE, Refusal, Service, Work
 
 _HEADER_BYTES = 200
 

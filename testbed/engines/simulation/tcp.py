@@ -68,7 +68,7 @@ class Connection:
     def await_way(self) -> Steps:
         env, path = self._network.env, self.path
         began_s, was_cut = env.now, False
-        deadline = env.timeout(self._network.patience_s)
+        deadline = env.timeout(self._network.timeout_s)
         while path.obstacle and path.changed:
             culprit, was_cut = path.culprit, was_cut or path.obstacle is Obstacle.CUT
             if path.obstacle is Obstacle.DEAD:

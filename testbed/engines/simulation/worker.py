@@ -7,17 +7,17 @@ from typing import Any
 
 import simpy
 
-from agents.pfs.avoidance import RETRIES, Avoidance
-from testbed.broker.commands import RunJob
+from agents.datapath.failover import RETRIES, Avoidance
+from testbed.broker.commands import StartAttempt
 from testbed.engines.simulation.appliances import Appliances, Tell
 from testbed.engines.simulation.caches import SiteCache, WorkerCache
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Connection, Steps, Unreachable
 from testbed.model import events
 from testbed.model.constants import REMEMBER_ATTRIBUTES_S
-from testbed.model.datasets import OUTPUTS, dataset_of
-from testbed.model.jobs import Input
-from testbed.model.network import Site
+from testbed.model.resolved.datasets import OUTPUTS, dataset_of
+from testbed.model.resolved.jobs import Input
+from testbed.model.resolved.network import Site
 from testbed.model.units import format_duration
 
 _KILLED = -9
@@ -45,7 +45,7 @@ class SimulatedWorker:
 
     @property
     def avoidance(self) -> Avoidance:
-        self._avoidance = self._avoidance or Avoidance(self.network.patience_s)
+        self._avoidance = self._avoidance or Avoidance(self.network.timeout_s)
         return self._avoidance
 
     def drop_attempts(self) -> None:
@@ -61,11 +61,11 @@ class SimulatedWorker:
         for file, held_bytes in list(self.cache.sizes.items()) if self.cache else ():
             self.tell(self.name, events.CacheChanged(self.network.env.now, self.name, file, held_bytes))
 
-    def start(self, run: RunJob) -> None:
+    def start(self, order: StartAttempt) -> None:
         self.remembered = {}
-        if run.fallbacks:
-            self.avoidance.lost = run.fallbacks.lost
-        self.attempts[run.task.job.name] = Attempt(self, run)
+        if order.fallbacks:
+            self.avoidance.lost = order.fallbacks.lost
+        self.attempts[order.spec.job.name] = Attempt(self, order)
 
     def connection(self, appliance: str, *, upload: bool = False) -> Connection:
         if (appliance, upload) not in self._connections or self.site.cpus > 1:
@@ -107,18 +107,18 @@ class Attempt:
         "_process",
         "_read_bytes",
         "_worker",
-        "run",
+        "order",
         "transfers",
     )
 
-    def __init__(self, worker: SimulatedWorker, run: RunJob) -> None:
-        self._worker, self.run = worker, run
+    def __init__(self, worker: SimulatedWorker, order: StartAttempt) -> None:
+        self._worker, self.order = worker, order
         self.transfers: list[events.Transfer] = []
         self._read_bytes = self._cached_bytes = self._missed_bytes = 0
         self._frozen_s = 0.0
         self._answer: simpy.Event | None = None
         self._process = worker.network.env.process(self._perform())
-        if (timeout_s := run.task.entry.timeout) is not None:
+        if (timeout_s := order.spec.entry.timeout) is not None:
             reason = f"killed at its timeout of {format_duration(timeout_s)}"
             worker.network.env.timeout(timeout_s).callbacks.append(lambda _timer: self.kill(reason))
 
@@ -131,29 +131,29 @@ class Attempt:
             self._answer.succeed(source)
 
     def _perform(self) -> Steps:
-        worker, run, task = self._worker, self.run, self.run.task
-        env, job = worker.network.env, task.job
+        worker, order, spec = self._worker, self.order, self.order.spec
+        env, job = worker.network.env, spec.job
         marks, reason = [env.now], ""
         ending: type[events.AttemptEnded] = events.JobFinished
-        worker.tell(worker.name, events.JobStarted(env.now, job.name, run.attempt, worker.name))
+        worker.tell(worker.name, events.JobStarted(env.now, job.name, order.attempt, worker.name))
         try:
             for index, read in enumerate(job.inputs):
-                source = run.sources[index][0]
+                source = order.sources[index][0]
                 if worker.located:
                     source = yield self._ask(index)
-                yield from (self._read_failing_over if run.fallbacks else self._read)(read, source)
+                yield from (self._read_failing_over if order.fallbacks else self._read)(read, source)
             if worker.located and job.inputs:
                 self._ask(len(job.inputs))
             marks.append(env.now)
-            if run.fallbacks:
-                yield from self._compute_unless_frozen(run.compute_s)
-            elif run.compute_s:
-                yield env.timeout(run.compute_s)
+            if order.fallbacks:
+                yield from self._compute_unless_frozen(order.compute_s)
+            elif order.compute_s:
+                yield env.timeout(order.compute_s)
             marks.append(env.now)
-            for message in run.sends:
+            for message in order.sends:
                 yield from self._send(*message)
-            for name, size_bytes in task.writes.items():
-                yield from (self._write_patiently if run.fallbacks else self._write)(name, size_bytes)
+            for name, size_bytes in spec.writes.items():
+                yield from (self._write_patiently if order.fallbacks else self._write)(name, size_bytes)
         except simpy.Interrupt as interrupt:
             reason = str(interrupt.cause)
         except _Gone as gone:
@@ -167,7 +167,7 @@ class Attempt:
             for file, held_bytes in changes.items():
                 worker.tell(worker.name, events.CacheChanged(env.now, worker.name, file, held_bytes))
         report = ending(
-            *(env.now, job.name, run.attempt, worker.name, reason, _KILLED if reason else 0),
+            *(env.now, job.name, order.attempt, worker.name, reason, _KILLED if reason else 0),
             read_s=marks[1] - marks[0],
             compute_s=marks[2] - marks[1] - self._frozen_s,
             write_s=marks[3] - marks[2],
@@ -176,9 +176,9 @@ class Attempt:
             transfers=tuple(self.transfers),
             site_miss_bytes=self._missed_bytes,
         )
-        if run.spool:
-            worker.appliances.spooled[job.name, run.attempt] = [
-                each for each in self.transfers if (each.source, each.destination) == (worker.name, run.spool)
+        if order.spool:
+            worker.appliances.spooled[job.name, order.attempt] = [
+                each for each in self.transfers if (each.source, each.destination) == (worker.name, order.spool)
             ]
         worker.tell(worker.name, report)
 
@@ -186,7 +186,7 @@ class Attempt:
         worker, env = self._worker, self._worker.network.env
         self._answer = answer = env.event()
         worker.tell(
-            worker.name, events.InputWanted(env.now, self.run.task.job.name, self.run.attempt, worker.name, index)
+            worker.name, events.InputWanted(env.now, self.order.spec.job.name, self.order.attempt, worker.name, index)
         )
         return answer
 
@@ -203,13 +203,13 @@ class Attempt:
                 left_s = 0.0 if done.processed else left_s - (env.now - began_s)
 
     def _read_failing_over(self, read: Input, origin: str) -> Steps:
-        assert self.run.fallbacks
+        assert self.order.fallbacks
         env, avoidance, holds = self._worker.network.env, self._worker.avoidance, self._worker.appliances.holds
-        others = (site for site in self.run.fallbacks.sites.get(dataset_of(read.file), ()) if holds(site, read.file))
+        others = (site for site in self.order.fallbacks.sites.get(dataset_of(read.file), ()) if holds(site, read.file))
         sites, since_s, failed, done_bytes = list(dict.fromkeys([origin, *others])), env.now, False, 0
         while source := avoidance.choose(sites, since_s, env.now):
             if failed and avoidance.avoids(source, env.now, since_s):
-                yield env.timeout(avoidance.patience_s / RETRIES)
+                yield env.timeout(avoidance.timeout_s / RETRIES)
             before_bytes = self._read_bytes
             try:
                 yield from self._read(read, source, done_bytes)
@@ -234,7 +234,7 @@ class Attempt:
             if not (size_bytes := size_bytes - hit_bytes):
                 return
         site_cache = appliances.caches.get(worker.site.name) if dataset and dataset.cacheable else None
-        if site_cache and self.run.fallbacks and worker.avoidance.avoids(worker.site.name, env.now):
+        if site_cache and self.order.fallbacks and worker.avoidance.avoids(worker.site.name, env.now):
             site_cache = None
         if site_cache and source != worker.site.name:
             if (own := worker.connection(worker.site.name)).path.obstacle:
@@ -303,13 +303,15 @@ class Attempt:
                     size_bytes - sent_bytes,
                     silence.since_s if sent_bytes else min(since_s, silence.since_s),
                 )
-                if network.env.now >= since_s + network.patience_s * (1 - 1e-9):
-                    raise _Gone(f"{OUTPUTS}/{self.run.task.job.name} could not be reached at {silence.host}") from None
-            yield network.env.timeout(network.patience_s / RETRIES)
+                if network.env.now >= since_s + network.timeout_s * (1 - 1e-9):
+                    raise _Gone(
+                        f"{OUTPUTS}/{self.order.spec.job.name} could not be reached at {silence.host}"
+                    ) from None
+            yield network.env.timeout(network.timeout_s / RETRIES)
 
     def _write(self, name: str, size_bytes: int) -> Steps:
-        worker, folder = self._worker, f"{OUTPUTS}/{self.run.task.job.name}"
-        target = self.run.spool or worker.appliances.broker.name
+        worker, folder = self._worker, f"{OUTPUTS}/{self.order.spec.job.name}"
+        target = self.order.spool or worker.appliances.broker.name
         connection = worker.connection(target, upload=True)
         yield from worker.look_up(target, connection, folder, cached=False)
         began_s, connection.sent_bytes = worker.network.env.now, 0.0

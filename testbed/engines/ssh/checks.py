@@ -1,10 +1,10 @@
 """What cannot be asked of real machines."""
 
-from testbed.model.emulation import Fabric
 from testbed.model.errors import InputError
-from testbed.model.experiment import Experiment
-from testbed.model.experiment_entry import Scale, Tcp
-from testbed.model.inventory import Inventory
+from testbed.model.file.emulation import Fabric
+from testbed.model.file.experiment import Scale, Tcp
+from testbed.model.file.inventory import Inventory
+from testbed.model.resolved.experiment import Experiment
 
 _POSSIBLE_EVENTS = ("stage", "remove", "leave", "join")
 

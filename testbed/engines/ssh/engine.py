@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agents.control import Contact
-from agents.peers import Peer
+from agents.control.peers import Peer
+from agents.control.protocol import Contact
 from agents.worker.messages import Mailbox
 from testbed.broker.broker import Broker
-from testbed.broker.commands import Disturbance, RunJob
+from testbed.broker.commands import Disturbance, StartAttempt
 from testbed.engines.journal import Journal
 from testbed.engines.live import job_files
 from testbed.engines.live.agent_plans import Layout, plan_appliance, plan_workers, real_sizes
@@ -23,12 +23,12 @@ from testbed.engines.ssh.checks import inventory_of
 from testbed.engines.ssh.fleet import Fleet
 from testbed.engines.ssh.machine import Machine
 from testbed.engines.ssh.relay import Relay
-from testbed.formats.user_files import walk_sent
+from testbed.formats.files.user_files import walk_sent
 from testbed.model import events
-from testbed.model.datasets import OUTPUTS, Dataset
 from testbed.model.errors import Error, MachineError
-from testbed.model.experiment import Experiment
-from testbed.policies.service import Service
+from testbed.model.resolved.datasets import OUTPUTS, Dataset
+from testbed.model.resolved.experiment import Experiment
+from testbed.plugins.service import Service
 
 # Under a machine's own folder.
 _RESULTS, _DATASETS, _SENT = "results", "datasets", "sent"
@@ -54,7 +54,7 @@ class RealHosts:
     def __init__(self, experiment: Experiment, fleet: Fleet, placement: Mapping[str, str]) -> None:
         self._experiment, self._fleet = experiment, fleet
         self._machine_of = {host: fleet.machines[name] for host, name in placement.items()}
-        self._kept: list[RunJob] = []
+        self._kept: list[StartAttempt] = []
         self._round_trips_s = fleet.round_trips_s(placement[site] for site in experiment.appliances)
         fleet.on_each(self._furnish)
 
@@ -141,16 +141,16 @@ class RealHosts:
     def clock_offset_s(self, host: str) -> float:
         return self._machine_of[host].clock.offset_s
 
-    def make_output_folder(self, run: RunJob) -> None:
+    def make_output_folder(self, order: StartAttempt) -> None:
         """It is made before the job starts, since the order to start takes the same way."""
         self._machine_of[self._experiment.broker].tell(
-            "make_folders", [f"{_RESULTS}/{OUTPUTS}/{job_files.folder_of(run)}"]
+            "make_folders", [f"{_RESULTS}/{OUTPUTS}/{job_files.folder_of(order)}"]
         )
 
-    def keep_attempt(self, run: RunJob) -> None:
-        renames = [(f"{_RESULTS}/{old}", f"{_RESULTS}/{new}") for old, new in job_files.output_renames(run)]
+    def keep_attempt(self, order: StartAttempt) -> None:
+        renames = [(f"{_RESULTS}/{old}", f"{_RESULTS}/{new}") for old, new in job_files.output_renames(order)]
         self._machine_of[self._experiment.broker].tell("rename", renames)
-        self._kept.append(run)
+        self._kept.append(order)
 
     def disturb(self, disturbance: Disturbance) -> None:
         raise TypeError(f"real machines cannot be made to do {disturbance}")
@@ -172,8 +172,8 @@ class RealHosts:
         try:
             self._fleet.on_each(lambda machine: machine.download(_RESULTS, run_folder))
         finally:
-            for run in self._kept:
-                files.rename(job_files.log_renames(run))
+            for order in self._kept:
+                files.rename(job_files.log_renames(order))
             files.drop_unkept()
 
 

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from testbed.engines.ssh.machine import Machine
 from testbed.model.errors import MachineError
-from testbed.model.inventory import Inventory
+from testbed.model.file.inventory import Inventory
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from typing import Any
 import paramiko
 from paramiko.hostkeys import HostKeyEntry
 
-from agents.sockets import send_at_once
+from agents.system.sockets import send_at_once
 from testbed.model.errors import MachineError
 
 _CONNECT_LIMIT_S = 15.0

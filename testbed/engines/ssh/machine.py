@@ -18,16 +18,16 @@ from typing import Any
 
 import paramiko
 
-from agents.channel import LINE_LIMIT_BYTES
-from agents.host.bootstrap import GREETING
-from agents.host.supervisor import LENGTH
-from agents.threads import in_background
+from agents.ssh_host.bootstrap import GREETING
+from agents.ssh_host.supervisor import LENGTH
+from agents.system.channel import LINE_LIMIT_BYTES
+from agents.system.threads import in_background
 from testbed.engines.ssh import payload
 from testbed.engines.ssh.clock import Clock
 from testbed.engines.ssh.login import log_in
 from testbed.model.constants import HEARTBEATS_IN_A_TIMEOUT
 from testbed.model.errors import MachineError
-from testbed.model.inventory import MachineEntry
+from testbed.model.file.inventory import MachineEntry
 from testbed.model.units import format_duration
 
 _START_LIMIT_S = 120.0

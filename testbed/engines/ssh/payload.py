@@ -8,7 +8,7 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-from agents.host import bootstrap
+from agents.ssh_host import bootstrap
 
 # pyftpdlib needs the backports from Python 3.12 on, which a machine may have though this one does not.
 _PACKAGES = ("agents", "fuse", "psutil", "pyftpdlib")

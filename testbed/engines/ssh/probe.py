@@ -8,8 +8,8 @@ from typing import Any
 from testbed.engines.ssh.checks import inventory_of
 from testbed.engines.ssh.fleet import Fleet
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
-from testbed.model.experiment import Experiment
-from testbed.model.routing import Ends, Routing, cost_of
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.routing import Ends, Routing, cost_of
 
 # A way through other sites accounts for a path if it is this close in round trip, and in rate.
 _SAME_DELAY, _SAME_DELAY_S, _SAME_RATE = 0.1, 0.002, 0.2

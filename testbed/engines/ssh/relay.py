@@ -3,8 +3,8 @@
 import socket
 from contextlib import suppress
 
-from agents.sockets import send_at_once
-from agents.threads import in_background
+from agents.system.sockets import send_at_once
+from agents.system.threads import in_background
 from testbed.engines.ssh.machine import Machine
 
 

@@ -1,0 +1,1 @@
+"""The `zonal` planner, and the scheduler that it runs in each zone."""

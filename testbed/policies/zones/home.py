@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from testbed.policies.service import Net, Refusal, Signal, together
+from testbed.plugins.service import Net, Refusal, Signal, together
 from testbed.policies.zones.applications import Application
 from testbed.policies.zones.messages import decode, element, encode, number, text
 from testbed.policies.zones.settings import Rules, Zone, uri_of
@@ -35,7 +35,7 @@ class Home(ABC):
         body = encode(element(verb, children, site=self._zone.site, token=self.token_for(site), **values))
         # A reservation may queue behind one whose holder has died.
         reply = await self._net.call(
-            site, f"/peer/{verb}", body, self._rules.patience_s * (2 if verb == "reserve" else 1)
+            site, f"/peer/{verb}", body, self._rules.timeout_s * (2 if verb == "reserve" else 1)
         )
         if site != self._zone.site:
             self._counts.update(messages=2, bytes=len(body) + len(reply))
@@ -47,7 +47,7 @@ class Home(ABC):
                 await self._learn(site, await self._ask(site, "register", credential=self._known[site][0]))
 
         with suppress(Refusal):
-            listed = await self._net.call(self._rules.directory, "/directory/list", b"<list/>", self._rules.patience_s)
+            listed = await self._net.call(self._rules.directory, "/directory/list", b"<list/>", self._rules.timeout_s)
             sites = (text(zone, "site") for zone in decode(listed))
             await together(self._net, (meet(site) for site in sites if site in self._known))
         self._gathered_s = self._net.now()

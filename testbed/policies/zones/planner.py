@@ -10,11 +10,11 @@ from xml.etree.ElementTree import Element
 from pydantic import Field
 
 from testbed.model import events
-from testbed.model.jobs import Job
-from testbed.model.schema import Duration, Percentage, Section, Text, Texts, validate
-from testbed.policies.base import Planner
-from testbed.policies.grid import Grid, Worker
-from testbed.policies.service import Service
+from testbed.model.file.schema import Duration, Percentage, Section, Text, Texts, validate
+from testbed.model.resolved.jobs import Job
+from testbed.plugins.grid import Grid, Worker
+from testbed.plugins.placement import Planner
+from testbed.plugins.service import Service
 from testbed.policies.zones.applications import Application, Node, Process
 from testbed.policies.zones.messages import decode, element, encode, number, text, to_rsl
 from testbed.policies.zones.scheduler import ZonalScheduler

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
-from testbed.policies.service import Net, Refusal, Signal
+from testbed.plugins.service import Net, Refusal, Signal
 from testbed.policies.zones.applications import Application, Mapper
 from testbed.policies.zones.messages import element, number, text
 from testbed.policies.zones.selection import Summary
@@ -64,7 +64,7 @@ class Resources:
     async def reserve(self, request: str, message: Element) -> None:
         places = self._nodes_of(request, message.findall("process"))
         while self._holder:
-            await self._holder[1].wait(self._rules.patience_s)
+            await self._holder[1].wait(self._rules.timeout_s)
         if request in self._reserved:
             raise Refusal(409, "this request has a reservation already")
         self._check_share(request, sum(cpus for _, cpus in places))
@@ -76,7 +76,7 @@ class Resources:
         self._net.spawn(self._expire(*self._holder))
 
     async def _expire(self, request: str, ended: Signal) -> None:
-        if not await ended.wait(self._rules.patience_s):
+        if not await ended.wait(self._rules.timeout_s):
             self.expired_holds += 1
             self.release(request)
 

@@ -4,7 +4,7 @@ import hmac
 from contextlib import suppress
 from xml.etree.ElementTree import Element
 
-from testbed.policies.service import Net, Refusal, Service, sleep
+from testbed.plugins.service import Net, Refusal, Service, sleep
 from testbed.policies.zones.flat_home import FlatHome
 from testbed.policies.zones.home import Home
 from testbed.policies.zones.messages import decode, element, encode, text
@@ -44,7 +44,7 @@ class ZonalScheduler(Service):
         entry = encode(element("zone", site=self.zone.site, uri=uri_of(self.zone.site)))
         while True:
             try:
-                await self._net.call(self._rules.directory, "/directory/announce", entry, self._rules.patience_s)
+                await self._net.call(self._rules.directory, "/directory/announce", entry, self._rules.timeout_s)
                 return
             except Refusal:
                 await sleep(self._net, self._rules.keep_alive_s)
@@ -107,7 +107,7 @@ class ZonalScheduler(Service):
         async def tell(site: str, token: str) -> None:
             message = encode(element(verb, site=self.zone.site, token=token, **values))
             with suppress(Refusal):
-                await self._net.call(site, f"/peer/{verb}", message, self._rules.patience_s)
+                await self._net.call(site, f"/peer/{verb}", message, self._rules.timeout_s)
 
         for site, token in self._registered.items():
             self._net.spawn(tell(site, token))

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from testbed.model.host_names import router_name
-from testbed.policies.service import PORT
+from testbed.model.resolved.host_names import router_name
+from testbed.plugins.service import PORT
 from testbed.policies.zones.applications import Node
 from testbed.policies.zones.selection import Factors
 
@@ -27,7 +27,7 @@ class Rules:
     seed: float
 
     @property
-    def patience_s(self) -> float:
+    def timeout_s(self) -> float:
         """A peer that has missed three keep-alives is dead."""
         return 3.5 * self.keep_alive_s
 

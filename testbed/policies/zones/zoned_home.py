@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from testbed.policies.service import UNREACHABLE, Net, Refusal, together
+from testbed.plugins.service import UNREACHABLE, Net, Refusal, together
 from testbed.policies.zones.applications import Application
 from testbed.policies.zones.home import Home, Places
 from testbed.policies.zones.messages import element, encode, number, text
@@ -52,7 +52,7 @@ class ZonedHome(Home):
 
     def living(self) -> dict[str, _Peer]:
         return {
-            site: peer for site, peer in self.peers.items() if self._net.now() - peer.heard_s < self._rules.patience_s
+            site: peer for site, peer in self.peers.items() if self._net.now() - peer.heard_s < self._rules.timeout_s
         }
 
     async def _schedule(self, request: str, application: Application) -> Places:
@@ -115,7 +115,7 @@ class ZonedHome(Home):
 
     def _drop_if_dead(self, site: str, refusal: Refusal) -> None:
         if refusal.status == UNREACHABLE:
-            self.peers[site].heard_s = -self._rules.patience_s
+            self.peers[site].heard_s = -self._rules.timeout_s
 
     async def _reserve(self, request: str, places: Places) -> bool:
         """In the order of the zones' URIs, so that no two schedulers each hold what the other waits for."""

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import StepPatch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from testbed.results import traffic
 from testbed.results.judged import JudgedRun
+from testbed.results.log.saved_run import SavedRun
+from testbed.results.metrics import traffic
 from testbed.results.report.event_marks import mark_events
 from testbed.results.report.style import line_style, new_figure, shortened, time_unit
-from testbed.results.saved_run import SavedRun
 
 _MOST_LINKS = 5
 _LINK_BINS = 120

@@ -2,7 +2,7 @@
 
 from matplotlib.axes import Axes
 
-from testbed.results.saved_run import SavedRun
+from testbed.results.log.saved_run import SavedRun
 
 _MOST_MARKED = 40
 # Marks that are nearer than this share of the axis have one label.

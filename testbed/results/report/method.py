@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from testbed.model.errors import counted
 from testbed.model.units import format_duration, format_size
-from testbed.results.saved_run import SavedRun
+from testbed.results.log.saved_run import SavedRun
 
 _MOST_LISTED = 12
 

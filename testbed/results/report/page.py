@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 
 from testbed.model import units
 from testbed.model.errors import counted
-from testbed.results.comparison import Comparison
-from testbed.results.expectations import outcomes
-from testbed.results.findings import findings
+from testbed.results.comparison.comparison import Comparison
+from testbed.results.comparison.expectations import outcomes
+from testbed.results.comparison.findings import findings
+from testbed.results.comparison.metric_text import format_estimate, format_metric, format_p, in_points, title_of
 from testbed.results.judged import MOST_DRAWN_RUNS, JudgedRun
-from testbed.results.metric_text import format_estimate, format_metric, format_p, in_points, title_of
 from testbed.results.report import charts, reservation_charts, sweep_charts
 from testbed.results.report.method import method
 from testbed.results.report.style import house_style, pdf_of, svg_of

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from testbed.model.events import Booked
+from testbed.results.log.reservations import BIN
+from testbed.results.log.saved_run import SavedRun
 from testbed.results.report.style import COLOURS, line_style, new_figure, shortened, time_unit
-from testbed.results.reservations import BIN
-from testbed.results.saved_run import SavedRun
 
 _MOST_POINTS = 300
 _FEWEST_IN_A_BIN = 10

@@ -9,8 +9,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from testbed.results.comparison import Combination, Comparison
-from testbed.results.metric_text import format_metric, in_points, title_of
+from testbed.results.comparison.comparison import Combination, Comparison
+from testbed.results.comparison.metric_text import format_metric, in_points, title_of
 from testbed.results.report.style import COLOURS, MARKERS, line_style, new_figure, shortened
 
 _MOST_TICKS = 10

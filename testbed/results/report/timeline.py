@@ -8,9 +8,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from testbed.model.events import AttemptAborted
+from testbed.results.log.saved_run import SavedRun, Span
 from testbed.results.report.event_marks import mark_events
 from testbed.results.report.style import ABORTED, COMPUTING, FAILED, IO, WAITING, new_figure, shortened, time_unit
-from testbed.results.saved_run import SavedRun, Span
 
 # Beyond these, names would overlap, and single shapes would only make the page heavy.
 _MOST_NAMED_WORKERS = 36

@@ -8,10 +8,10 @@ import struct
 import time
 from functools import partial
 
-from agents.channel import Channel
-from agents.processes import fork
-from testbed.engines.emulation.inside.fabric import End
-from testbed.engines.emulation.inside.namespaces import network_of, widen_buffer
+from agents.system.channel import Channel
+from agents.system.processes import fork
+from testbed.engines.emulation.inside.network.fabric import End
+from testbed.engines.emulation.inside.network.namespaces import network_of, widen_buffer
 from testbed.engines.emulation.plan import Captured, CapturePlan
 from testbed.model.errors import MachineError
 

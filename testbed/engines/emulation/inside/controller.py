@@ -9,13 +9,13 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 
-from agents.namespaces import make_private_root
+from agents.system.namespaces import make_private_root
 from testbed.engines.emulation import plan
 from testbed.engines.emulation.inside.capture import Capture
 from testbed.engines.emulation.inside.launch import Agents
 from testbed.engines.emulation.inside.monitor import Monitor
-from testbed.engines.emulation.inside.namespaces import network_of
-from testbed.engines.emulation.inside.network import EmulatedNetwork, name_files
+from testbed.engines.emulation.inside.network.namespaces import network_of
+from testbed.engines.emulation.inside.network.network import EmulatedNetwork, name_files
 from testbed.engines.emulation.inside.traffic import Traffic
 from testbed.model.errors import MachineError
 

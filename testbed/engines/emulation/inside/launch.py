@@ -10,14 +10,14 @@ from contextlib import suppress
 from functools import partial
 
 from agents import launch
-from agents.channel import Channel
 from agents.launch import AppliancePlan, WorkerPlan
-from agents.processes import fork
+from agents.system.channel import Channel
+from agents.system.processes import fork
 from agents.worker.agent import WorkerSettings, work
 from agents.worker.messages import receive_for_ever
-from testbed.engines.emulation.inside.hosts import GridHost
-from testbed.engines.emulation.inside.namespaces import processes_on
-from testbed.engines.emulation.inside.network import EmulatedNetwork
+from testbed.engines.emulation.inside.network.hosts import GridHost
+from testbed.engines.emulation.inside.network.namespaces import processes_on
+from testbed.engines.emulation.inside.network.network import EmulatedNetwork
 from testbed.engines.emulation.plan import StartAgents, SwitchHosts
 
 
@@ -27,7 +27,7 @@ class Agents:
     def __init__(self, network: EmulatedNetwork, plan: StartAgents) -> None:
         # Or each agent would import these for itself.
         codecs.lookup("idna")
-        importlib.import_module("agents.pfs.agent")
+        importlib.import_module("agents.mount.agent")
         gc.freeze()  # A collection in a child would otherwise touch, and so copy, every shared page.
         self._network, self._plan = network, plan
         self._appliance_pids: dict[str, int] = {}

@@ -6,9 +6,9 @@ from collections import Counter
 
 import psutil
 
-from testbed.engines.emulation.inside.hosts import SEAL, Place
-from testbed.engines.emulation.inside.links import WIRE_TAP
-from testbed.engines.emulation.inside.network import EmulatedNetwork
+from testbed.engines.emulation.inside.network.hosts import SEAL, Place
+from testbed.engines.emulation.inside.network.links import WIRE_TAP
+from testbed.engines.emulation.inside.network.network import EmulatedNetwork
 from testbed.engines.emulation.plan import Sample
 from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
 

@@ -10,8 +10,8 @@ import sys
 from mininet.cli import CLI
 from mininet.log import lg
 
-from testbed.engines.emulation.inside.hosts import GridHost
-from testbed.engines.emulation.inside.network import EmulatedNetwork
+from testbed.engines.emulation.inside.network.hosts import GridHost
+from testbed.engines.emulation.inside.network.network import EmulatedNetwork
 from testbed.model.errors import suggestion
 
 # The rest of Mininet's commands assume its own switches, or end processes by name.

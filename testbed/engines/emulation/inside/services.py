@@ -6,14 +6,14 @@ import signal
 import socket
 from functools import partial
 
-from agents.control import joined
-from agents.processes import fork
-from testbed.engines.emulation.inside.hosts import GridHost
-from testbed.engines.emulation.inside.namespaces import network_of
-from testbed.engines.emulation.inside.network import EmulatedNetwork
+from agents.control.protocol import joined
+from agents.system.processes import fork
+from testbed.engines.emulation.inside.network.hosts import GridHost
+from testbed.engines.emulation.inside.network.namespaces import network_of
+from testbed.engines.emulation.inside.network.network import EmulatedNetwork
 from testbed.engines.emulation.plan import StartServices
-from testbed.policies.service import PORT, Service
-from testbed.services.http import carry_requests, serve
+from testbed.engines.live.http_services import carry_requests, serve
+from testbed.plugins.service import PORT, Service
 
 
 def start_services(network: EmulatedNetwork, plan: StartServices) -> tuple[dict[int, str], int]:
@@ -40,5 +40,5 @@ def _serve(router: GridHost, service: Service, listener: socket.socket, held: in
 def _carry(host: GridHost, plan: StartServices) -> None:
     host.move_in()
     with joined(plan.broker, host.name) as channel:
-        asyncio.run(carry_requests(channel, plan.broker.heartbeat_s, plan.patience_s))
+        asyncio.run(carry_requests(channel, plan.broker.heartbeat_s, plan.timeout_s))
     signal.pause()  # The run is over; ending by itself would pass for a failure.

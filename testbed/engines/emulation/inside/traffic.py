@@ -10,11 +10,11 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from agents.processes import fork
-from agents.sockets import reset_at_close
-from testbed.engines.emulation.inside.hosts import GridHost
-from testbed.engines.emulation.inside.namespaces import network_of
-from testbed.engines.emulation.inside.network import EmulatedNetwork
+from agents.system.processes import fork
+from agents.system.sockets import reset_at_close
+from testbed.engines.emulation.inside.network.hosts import GridHost
+from testbed.engines.emulation.inside.network.namespaces import network_of
+from testbed.engines.emulation.inside.network.network import EmulatedNetwork
 from testbed.engines.emulation.plan import StartTraffic
 
 _SO_MAX_PACING_RATE = 47

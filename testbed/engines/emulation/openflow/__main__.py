@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from os_ken.base.app_manager import AppManager
 
-from agents.channel import Channel
+from agents.system.channel import Channel
 from testbed.engines.emulation.openflow import counters, least_delay
 
 

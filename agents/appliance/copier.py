@@ -1,0 +1,199 @@
+"""The copier: beside each appliance, it copies and removes what the broker orders. It decides nothing."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from agents.appliance.site_cache import SiteCache
+from agents.appliance.store.tree import Folder, Tree
+from agents.control import protocol
+from agents.control.peers import Peer
+from agents.control.protocol import CancelOrder, CopyOrder, RemoveOrder, SendOrder, Transfer
+from agents.protocols.gridftp.staging import Location, stage
+from agents.system.channel import Channel
+from agents.system.folders import CACHE_FOLDER, SITE_FOLDER
+from agents.system.threads import in_background
+
+_INCOMING = "incoming"
+
+
+@dataclass(frozen=True)
+class CopierSettings:
+    """`folder` is its own. `hosts` gives each appliance's address. Without `broker` it only keeps the cache."""
+
+    site: str
+    folder: str
+    hosts: Mapping[str, Peer]
+    cache_bytes: int
+    timeout_s: float
+    broker: protocol.Contact | None
+
+    @property
+    def shown_folder(self) -> Path:
+        """What the appliance shows as SITE_FOLDER."""
+        return Path(self.folder, "shown")
+
+
+class Copier:
+    def __init__(self, settings: CopierSettings, tree: Tree) -> None:
+        self._settings, self._tree = settings, tree
+        self._broker: Channel | None = None
+        self._sending, self._changing = threading.Lock(), threading.Lock()
+        self._copies, self._removals = Path(settings.folder, "copies"), Path(settings.folder, "removed")
+        self._cancelled: set[int] = set()
+        self._recover()
+        self._attach(SITE_FOLDER, Folder(str(settings.shown_folder), writable=True, internal=True))
+        self._cache = None
+        if settings.cache_bytes:
+            self._cache = SiteCache(
+                settings.shown_folder,
+                settings.cache_bytes,
+                settings.hosts[settings.site],
+                settings.hosts,
+                settings.timeout_s,
+                self._tell,
+            )
+            in_background(self._cache.serve_forever)
+
+    def _recover(self) -> None:
+        """After a restart, what was copied here or removed from here still is. What was on its way is gone."""
+        shutil.rmtree(self._settings.shown_folder / CACHE_FOLDER, ignore_errors=True)
+        shutil.rmtree(self._settings.shown_folder / _INCOMING, ignore_errors=True)
+        for folder in (self._settings.shown_folder, self._copies, self._removals):
+            folder.mkdir(parents=True, exist_ok=True)
+        for mark in self._removals.iterdir():
+            self._attach(mark.name, None)
+        for copies in self._copies.iterdir():
+            self._show_copies(copies.name)
+
+    def start(self) -> None:
+        if contact := self._settings.broker:
+            in_background(partial(protocol.attend, contact, self._settings.site, self._serve))
+            in_background(partial(self._beat, contact.heartbeat_s))
+
+    def _serve(self, broker: Channel) -> None:
+        self._broker = broker
+        for file, held_bytes in self._cache.held().items() if self._cache else ():
+            self._tell({"kind": "cached", "file": file, "held_bytes": held_bytes})
+        while order := broker.receive():
+            if order["kind"] == "heartbeat":
+                broker.socket.settimeout(order["limit_s"])
+            elif order["kind"] in ("remove", "cancel"):  # At once, since the next order may need the space.
+                self._remove(order)
+            else:
+                in_background(partial(self._copy if order["kind"] == "copy" else self._send, order))
+
+    def _beat(self, interval_s: float) -> None:
+        while True:
+            time.sleep(interval_s)
+            self._tell(protocol.Heartbeat(kind="heartbeat"))
+
+    def _tell(self, message: Mapping[str, Any]) -> None:
+        with self._sending, suppress(OSError):
+            if self._broker:
+                self._broker.send({**message, "at": time.monotonic()})
+
+    def _at(self, site: str, path: str) -> Location:
+        peer = self._settings.hosts[site]
+        return Location((peer.host, peer.gridftp_port), f"/{path}", peer.secret)
+
+    def _copy(self, order: CopyOrder) -> None:
+        """Files gather out of sight, and are shown only when all have come."""
+        incoming = f"{_INCOMING}/{order['copy']}"
+        folder, error = self._settings.shown_folder / incoming, None
+
+        def report(source: str, path: str, size_bytes: int, began: float) -> None:
+            name = path.removeprefix(f"/{SITE_FOLDER}/{incoming}/")
+            self._tell({"kind": "copied", "copy": order["copy"], "transfer": _moved(name, source, size_bytes, began)})
+
+        try:
+            for part in order["parts"]:
+                (folder / part["target"]).parent.mkdir(parents=True, exist_ok=True)
+                stage(
+                    self._at(part["source"], part["path"]),
+                    self._at(self._settings.site, f"{SITE_FOLDER}/{incoming}/{part['target']}"),
+                    order["streams"],
+                    self._settings.timeout_s,
+                    skipped={f"/{path}" for path in part["skipped"]},
+                    on_file=partial(report, part["source"]),
+                )
+            if missing := [file for file in order["files"] if not os.path.lexists(folder / file)]:
+                raise FileNotFoundError(None, "its source no longer had it", missing[0])
+            with self._changing:
+                if order["copy"] not in self._cancelled:
+                    _merge(folder / order["dataset"], self._copies / order["dataset"])
+                    self._show_copies(order["dataset"])
+        except OSError as failure:
+            error = self._described(failure)
+        shutil.rmtree(folder, ignore_errors=True)
+        self._tell({"kind": "copy_ended", "copy": order["copy"], "error": error})
+
+    def _show_copies(self, dataset: str) -> None:
+        copies, masters = str(self._copies / dataset), self._tree.attached.get(dataset)
+        self._attach(dataset, replace(masters, copies=copies) if masters else Folder(copies))
+
+    def _remove(self, order: RemoveOrder | CancelOrder) -> None:
+        with self._changing:
+            for file in order["files"] or ():
+                (self._copies / file).unlink(missing_ok=True)
+            if order["kind"] == "cancel":
+                self._cancelled.add(order["copy"])
+            elif order["files"] is None:  # The user's own files are only hidden.
+                (self._removals / order["dataset"]).touch()
+                self._attach(order["dataset"], None)
+                shutil.rmtree(self._copies / order["dataset"], ignore_errors=True)
+
+    def _attach(self, name: str, folder: Folder | None) -> None:
+        # Replaced and never changed in place, so that the appliance's threads can read it without a lock.
+        others = {other: shown for other, shown in self._tree.attached.items() if other != name}
+        self._tree.attached = others | ({name: folder} if folder else {})
+
+    def _send(self, order: SendOrder) -> None:
+        transfers: list[Transfer] = []
+        error = None
+
+        def note(path: str, size_bytes: int, began: float) -> None:
+            transfers.append(_moved(path[1:], order["site"], size_bytes, began, upload=True))
+
+        try:
+            source = self._at(self._settings.site, f"{SITE_FOLDER}/{order['folder']}")
+            stage(source, self._at(order["site"], order["target"]), 1, self._settings.timeout_s, on_file=note)
+            shutil.rmtree(self._settings.shown_folder / order["folder"])
+        except OSError as failure:
+            error = self._described(failure)
+        self._tell(
+            {
+                "kind": "delivered",
+                "job": order["job"],
+                "attempt": order["attempt"],
+                "transfers": transfers,
+                "error": error,
+            }
+        )
+
+    def _described(self, failure: OSError) -> str:
+        place = str(failure.filename or "")
+        for site, peer in self._settings.hosts.items():
+            place = place.replace(f"{peer.host}:{peer.gridftp_port}/", f"/chirp/{site}/")
+        return f"{place}: {failure.strerror or failure}".removeprefix(": ")
+
+
+def _moved(file: str, server: str, size_bytes: int, began: float, *, upload: bool = False) -> Transfer:
+    return Transfer(
+        file=file, server=server, upload=upload, size_bytes=size_bytes, started_at=began, finished_at=time.monotonic()
+    )
+
+
+def _merge(new: Path, into: Path) -> None:
+    if new.is_dir() and not new.is_symlink() and into.is_dir():
+        for inner in new.iterdir():
+            _merge(inner, into / inner.name)
+    else:
+        new.replace(into)

@@ -1,0 +1,117 @@
+"""Open files of a store, and uploads that take their name only once they are whole."""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Self
+
+from agents.appliance.store.space import Allocation, Space
+from agents.appliance.store.tree import Place
+from agents.protocols.chirp.wire import os_error
+
+CHUNK_BYTES = 256 << 10
+DIGESTS = ("md5", "sha1", "sha256", "sha512")
+
+
+class StoredFile:
+    """Made with the space's lock held. Growth is charged to `allocation`."""
+
+    def __init__(self, fd: int, flags: int, space: Space, allocation: Allocation, *, changeable: bool) -> None:
+        self.fd, self.flags, self.changeable = fd, flags, changeable
+        self._space, self._allocation = space, allocation
+        # An upload may use the room of the file that it will replace.
+        self._credit_bytes = 0
+        space.opened(self.stat())
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self.fd)
+
+    def readable_size(self) -> int:
+        found = self.stat()
+        if self.flags & os.O_WRONLY:
+            raise os_error(errno.EBADF)
+        if stat.S_ISDIR(found.st_mode):
+            raise os_error(errno.EISDIR)
+        return found.st_size
+
+    def chunks(self, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
+        end = self.readable_size() if length is None else min(self.readable_size(), offset + length)
+        while offset < end and (chunk := os.pread(self.fd, min(CHUNK_BYTES, end - offset), offset)):
+            offset += len(chunk)
+            yield chunk
+
+    def digest(self, algorithm: str, offset: int = 0, length: int | None = None) -> bytes:
+        if algorithm.lower() not in DIGESTS:
+            raise os_error(errno.EINVAL)
+        digest = hashlib.new(algorithm.lower(), usedforsecurity=False)
+        for chunk in self.chunks(offset, length):
+            digest.update(chunk)
+        return digest.digest()
+
+    def write(self, data: bytes | memoryview, offset: int) -> None:
+        if self._allocation.size_bytes is None:
+            self._write_all(data, offset)
+            return
+        with self._space.lock:
+            before = self.stat().st_size
+            end = (before if self.flags & os.O_APPEND else offset) + len(data)
+            self._allocation.require(end - before, self._credit_bytes)
+            try:
+                self._write_all(data, offset)
+            finally:
+                self._allocation.used_bytes += self.stat().st_size - before
+
+    def _write_all(self, data: bytes | memoryview, offset: int) -> None:
+        while data:
+            written = os.pwrite(self.fd, data, offset)
+            data, offset = data[written:], offset + written
+
+    def resize(self, length: int) -> None:
+        with self._space.lock:
+            growth_bytes = length - self.stat().st_size
+            self._allocation.require(growth_bytes, self._credit_bytes)
+            os.ftruncate(self.fd, length)
+            self._allocation.used_bytes += growth_bytes
+
+    def close(self) -> None:
+        with self._space.lock:
+            self._space.closed(self.stat(), self._allocation)
+            os.close(self.fd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+
+class Upload(StoredFile):
+    """Closing it without `commit` leaves the store as it was."""
+
+    def __init__(self, place: Place, mode: int, space: Space, allocation: Allocation, *, may_replace: bool) -> None:
+        replaced = place.existing()
+        self._part, self._name, self._may_replace = space.part_name(), place.name, may_replace
+        fd = os.open(self._part, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=place.parent)
+        super().__init__(fd, os.O_RDWR, space, allocation, changeable=True)
+        self._credit_bytes = replaced.st_size if replaced and replaced.st_nlink == 1 else 0
+        self._directory = os.dup(place.parent)
+
+    def commit(self) -> None:
+        os.fsync(self.fd)
+        with self._space.lock:
+            replaced = None
+            with suppress(FileNotFoundError):
+                replaced = os.lstat(self._name, dir_fd=self._directory)
+            if replaced and not self._may_replace:
+                raise os_error(errno.EACCES)
+            os.rename(self._part, self._name, src_dir_fd=self._directory, dst_dir_fd=self._directory)
+            self._space.unlinked(replaced, self._allocation)
+
+    def close(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._part, dir_fd=self._directory)
+        os.close(self._directory)
+        super().close()

@@ -1,0 +1,1 @@
+"""How agents talk to the broker, and how they find each other."""

@@ -1,0 +1,1 @@
+"""The /chirp file system: FUSE, open files and the worker's cache."""

@@ -1,0 +1,1 @@
+"""The Chirp protocol of cctools: its wire format and a client."""

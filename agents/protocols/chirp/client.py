@@ -1,0 +1,243 @@
+"""A pipelining Chirp client: requests leave at once, and a thread matches replies to them in order."""
+
+import errno
+import io
+import itertools
+import os
+import select
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import IO, Any, NamedTuple, TypeVar
+
+from agents.protocols.chirp import login, wire
+from agents.protocols.chirp.wire import ConnectionLost, Stat, StatFs
+from agents.system.sockets import read_body, send_at_once, send_file, set_stall_limit
+from agents.system.threads import in_background
+
+T = TypeVar("T")
+_SLICES = 16
+# Reads what follows a reply's non-negative result.
+Body = Callable[[IO[bytes], int], T]
+
+
+class Opened(NamedTuple):
+    fd: int
+    stat: Stat
+    first_block: Future[bytes] | None
+
+
+class _Replies(io.RawIOBase):
+    """The socket's bytes. Silence is a fault only while a reply is owed."""
+
+    def __init__(self, connection: socket.socket, timeout_s: float) -> None:
+        self.owed_since: float | None = time.monotonic()
+        self._socket, self._timeout_s = connection, timeout_s
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        began, wait_s = time.monotonic(), self._timeout_s
+        while not self._poll.poll(wait_s * 1000):
+            now = time.monotonic()
+            if (wait_s := max(began, self.owed_since or now) + self._timeout_s - now) <= 0:
+                raise TimeoutError
+        return self._socket.recv_into(buffer)
+
+
+class Connection:
+    """One session with a server. Once it breaks, every request on it fails with ConnectionLost."""
+
+    def __init__(
+        self, address: tuple[str, int], timeout_s: float, methods: Sequence[str] = ("address",), secret: str = ""
+    ) -> None:
+        began = time.monotonic()
+        try:
+            self._socket = socket.create_connection(address, timeout=timeout_s)
+        except OSError as error:
+            raise ConnectionLost.of(error) from error
+        self.handshake_s = time.monotonic() - began
+        self.failure: OSError | None = None
+        self._send_failure: OSError | None = None
+        set_stall_limit(self._socket, timeout_s, _SLICES)
+        send_at_once(self._socket)
+        self._sending, self._owing = threading.RLock(), threading.Lock()
+        self._pending: deque[tuple[Future[Any], Body[Any]]] = deque()
+        self._descriptors: set[int] = set()
+        self._replies = _Replies(self._socket, timeout_s)
+        self._stream = io.BufferedReader(self._replies, 1 << 16)
+        # An address login cannot fail, so requests follow it without waiting, which saves a round trip.
+        self._login_unread = tuple(methods) == ("address",)
+        try:
+            if self._login_unread:
+                self._socket.sendall(f"{secret}\naddress\n".lstrip().encode())
+            else:
+                login.log_in(self._socket, lambda: _line(self._stream), methods)
+        except OSError as error:
+            self._socket.close()
+            raise _failure_of(error) from error
+        self._replies.owed_since = None
+        in_background(self._receive_replies)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def call(self, *words: str | int) -> int:
+        """Send a request whose reply is only a number, and wait for it."""
+        return self.start(*words).result()
+
+    def start(self, *words: str | int) -> Future[int]:
+        return self._submit(wire.line(*words), _nothing)
+
+    def open(self, path: str, flags: int, mode: int, first: tuple[int, int] | None = None) -> Opened:
+        """`first`, an offset and a length, is read in the same round trip if the descriptor can be foreseen."""
+        with self._sending:
+            guess = next(fd for fd in itertools.count() if fd not in self._descriptors)  # Servers give the lowest.
+            self._descriptors.add(guess)
+            request = wire.line("open", path, wire.flag_letters(flags), mode)
+            reply = self._submit(request, lambda stream, fd: (fd, _stat(stream, 0)))
+            block = self.pread(guess, first[1], first[0]) if first else None
+        try:
+            fd, found = reply.result()
+        finally:
+            self._descriptors.discard(guess)
+        self._descriptors.add(fd)
+        return Opened(fd, found, block if fd == guess else None)
+
+    def close_file(self, fd: int) -> None:
+        with self._sending:
+            self._descriptors.discard(fd)
+            self.start("close", fd)
+
+    def pread(self, fd: int, length: int, offset: int) -> Future[bytes]:
+        return self._submit(b"pread %d %d %d\n" % (fd, length, offset), self._counted)
+
+    def pwrite(self, fd: int, data: bytes, offset: int) -> Future[int]:
+        return self._submit(b"pwrite %d %d %d\n" % (fd, len(data), offset) + data, _nothing)
+
+    def putfile(self, path: str, mode: int, fd: int, size_bytes: int) -> None:
+        stored: Future[int] = Future()
+
+        def expect_second_reply(_stream: IO[bytes], _result: int) -> None:
+            self._pending.append((stored, _nothing))
+            self._replies.owed_since = None  # The body may take any time, so long as it moves.
+
+        with self._sending:
+            self._submit(wire.line("putfile", path, mode, size_bytes), expect_second_reply).result()
+            try:
+                send_file(self._socket, fd, 0, size_bytes)
+            except OSError:
+                self.close()
+            with self._owing:
+                self._replies.owed_since = time.monotonic() if self._pending else None
+        stored.result()
+
+    def lstat(self, path: str) -> Stat:
+        return self._submit(wire.line("lstat", path), _stat).result()
+
+    def statfs(self, path: str) -> StatFs:
+        return self._submit(wire.line("statfs", path), lambda stream, _: StatFs(*_numbers(stream))).result()
+
+    def readlink(self, path: str) -> str:
+        return os.fsdecode(self._submit(wire.line("readlink", path, 4096), self._counted).result())
+
+    def whoami(self) -> str:
+        return os.fsdecode(self._submit(wire.line("whoami", 1024), self._counted).result())
+
+    def getlongdir(self, path: str) -> dict[str, Stat]:
+        return self._submit(wire.line("getlongdir", path), _listing).result()
+
+    def symlink(self, target: str, path: str) -> None:
+        self.call("symlink", target, path)
+        # cctools stores a target without decoding it, and so would keep a link to somewhere else.
+        if wire.escape(target) != os.fsencode(target) and self.readlink(path) != target:
+            self.call("unlink", path)
+            raise wire.os_error(errno.ENOTSUP)
+
+    def _counted(self, _stream: IO[bytes], count: int) -> bytes:
+        data = read_body(self._stream, self._socket, min(count, wire.BLOCK_LIMIT_BYTES), _SLICES)
+        if len(data) != count:
+            raise ConnectionResetError("the reply was cut short")
+        return data
+
+    def _submit(self, request: bytes, body: Body[T]) -> Future[T]:
+        reply: Future[T] = Future()
+        with self._sending:
+            with self._owing:
+                if self.failure:
+                    reply.set_exception(self.failure)
+                    return reply
+                self._pending.append((reply, body))
+                self._replies.owed_since = self._replies.owed_since or time.monotonic()
+            try:
+                self._socket.sendall(request)
+            except OSError as error:
+                self._send_failure = error
+                self.close()
+        return reply
+
+    def _receive_replies(self) -> None:
+        stream = self._stream
+        try:
+            if self._login_unread:
+                if (_line(stream), _line(stream)) != (b"yes", b"yes"):
+                    raise PermissionError("the server takes no address login")
+                login.finish(lambda: _line(stream))
+            while True:
+                result = int(_line(stream))
+                reply, body = self._pending[0]
+                value = body(stream, result) if result >= 0 else None
+                with self._owing:
+                    self._pending.popleft()
+                    if not self._pending:
+                        self._replies.owed_since = None
+                if result < 0:
+                    reply.set_exception(wire.error_of(result))
+                else:
+                    reply.set_result(value)
+        except (OSError, ValueError, TypeError, IndexError) as error:
+            with self._owing:
+                self.failure = _failure_of(self._send_failure or error)
+        self.close()
+        for reply, _ in self._pending:
+            reply.set_exception(self.failure)
+        with self._sending:
+            self._socket.close()
+
+
+def _failure_of(error: Exception) -> OSError:
+    return wire.os_error(errno.EACCES) if isinstance(error, PermissionError) else ConnectionLost.of(error)
+
+
+def _line(stream: IO[bytes]) -> bytes:
+    text = stream.readline(wire.LINE_LIMIT_BYTES)
+    if not text.endswith(b"\n"):
+        raise ConnectionResetError("the server closed the connection")
+    return text[:-1]
+
+
+def _numbers(stream: IO[bytes]) -> list[int]:
+    return [int(word) for word in _line(stream).split()]
+
+
+def _nothing(_stream: IO[bytes], result: int) -> int:
+    return result
+
+
+def _stat(stream: IO[bytes], _result: int) -> Stat:
+    return Stat(*_numbers(stream))
+
+
+def _listing(stream: IO[bytes], _result: int) -> dict[str, Stat]:
+    entries = {}
+    while name := _line(stream):
+        entries[os.fsdecode(name)] = _stat(stream, 0)
+    return entries

@@ -1,0 +1,1 @@
+"""GridFTP: its data channels, a client, and copies between two servers."""

@@ -1,0 +1,119 @@
+"""Charges each file-system call and each transfer to the job that caused it."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from agents.control.protocol import FileRead, Read, Transfer, Usage
+from agents.system.processes import kill_family
+
+
+class Account:
+    def __init__(self, planned: list[Read], leader: int = 0) -> None:
+        self._planned, self._leader = deque(planned), leader
+        self.guarded: set[tuple[str, str]] = set()
+        self.site_fetches: list[Transfer] = []
+        self.site_miss_bytes = 0
+        self.reads: list[FileRead] = []
+        self._vanished: str | None = None
+        self.transfers: list[Transfer] = []
+        self.bytes_read = 0
+        self.bytes_from_cache = 0
+        self.lookup_cpu_s = 0.0
+        self._blocked_s = {False: 0.0, True: 0.0}  # By whether the call was writing.
+        self._calls = 0
+        self._since = 0.0
+        self._writing = False
+        self._agent_cpu_at_start_s = time.process_time()
+        self._lock = threading.Lock()
+
+    def take_planned(self, file: str) -> Read | None:
+        """The job's next declared read, if it is of this file."""
+        return self._planned.popleft() if self._planned and self._planned[0]["file"] == file else None
+
+    def guard(self, sites_by_dataset: dict[str, list[str]]) -> None:
+        self.guarded |= {(site, dataset) for dataset, sites in sites_by_dataset.items() for site in sites}
+
+    def abort(self, reason: str) -> None:
+        self._vanished = self._vanished or reason
+        kill_family(self._leader)
+
+    def new_transfer(self, server: str, path: str, began: float, *, upload: bool) -> Transfer:
+        transfer = Transfer(
+            file=path[1:], server=server, upload=upload, size_bytes=0, started_at=began, finished_at=began
+        )
+        self.transfers.append(transfer)
+        return transfer
+
+    def call_began(self, writing: bool) -> None:
+        with self._lock:
+            if not self._calls:
+                self._since, self._writing = time.monotonic(), writing
+            self._calls += 1
+
+    def call_ended(self) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:  # Overlapping calls count once, so I/O never exceeds the job's own time.
+                self._blocked_s[self._writing] += time.monotonic() - self._since
+
+    def usage(self, cache_changes: dict[str, int]) -> Usage:
+        with self._lock:
+            blocked_s = dict(self._blocked_s)
+            if self._calls:
+                blocked_s[self._writing] += time.monotonic() - self._since
+        return Usage(
+            transfers=[transfer.copy() for transfer in self.transfers if transfer["size_bytes"]],
+            site_fetches=[transfer for transfer in self.site_fetches if transfer["size_bytes"]],
+            site_miss_bytes=self.site_miss_bytes,
+            reads=[read.copy() for read in self.reads if read["size_bytes"]],
+            vanished=self._vanished,
+            read_s=blocked_s[False],
+            write_s=blocked_s[True],
+            bytes_read=self.bytes_read,
+            bytes_from_cache=self.bytes_from_cache,
+            agent_cpu_s=time.process_time() - self._agent_cpu_at_start_s,
+            lookup_cpu_s=self.lookup_cpu_s,
+            cache_changes=cache_changes,
+        )
+
+
+class Accounts:
+    """The running jobs' accounts, by the process that leads each job's session."""
+
+    def __init__(self) -> None:
+        self._by_leader: dict[int, Account] = {}
+
+    def open(self, leader: int, planned: list[Read]) -> None:
+        self._by_leader = {**self._by_leader, leader: Account(planned, leader)}
+
+    def led_by(self, leader: int) -> Account:
+        return self._by_leader[leader]
+
+    def close(self, leader: int) -> Account:
+        # Replaced and never changed in place, so that FUSE's threads can read it without a lock.
+        remaining = dict(self._by_leader)
+        account = remaining.pop(leader)
+        self._by_leader = remaining
+        return account
+
+    def is_open(self, account: Account) -> bool:
+        return account in self._by_leader.values()
+
+    def of(self, caller: Callable[[], int]) -> Account:
+        """The account of the thread that `caller` names; one that nobody will read if it belongs to no job."""
+        running = self._by_leader
+        if len(running) == 1:
+            return next(iter(running.values()))
+        thread_id = caller() if running else 0
+        with suppress(OSError, psutil.Error):
+            while thread_id > 1:
+                if account := running.get(os.getsid(thread_id)):
+                    return account
+                thread_id = psutil.Process(thread_id).ppid()  # It began a session of its own.
+        return Account([])

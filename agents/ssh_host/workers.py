@@ -1,0 +1,63 @@
+"""A worker on a real machine, with a /chirp of its own."""
+
+import ctypes
+import os
+import shutil
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from agents import launch
+from agents.ssh_host.bootstrap import MOUNTED
+from agents.system import namespaces
+from agents.system.channel import Channel
+from agents.system.folders import MOUNT_POINT
+from agents.worker.agent import work
+from agents.worker.messages import receive_for_ever
+
+
+def serve(plan: launch.WorkerPlan, folder: Path, starter: Channel, *, is_alone: bool) -> None:
+    assert plan.worker
+    try:
+        _require_fuse()
+        is_private = _make_mount_point(folder / "roots" / plan.host, is_alone)
+        if not is_private:
+            (folder / MOUNTED).symlink_to(MOUNT_POINT)
+        _, mount = launch.start(partial(launch.mount_afresh, replace(plan.mount, auto_unmount=not is_private)))
+        launch.await_start(f"{MOUNT_POINT} of {plan.host}", mount)
+        if plan.mailbox:
+            launch.await_start(f"the receiver of {plan.host}", launch.start(partial(receive_for_ever, plan.mailbox))[1])
+    except OSError as error:
+        starter.send({"problem": str(error)})
+        return
+    starter.send({"kind": "working"})
+    work(plan.worker, mount)
+
+
+def _require_fuse() -> None:
+    try:
+        ctypes.CDLL("libfuse.so.2")
+    except OSError:
+        raise OSError(
+            "it lacks libfuse 2; its administrator can install libfuse2 (Debian) or fuse-libs (Red Hat)"
+        ) from None
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        raise OSError("you may not use /dev/fuse there; its administrator can run: modprobe fuse; chmod 666 /dev/fuse")
+
+
+def _make_mount_point(root: Path, is_alone: bool) -> bool:
+    """Returns whether it is in a namespace. Otherwise it is the machine's own."""
+    try:
+        namespaces.take_own_mounts()
+    except OSError as refusal:
+        is_free = os.path.isdir(MOUNT_POINT) and os.access(MOUNT_POINT, os.W_OK) and not os.path.ismount(MOUNT_POINT)
+        if is_alone and is_free and shutil.which("fusermount"):
+            return False
+        raise OSError(
+            f"jobs cannot be given {MOUNT_POINT}, since you may not make a user namespace ({refusal.strerror}). Its "
+            "administrator can allow those (sysctl user.max_user_namespaces; on Ubuntu, kernel.apparmor_restrict_"
+            f"unprivileged_userns=0); or give you an empty {MOUNT_POINT} and fusermount, which serve one worker a host"
+        ) from None
+    root.mkdir(parents=True)
+    namespaces.make_private_root(root, {})
+    return True

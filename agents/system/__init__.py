@@ -1,0 +1,1 @@
+"""Helpers for processes, threads, sockets and namespaces. They know nothing of grids."""

@@ -1,0 +1,191 @@
+"""Copies between appliances, and removals. The catalogue shows a copy only once it has arrived whole."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from testbed.broker.agenda import Agenda
+from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles
+from testbed.broker.data.paths import Paths
+from testbed.broker.data.replicas import Replicas
+from testbed.broker.matchmaking.pools import Pools
+from testbed.model import events
+from testbed.model.resolved.datasets import dataset_of
+from testbed.model.units import format_size
+
+
+@dataclass(slots=True)
+class Copy:
+    """`sizes` gives the space taken for each file. Each of `waiters` is told whether it arrived."""
+
+    command: CopyFiles
+    sizes: dict[str, int]
+    waiters: list[Callable[[bool], None]] = field(default_factory=list)
+
+
+class Copies:
+    """With `fallible`, it keeps what it has told each appliance to delete, in case that never arrived."""
+
+    def __init__(self, agenda: Agenda, replicas: Replicas, paths: Paths, pools: Pools, *, fallible: bool) -> None:
+        self._deletions: dict[str, dict[object, RemoveFiles | CancelCopy]] | None = (
+            defaultdict(dict) if fallible else None
+        )
+        self._agenda, self._replicas, self._paths, self._pools = agenda, replicas, paths, pools
+        self._numbers = itertools.count(1)
+        self.under_way: dict[int, Copy] = {}
+        self.incoming: dict[tuple[str, str], Copy] = {}
+        for dataset in replicas.datasets.values():
+            for site in dataset.sites:
+                self._advertise(site, dataset.name)
+
+    def staging_s(self, dataset: str, site: str) -> float:
+        lacking = self._replicas.lacking(site, dataset)
+        stored_bytes, sites_of = self._replicas.datasets[dataset].stored_bytes, self._replicas.sites_of
+        needed_bytes = sum(stored_bytes(file) for file in lacking if (site, file.name) not in self.incoming)
+        if needed_bytes > self._replicas.free_bytes.get(site, -1) or site in self._replicas.lost:
+            return math.inf
+        return sum(
+            min(
+                (self._paths.copy_s(source, site, stored_bytes(file)) for source in sites_of(file.name)),
+                default=math.inf,
+            )
+            for file in lacking
+        )
+
+    def stage(self, name: str, site: str, source: str | None = None, streams: int = 1) -> None:
+        """Make a master copy of the whole dataset, fetching what the site lacks."""
+        if self._put_off(name, site, lambda: self.stage(name, site, source, streams)):
+            return
+        replicas, dataset, number = self._replicas, self._replicas.datasets[name], next(self._numbers)
+        self._agenda.emit(events.CopyStarted(self._agenda.now, number, "staging", name, site))
+        lacking = replicas.lacking(site, name)
+        sizes = {file.name: dataset.stored_bytes(file) for file in lacking}
+        by_source, problem = defaultdict(list), _lost(site) * (site in replicas.lost)
+        for file in lacking:
+            sources = [each for each in replicas.sources(file.name, file.size_bytes, site) if source in (None, each)]
+            if not sources:
+                problem = f"{source} does not hold {file.name}" if source else replicas.why_gone(file.name)
+                problem = _lost(source) if source in replicas.lost else problem
+                break
+            by_source[sources[0]].append(file.name)
+        if not problem and sum(sizes.values()) > replicas.free_bytes[site]:
+            problem = (
+                f"it needs {format_size(sum(sizes.values()))}, and {format_size(replicas.free_bytes[site])} is free"
+            )
+        if not problem:
+            for file in dataset.files:
+                replicas.evictable[site].pop(file.name, None)
+        if problem or not lacking:
+            self._agenda.emit(events.CopyEnded(self._agenda.now, number, problem))
+            self._pools.stir(self._pools)
+        else:
+            self.send(self._reserve(CopyFiles(number, site, name, by_source, True, streams), sizes))
+
+    def plan_replica(self, file: str, source: str, site: str) -> Copy:
+        """Take the space now. The copy begins at `send`."""
+        command = CopyFiles(next(self._numbers), site, dataset_of(file), {source: [file]}, staging=False)
+        listing = self._replicas.datasets[command.dataset].listing
+        leads_to = listing.inner_links.get(file.partition("/")[2]) if listing else None
+        if leads_to and file not in self._replicas.evictable.get(source, ()):
+            command.read_as = f"{command.dataset}/{leads_to}"
+        self._agenda.emit(events.CopyStarted(self._agenda.now, command.copy, "replication", file, site))
+        return self._reserve(command, {file: self._replicas.files[file].size_bytes})
+
+    def _reserve(self, command: CopyFiles, sizes: dict[str, int]) -> Copy:
+        copy = self.under_way[command.copy] = Copy(command, sizes)
+        self._replicas.free_bytes[command.site] -= sum(sizes.values())
+        self.incoming |= {(command.site, file): copy for file in sizes}
+        for source in command.files:
+            self._paths.count_transfer(source, command.site, +1)
+        return copy
+
+    def send(self, copy: Copy) -> None:
+        self._agenda.order(copy.command)
+
+    def on_copied(self, report: events.FileCopied) -> None:
+        if report.copy in self.under_way:
+            self._agenda.emit(report)
+
+    def on_appliance_lost(self, site: str) -> None:
+        """Copies to it and from it fail."""
+        for command in [copy.command for copy in self.under_way.values()]:
+            if site == command.site or site in command.files:
+                files = [file for some in command.files.values() for file in some]
+                self._delete(CancelCopy(command.site, command.copy, files), command.copy)
+                self.on_ended(events.CopyEnded(self._agenda.now, command.copy, _lost(site)))
+        for dataset in self._replicas.datasets:
+            self._advertise(site, dataset)
+
+    def on_appliance_returned(self, site: str) -> None:
+        replicas = self._replicas
+        for order in self._deletions[site].values() if self._deletions else ():
+            if isinstance(order, RemoveFiles) and order.files is None:
+                if site not in replicas.sites_with_part_of(order.dataset):
+                    self._agenda.order(order)
+            elif files := [file for file in order.files or () if site not in replicas.files[file].sites]:
+                self._agenda.order(replace(order, files=files))
+        for dataset in replicas.datasets:
+            self._advertise(site, dataset)
+
+    def _delete(self, order: RemoveFiles | CancelCopy, key: object) -> None:
+        self._agenda.order(order)
+        if self._deletions is not None:
+            self._deletions[order.site][key] = order
+
+    def on_ended(self, report: events.CopyEnded) -> None:
+        if (copy := self.under_way.pop(report.copy, None)) is None:  # It was cancelled.
+            return
+        command, site = copy.command, copy.command.site
+        self._agenda.emit(report)
+        for source in command.files:
+            self._paths.count_transfer(source, site, -1)
+        for file, size_bytes in copy.sizes.items():
+            del self.incoming[site, file]
+            if report.reason:
+                self._replicas.free_bytes[site] += size_bytes
+            else:
+                self._replicas.add(site, file)
+                if not command.staging:
+                    self._replicas.evictable[site][file] = None
+        self._advertise(site, command.dataset)
+        self._pools.stir(self._pools)
+        for waiter in copy.waiters:
+            waiter(not report.reason)
+
+    def evict(self, site: str, files: Sequence[str]) -> None:
+        for file in files:
+            self._replicas.remove(site, file)
+            self._agenda.emit(events.ReplicaEvicted(self._agenda.now, site, file))
+            self._delete(RemoveFiles(site, dataset_of(file), [file]), file)
+            self._advertise(site, dataset_of(file))
+
+    def remove(self, dataset: str, site: str) -> None:
+        """Masters too, and whoever is reading them."""
+        if self._put_off(dataset, site, lambda: self.remove(dataset, site)):
+            return
+        for file in self._replicas.datasets[dataset].files:
+            if site in self._replicas.files[file.name].sites:
+                self._replicas.remove(site, file.name)
+        self._agenda.emit(events.DatasetRemoved(self._agenda.now, site, dataset))
+        self._delete(RemoveFiles(site, dataset, None), dataset)
+        self._advertise(site, dataset)
+
+    def _put_off(self, dataset: str, site: str, change: Callable[[], None]) -> bool:
+        """A change to a whole dataset waits for any of it that is on its way to the site."""
+        for copy in self.under_way.values():
+            if (copy.command.site, copy.command.dataset) == (site, dataset):
+                copy.waiters.append(lambda _arrived: change())
+                return True
+        return False
+
+    def _advertise(self, site: str, dataset: str) -> None:
+        matchmaker = self._pools.matchmaker
+        holds = self._replicas.holds_whole(site, dataset) and site not in self._replicas.lost
+        if matchmaker and matchmaker.set_holding(site, dataset, holds):
+            self._pools.match_again()
+
+
+def _lost(site: str) -> str:
+    return f"the appliance at {site} was lost"

@@ -1,0 +1,1 @@
+"""How a job goes from being submitted to being placed, run and ended."""

@@ -1,0 +1,1 @@
+"""The emulated network: its hosts, links, routes and switches."""

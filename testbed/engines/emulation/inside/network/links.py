@@ -1,0 +1,154 @@
+"""The links between sites: their devices, their shaping and their delay, kept as the wiring says."""
+
+import ipaddress
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from testbed.engines.emulation.inside.network import delay_line
+from testbed.engines.emulation.inside.network.delay_line import DelayLine, Path
+from testbed.engines.emulation.inside.network.fabric import MAC, VETH, End, Fabric
+from testbed.engines.emulation.inside.network.hosts import SEAL, Place, run_batches
+from testbed.engines.emulation.inside.network.namespaces import network_of
+from testbed.engines.emulation.inside.network.shaping import shaping_lines
+from testbed.engines.emulation.machine import program
+from testbed.engines.emulation.plan import HOST_BITS, Ends, NetworkPlan, PortPlan, Wiring
+
+_DELAYED_TABLE = 100
+_DELAY_QUEUE_FRAMES = 20_000
+_SITE_DEVICE = "delay"
+WIRE_TAP = "tap"
+_FORWARD_LLDP = 0x4000
+
+
+def _run(tool: str, lines: Iterable[tuple[Place, str]]) -> None:
+    batches: dict[Place, list[str]] = defaultdict(list)
+    for place, line in lines:
+        batches[place].append(line)
+    run_batches(tool, batches.items())
+
+
+class Links:
+    """Without netem, the delay line holds a packet once, where it leaves its site, for its whole route's delay.
+
+    Where the routes are not ours, or a capture must show true times, it sits on each hop instead. A link is then cut
+    in the middle, and each half is bridged to a tap. Its queue comes after the taps: before them, it could hold no
+    more than the buffer of a user-space switch's socket.
+    """
+
+    def __init__(self, plan: NetworkPlan, fabric: Fabric, routers: Mapping[str, Place], route_settings: str) -> None:
+        self._plan, self._fabric, self._routers, self._route_settings = plan, fabric, routers, route_settings
+        self.wiring = plan.wiring
+        self.by_netem = bool(plan.impaired) and plan.allow_netem and not fabric.in_user_space and _kernel_has_netem()
+        on_each_hop = not self.by_netem and bool(plan.openflow or plan.captures)
+        self._cut = [
+            ends
+            for ends in plan.wiring.ports
+            if on_each_hop and (fabric.in_user_space or {ends, ends[::-1]} & plan.impaired)
+        ]
+        self._by_route = bool(plan.impaired) and not (self.by_netem or on_each_hop)
+        self._devices: dict[str | Ends, int] = {}
+        self._delayed: dict[str, set[str]] = defaultdict(set)
+        self.line: DelayLine | None = None
+
+    def build(self) -> None:
+        self._open_devices()
+        _run("ip", (line for ends in self.wiring.ports for line in self._making(ends)))
+        _run("ip", (self._switching(ends, "up") for ends in self.wiring.ports))
+        _run("ip", (line for site in self._plan.sites if site in self._devices for line in self._diverting(site)))
+        self._fabric.start()
+        self._shape(self.wiring.ports, {})
+        self._delay(self.wiring.ports)
+        self._fabric.await_routes()
+
+    def change(self, ports: Mapping[Ends, PortPlan], routes: dict[str, dict[str, list[str]]] | None) -> None:
+        old = self.wiring.ports
+        self.wiring = Wiring(old | dict(ports), routes or self.wiring.routes)
+        switched = [ends for ends, port in ports.items() if port.up != old[ends].up]
+        self._shape(ports, old)
+        _run("ip", (self._switching(ends, "up") for ends in switched if ports[ends].up))
+        if routes or switched or any(port.impairment != old[ends].impairment for ends, port in ports.items()):
+            self._delay(ports)
+            self._fabric.follow(self.wiring)
+        _run("ip", (self._switching(ends, "down") for ends in switched if not ports[ends].up))
+
+    def _half(self, ends: Ends, kind: str) -> str:
+        """A device of the half of a cut link that is beside its source."""
+        return f"{kind}{self._plan.sites[ends[0]].number}-{self._plan.sites[ends[1]].number}"
+
+    def _open_devices(self) -> None:
+        for ends in self._cut:
+            self._devices[ends] = delay_line.open_device(self._half(ends, WIRE_TAP), ethernet=True)
+        outlets = {self._devices[ends]: self._devices[ends[1], ends[0]] for ends in self._cut}
+        for site, router in self._routers.items() if self._by_route else ():
+            with network_of(router.pid):
+                self._devices[site] = delay_line.open_device(_SITE_DEVICE, ethernet=False)
+            outlets[self._devices[site]] = self._devices[site]
+        self.line = DelayLine(outlets, self._plan.seed) if outlets else None
+
+    def _making(self, ends: Ends) -> Iterable[tuple[Place, str]]:
+        own, other = self._fabric.end(*ends), self._fabric.end(*ends[::-1])
+        plugged = f"type veth peer name {own.interface} address {MAC} {VETH} netns {own.place.pid}"
+        if ends in self._devices:
+            bridge, wire, tap = (self._half(ends, kind) for kind in ("bridge", "wire", WIRE_TAP))
+            yield SEAL, f"link add {bridge} up type bridge group_fwd_mask {_FORWARD_LLDP} mcast_snooping 0"
+            yield SEAL, f"link add {wire} {VETH} {plugged}"
+            yield SEAL, f"link set {tap} txqueuelen {_DELAY_QUEUE_FRAMES}"
+            for port in (wire, tap):  # Both routers have one MAC address, so the bridge must learn nothing.
+                yield SEAL, f"link set {port} master {bridge}"
+                yield SEAL, f"link set {port} type bridge_slave learning off"
+                yield SEAL, f"link set {port} up"
+        elif ends < ends[::-1]:
+            yield other.place, f"link add {other.interface} address {MAC} {VETH} {plugged}"
+
+    def _switching(self, ends: Ends, state: str) -> tuple[Place, str]:
+        end = self._fabric.end(*ends)
+        return end.place, f"link set {end.interface} {state}"
+
+    def _diverting(self, site: str) -> Iterable[tuple[Place, str]]:
+        lines = [
+            f"link set {_SITE_DEVICE} txqueuelen {_DELAY_QUEUE_FRAMES} up",
+            f"rule add priority 1 iif {_SITE_DEVICE} lookup main",
+            f"rule add priority 2 from {self._plan.sites[site].prefix} lookup {_DELAYED_TABLE}",
+            f"rule add priority 3 iif lo lookup {_DELAYED_TABLE}",
+        ]
+        return ((self._routers[site], line) for line in lines)
+
+    def _shape(self, ports: Mapping[Ends, PortPlan], old: Mapping[Ends, PortPlan]) -> None:
+        lines = []
+        for ends, port in ports.items():
+            at = End(SEAL, self._half((ends[1], ends[0]), "wire")) if ends in self._devices else self._fabric.end(*ends)
+            netem = port.impairment if self.by_netem and ends in self._plan.impaired else None
+            was_limited = ends in old and old[ends].limit is not None
+            lines += [
+                (at.place, line) for line in shaping_lines(at.interface, port.limit, netem, was_limited=was_limited)
+            ]
+        _run("tc", lines)
+
+    def _delay(self, changed: Iterable[Ends]) -> None:
+        ports, sites, lines = self.wiring.ports, self._plan.sites, []
+        paths: dict[int, delay_line.Paths] = {
+            self._devices[ends]: {None: Path.through([ports[ends].impairment])}
+            for ends in changed
+            if ends in self._devices
+        }
+        for site, routes in self.wiring.routes.items() if self._by_route else ():
+            own = paths[self._devices[site]] = {}
+            for target, passed in routes.items():
+                hops = [ports[ends].impairment for ends in zip([site, *passed], passed, strict=False)]
+                own[int(ipaddress.IPv4Address(sites[target].address)) >> HOST_BITS] = Path.through(hops)
+                if any(hops) and target not in self._delayed[site]:
+                    self._delayed[site].add(target)
+                    where = f"{sites[target].prefix} dev {_SITE_DEVICE} table {_DELAYED_TABLE}"
+                    lines.append((self._routers[site], f"route add {where} {self._route_settings}"))
+        if self.line:
+            self.line.set_paths(paths)
+        _run("ip", lines)
+
+
+def _kernel_has_netem() -> bool:
+    trial = [program("tc"), "qdisc", "add", "dev", "lo", "root", "netem"]
+    if subprocess.run(trial, capture_output=True).returncode:
+        return False
+    run_batches("tc", [(SEAL, ["qdisc del dev lo root"])])
+    return True

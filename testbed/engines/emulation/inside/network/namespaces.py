@@ -1,0 +1,59 @@
+"""The system calls that reach into the seal's hosts and their processes."""
+
+import os
+import socket
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from agents.system.namespaces import system_call
+
+_CLONE_NEWUTS = 0x04000000
+_PIDFD_GETFD, _SO_RCVBUFFORCE = 438, 33
+_WIDE_BUFFER_BYTES = 32 << 20
+
+
+def _join(pid: int | str, kind: str) -> None:
+    with open(f"/proc/{pid}/ns/{kind}", "rb") as namespace:
+        system_call("setns", namespace.fileno(), 0)
+
+
+def borrow_descriptor(pid: int, fd: int) -> int:
+    with open(os.pidfd_open(pid), "rb") as process:
+        return system_call("syscall", _PIDFD_GETFD, process.fileno(), fd, 0)
+
+
+def widen_buffer(receiver: socket.socket) -> None:
+    """To the machine's limit, or past it for the real root."""
+    receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _WIDE_BUFFER_BYTES)
+    with suppress(PermissionError):
+        receiver.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _WIDE_BUFFER_BYTES)
+
+
+def processes_on(holders: Collection[int]) -> set[int]:
+    """All that run on the hosts that these hold, except the holders."""
+    networks, found = {os.readlink(f"/proc/{pid}/ns/net") for pid in holders}, set()
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if pid not in holders and os.readlink(f"/proc/{pid}/ns/net") in networks:
+                found.add(pid)
+    return found
+
+
+def move_to_host(pid: int, name: str) -> None:
+    """Move this process for good onto the host that `pid` holds: its network, its mounts and its name."""
+    working_folder = os.getcwd()
+    _join(pid, "net")
+    _join(pid, "mnt")
+    os.chdir(working_folder)
+    system_call("unshare", _CLONE_NEWUTS)
+    socket.sethostname(name)
+
+
+@contextmanager
+def network_of(pid: int) -> Iterator[None]:
+    """Sockets, devices, sysctls and child processes made inside belong to the host that `pid` holds."""
+    _join(pid, "net")
+    try:
+        yield
+    finally:
+        _join(1, "net")

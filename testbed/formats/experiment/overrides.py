@@ -1,0 +1,92 @@
+"""Dotted keys, as `--set` and `vary` use them to change an experiment before it is checked."""
+
+import copy
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from testbed.formats.files.yaml_file import parse_yaml
+from testbed.model.errors import InputError, Key, suggestion
+from testbed.model.resolved.host_names import host_names
+
+# Setting one of these replaces the other, since a link takes only one.
+_RIVALS = {"delay": "rtt", "rtt": "delay"}
+# What a plain value is short for, where a key may also hold a mapping.
+_SHORT_FOR = {"allocator": "name", "replication": "name", "fabric": "name", "topology": "from"}
+
+
+@dataclass(frozen=True)
+class Override:
+    """`origin` tells the user where it came from."""
+
+    key: str
+    value: Any
+    origin: str
+
+    @classmethod
+    def from_flag(cls, assignment: str) -> "Override":
+        origin = f"--set {assignment}"
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError("expected KEY=VALUE, such as allocator=random", place=origin)
+        # Only lists, mappings and single words are read as YAML, so a command needs no second quoting.
+        is_yaml = text.lstrip().startswith(("[", "{", '"', "'")) or re.fullmatch(r"[\w.+-]*", text)
+        return cls(key.strip(), parse_yaml(text, origin) if is_yaml else text, origin)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(part for part in re.split(r"[.\[\]]", self.key) if part)
+
+    def apply(self, document: dict[str, Any]) -> Key:
+        """Change `document`, and return the key that was set, with list items by position."""
+        if not self.parts:
+            raise InputError("the key is empty", place=self.origin)
+        if self.parts[:3] == ("topology", "sites", "*") and len(self.parts) > 3:
+            for settings in self._sites_of(document):
+                Override(".".join(self.parts[3:]), self.value, self.origin).apply(settings)
+            return ("topology", "sites")
+        node: Any = document
+        key: Key = ()
+        for depth, part in enumerate(self.parts):
+            slot = self._slot(node, part, key)
+            key += (slot,)
+            if depth == len(self.parts) - 1:
+                if key[:2] == ("topology", "links") and part in _RIVALS:
+                    node.pop(_RIVALS[part], None)
+                node[slot] = copy.deepcopy(self.value)
+                break
+            if isinstance(node, dict) and node.get(slot) is None:
+                node[slot] = {"name": "load-balancing"} if key == ("allocator",) else {}
+            elif depth == 0 and part in _SHORT_FOR and isinstance(node[slot], str):
+                node[slot] = {_SHORT_FOR[part]: node[slot]}
+            node = node[slot]
+        return key
+
+    def _sites_of(self, document: dict[str, Any]) -> list[dict[str, Any]]:
+        """Those that are more than a router."""
+        topology = document.get("topology")
+        sites = topology.get("sites") if isinstance(topology, dict) else None
+        if not isinstance(sites, dict):
+            raise InputError("there are no sites to change", place=self.origin)
+        return [
+            site for site in sites.values() if isinstance(site, dict) and (site.get("workers") or site.get("storage"))
+        ]
+
+    def _slot(self, node: Any, part: str, key: Key) -> str | int:
+        if isinstance(node, list):
+            names = [item.get("name") if isinstance(item, dict) else None for item in node]
+            if part in names:
+                return names.index(part)
+            if part.isdecimal() and int(part) < len(node):
+                return int(part)
+            choices = [str(name or index) for index, name in enumerate(names)]
+            raise InputError(f'there is no item "{part}"; {suggestion(part, choices)}', *key, place=self.origin)
+        if not isinstance(node, dict):
+            raise InputError(f'this is a single value, so it has no "{part}"', *key, place=self.origin)
+        if key == ("topology", "sites") and part not in node:
+            # A misspelt site would otherwise become a new one, and the intended site stay as it was.
+            labels = {name: label for label, name in host_names(map(str, node)).items()}
+            if part not in labels:
+                raise InputError(f'there is no site "{part}"; {suggestion(part, labels)}', place=self.origin)
+            return labels[part]
+        return part

@@ -1,0 +1,115 @@
+"""The runs of a study: every combination of `vary`, for every repeat."""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from testbed.formats.experiment.overrides import Override
+from testbed.model.errors import InputError, suggestion, under
+from testbed.model.file.schema import PositiveCount, Section, Text, validate
+
+RUN_LIMIT = 100_000
+
+
+class Repetition(Section):
+    vary: dict[Text, tuple[Any, ...]] = {}
+    repeats: PositiveCount = 1
+
+
+class _LabelledValue(Section):
+    """Gives the varied key a `value`, or changes several keys with `set`."""
+
+    label: Text
+    value: Any = None
+    set: dict[Text, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """`varied` holds the label of each varied key's value, and `values` the value itself where it has a label."""
+
+    name: str
+    varied: dict[str, str]
+    values: dict[str, str]
+    repeat: int
+    overrides: tuple[Override, ...]
+
+
+# Each value of a varied key: its label, and what it changes.
+Axis = list[tuple[str, list[Override]]]
+
+
+def axis_of(path: Path, key: str, values: Sequence[Any]) -> Axis:
+    with under("vary", key):
+        if not values:
+            raise InputError("give at least one value")
+        if key.split(".")[0] in Repetition.model_fields:
+            raise InputError("this key cannot be varied")
+        axis: dict[str, list[Override]] = {}
+        for index, value in enumerate(values):
+            label, changes = _label_of(value), {key: value}
+            if isinstance(value, dict) and "label" in value:
+                with under(index):
+                    labelled = validate(_LabelledValue, value)
+                    if ("value" in value) == ("set" in value):
+                        raise InputError("give either value: or set: beside the label")
+                label, changes = (
+                    labelled.label,
+                    {key: labelled.value} if labelled.set is None else labelled.set,
+                )
+            if label in axis:
+                raise InputError(f'"{label}" is here twice; remove one, or use repeats:', index)
+            origin = f"{path}: vary.{key}[{index}]"
+            axis[label] = [Override(changed, new, origin) for changed, new in changes.items()]
+        return list(axis.items())
+
+
+def runs_of(repetition: Repetition, axes: Sequence[Axis]) -> list[Run]:
+    total = math.prod(map(len, axes)) * repetition.repeats
+    if total > RUN_LIMIT:
+        raise InputError(f"this makes {total:,} runs; the limit is {RUN_LIMIT:,}", "vary" if axes else "repeats")
+    runs: list[Run] = []
+    # Repeats are the outer loop, so that an interrupted study has the same seeds for every combination.
+    for repeat, choices in itertools.product(range(repetition.repeats), itertools.product(*axes)):
+        labels = [label for label, _ in choices]
+        words = [
+            f"{len(runs) + 1:0{len(str(total))}}",
+            *labels,
+            f"r{repeat + 1}" * (repetition.repeats > 1),
+        ]
+        name = re.sub(r"[^\w.]+", "-", "-".join(words), flags=re.ASCII)[:80].strip("-.")
+        overrides = tuple(override for _, changes in choices for override in changes)
+        varied = dict(zip(repetition.vary, labels, strict=True))
+        values = {
+            each.key: _label_of(each.value)
+            for each in overrides
+            if each.key in varied and isinstance(each.value, str | int | float)
+        }
+        runs.append(
+            Run(name, varied, {key: text for key, text in values.items() if text != varied[key]}, repeat, overrides)
+        )
+    return runs
+
+
+def with_labels_resolved(wanted: Any, written: Any) -> Any:
+    """The wanted values, where the label of one that the file has stands for it."""
+    if not (isinstance(wanted, list) and isinstance(written, list)):
+        return wanted
+    by_label = {str(value["label"]): value for value in written if isinstance(value, dict) and "label" in value}
+    return [by_label.get(_label_of(value), value) for value in wanted]
+
+
+def _label_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str).replace('"', "")
+
+
+def check_baseline(baseline: str | None, varied: Iterable[Mapping[str, str]]) -> None:
+    """A varied seed only makes repeats, and so is no baseline."""
+    settings = dict.fromkeys(f"{key}={label}" for each in varied for key, label in each.items() if key != "seed")
+    if baseline is not None and baseline not in settings:
+        raise InputError(f"no run has this setting; {suggestion(baseline, settings)}", place=f"--baseline {baseline}")

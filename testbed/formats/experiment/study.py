@@ -1,0 +1,210 @@
+"""An experiment file with its `--set` flags: its runs, and the experiment of each."""
+
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agents.system.folders import MOUNT_POINT
+from testbed.formats.experiment.overrides import Override
+from testbed.formats.experiment.runs import Repetition, Run, axis_of, runs_of, with_labels_resolved
+from testbed.formats.files.folder import list_folder
+from testbed.formats.files.text import kind_suffixes
+from testbed.formats.files.user_files import locate, note_use
+from testbed.formats.files.yaml_file import YamlFile
+from testbed.formats.jobs.job_files import read_job_file
+from testbed.formats.topologies.rate_traces import read_rate_trace
+from testbed.formats.topologies.topology_file import expand_topology
+from testbed.model.errors import InputError, Key, counted, suggestion, under
+from testbed.model.file.expectations import keyed
+from testbed.model.file.experiment import ExperimentEntry
+from testbed.model.file.inventory import Inventory
+from testbed.model.file.schema import validate
+from testbed.model.resolved.datasets import Listing
+from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.jobs import Trace
+from testbed.model.resolved.link_changes import RateTrace
+
+_TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml", ".conf"}
+
+
+class Study:
+    """A topology file reads as an experiment with nothing else in it."""
+
+    def __init__(self, path: Path, assignments: Sequence[str] = ()) -> None:
+        self.path, self.settings = path, list(assignments)
+        self.name = path.name.split(".")[0] or path.name
+        if path.is_dir():
+            raise InputError("this is a folder of results; to replay it, name it under jobs: from:", place=str(path))
+        self._file = None if _TOPOLOGY_SUFFIXES & set(kind_suffixes(path)) else YamlFile(path)
+        self.is_topology = self._file is None or (
+            "topology" not in self._file.content and bool({"sites", "from"} & set(self._file.content))
+        )
+        self._content = self._file.content if self._file and not self.is_topology else {"topology": path.name}
+        self._flags = [Override.from_flag(assignment) for assignment in assignments]
+        self._origins: dict[Key, str] = {}
+        self._list_folder = functools.cache(list_folder)
+        self._read_trace = functools.lru_cache(8)(read_job_file)
+        self._last: Experiment | None = None
+        self._labels: dict[str, list[str]] | None = None
+        with self.locating():
+            self.runs = self._plan_runs()
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Blame the input errors raised inside on the line, flag or varied value that caused them."""
+        with self._file.locating() if self._file and not self.is_topology else nullcontext():
+            try:
+                yield
+            except InputError as error:
+                origins = [origin for key, origin in self._origins.items() if _related(key, error.key)]
+                if not error.place and (origins or self.is_topology):
+                    error.place = origins[-1] if origins else str(self.path)
+                raise
+
+    def experiment(self, run: Run, *, require_rates: bool = True) -> Experiment:
+        self._origins = {}
+        folder = self.path.parent
+        document = copy.deepcopy(self._content)
+        overrides = [
+            *run.overrides,
+            *(flag for flag in self._flags if flag.parts[:1] not in (("vary",), ("repeats",))),
+        ]
+        overrides.sort(key=lambda override: len(override.parts))  # A whole must not undo a change to its part.
+        # Sites and links may come from a file, so they can be changed only once it has been read.
+        late = [
+            override for override in overrides if override.parts[:2] in (("topology", "sites"), ("topology", "links"))
+        ]
+        with self.locating():
+            self._apply([override for override in overrides if override not in late], document)
+            notes: list[str] = []
+            if "topology" in document:
+                with under("topology"):
+                    expanded = expand_topology(document["topology"], folder)
+                    if require_rates:
+                        expanded.require_rates()
+                document["topology"], notes = expanded.topology, expanded.notes
+            self._apply(late, document)
+            if isinstance(document.get("inventory"), str):
+                document["inventory"] = _read_inventory(locate(folder, document["inventory"]))
+            entry = validate(ExperimentEntry, {k: v for k, v in document.items() if k not in Repetition.model_fields})
+            entry = entry.model_copy(update={"seed": entry.seed + run.repeat})
+            self._check_labels(entry)
+            policies = {"allocator": entry.allocator}
+            if self._last and self._last.entry.model_copy(update=policies) == entry:  # A million jobs take a while.
+                return replace(self._last, entry=self._last.entry.model_copy(update=policies))
+            self.forget()
+            listings, traces = self._listings(entry, notes), self._traces(entry, notes)
+            self._last = Experiment.of(
+                entry, folder.absolute(), listings, traces, self._rate_traces(entry), list(dict.fromkeys(notes))
+            )
+            return self._last
+
+    def forget(self) -> None:
+        """Let go of the jobs that are kept for the next run."""
+        self._last = None
+
+    def _check_labels(self, entry: ExperimentEntry) -> None:
+        """A misspelt label would pass for a combination that was left out."""
+        for position, expectation in enumerate(entry.expect if self._labels is not None else ()):
+            labels = self._labels or {}
+            for key, label in (pair for selector in expectation.selectors for pair in keyed(selector, labels).items()):
+                if label not in labels.get(key, ()):
+                    known = labels.get(key) or [each for some in labels.values() for each in some]
+                    raise InputError(
+                        f'vary: has no {key or "value"} "{label}"; {suggestion(label, known)}', "expect", position
+                    )
+
+    def _apply(self, overrides: Sequence[Override], document: dict[str, Any]) -> None:
+        for override in overrides:
+            self._origins[override.apply(document)] = override.origin
+
+    def _listings(self, entry: ExperimentEntry, notes: list[str]) -> dict[str, Listing]:
+        listings = {}
+        for name, dataset in entry.datasets.items():
+            if dataset.folder is not None:
+                with under("datasets", name, "from"):
+                    note_use(locate(self.path.parent, dataset.folder))
+                    listings[name] = self._list_folder(locate(self.path.parent, dataset.folder))
+                if links := listings[name].outward_links:
+                    notes.append(
+                        f"{name}: {counted(len(links), 'symbolic link')}, such as {min(links)!r}, lead out of the "
+                        "dataset; under /chirp such a link is broken, or is read without crossing the network"
+                    )
+        return listings
+
+    def _traces(self, entry: ExperimentEntry, notes: list[str]) -> dict[int, Trace]:
+        traces = {}
+        for position, job in enumerate(entry.jobs):
+            with under("jobs", position):
+                if job.trace is not None:
+                    with under("from"):
+                        path = locate(self.path.parent, job.trace)
+                        traces[position] = self._read_trace(
+                            path, job.first, job.count, entry.seed, tuple(job.columns.items())
+                        )
+                    notes += traces[position].notes
+                if job.cwd is not None and entry.engine == "emulate":
+                    self._check_start_folder(job.cwd)
+                if job.command is not None and job.compute is not None and entry.engine != "simulate":
+                    notes.append(
+                        f"jobs[{position}]: its command runs for as long as it takes; compute is for the simulator"
+                    )
+        return traces
+
+    def _check_start_folder(self, cwd: str) -> None:
+        folder = self.path.parent / Path(cwd).expanduser()
+        if not (folder.is_relative_to(MOUNT_POINT) or folder.is_dir()):
+            raise InputError(f'there is no folder "{folder}"', "cwd")
+
+    def _rate_traces(self, entry: ExperimentEntry) -> dict[int, RateTrace]:
+        traces = {}
+        for position, event in enumerate(entry.events):
+            if event.follow is not None:
+                with under("events", position, "follow"):
+                    traces[position] = read_rate_trace(locate(self.path.parent, event.follow))
+        return traces
+
+    def _plan_runs(self) -> list[Run]:
+        known = [*ExperimentEntry.model_fields, *Repetition.model_fields]
+        for key in self._content:
+            if key not in known:
+                raise InputError(f"unknown key; {suggestion(str(key), known)}", str(key))
+        settings = {key: copy.deepcopy(self._content[key]) for key in Repetition.model_fields if key in self._content}
+        written = copy.deepcopy(settings.get("vary"))
+        for flag in list(self._flags):
+            vary = settings.get("vary")
+            varied = vary if isinstance(vary, dict) else {}
+            if flag.key.startswith("vary."):  # The rest is one dotted key, not a path into `vary`.
+                settings["vary"] = varied | {flag.key[5:]: with_labels_resolved(flag.value, varied.get(flag.key[5:]))}
+                self._origins["vary", flag.key[5:]] = flag.origin
+            elif flag.key in Repetition.model_fields:
+                self._apply([flag], settings)
+            elif (chosen := with_labels_resolved([flag.value], varied.get(flag.key))) != [flag.value]:
+                varied[flag.key] = chosen
+                self._flags.remove(flag)
+            elif varied:  # Setting a varied key pins it.
+                settings["vary"] = {
+                    key: values for key, values in varied.items() if Override(str(key), None, "").parts != flag.parts
+                }
+        repetition = validate(Repetition, settings)
+        axes = [axis_of(self.path, key, values) for key, values in repetition.vary.items()]
+        if settings.get("vary") == written:
+            self._labels = {key: [label for label, _ in axis] for key, axis in zip(repetition.vary, axes, strict=True)}
+        return runs_of(repetition, axes)
+
+
+def _read_inventory(path: Path) -> Any:
+    with under("inventory"):
+        file = YamlFile(path)
+    with file.locating():
+        validate(Inventory, file.content)
+    return file.content
+
+
+def _related(one: Key, other: Key) -> bool:
+    """Whether an error at `other` is about the key `one`, or about an unknown key on the way to it."""
+    return other[: len(one)] == one or (len(other) > 0 and one[: len(other)] == other and other != ("topology",))

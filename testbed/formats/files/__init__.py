@@ -1,0 +1,1 @@
+"""What all the readers share: finding a user's file, and reading it as text, YAML or Python."""

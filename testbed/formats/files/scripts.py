@@ -1,0 +1,71 @@
+"""Running a user's Python file: a topology or a policy."""
+
+import importlib.machinery
+import importlib.util
+import random
+import sys
+import traceback
+import zlib
+from pathlib import Path
+from typing import Any
+
+from testbed.formats.files.text import read_bytes
+from testbed.formats.files.user_files import note_use
+from testbed.model.errors import InputError
+
+# The folder of each script that has run, with the modules that had been loaded by then.
+_folders: dict[Path, frozenset[str]] = {}
+_added_to_path: set[str] = set()
+
+
+def run_script(path: Path) -> dict[str, Any]:
+    """The names that the file binds. It may import the modules beside it, as when it is run by itself."""
+    source = read_bytes(path)
+    resolved = path.resolve()
+    spec = importlib.machinery.ModuleSpec(f"_testbed_script_{zlib.crc32(bytes(resolved))}", None)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module.__file__ = str(resolved)
+    if str(resolved.parent) not in sys.path:
+        sys.path.append(str(resolved.parent))
+        _added_to_path.add(str(resolved.parent))
+    _folders.setdefault(resolved.parent, frozenset(sys.modules))
+    try:
+        exec(compile(source, resolved, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(resolved)]
+        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(problem, place=f"{path}:{line}") from error
+    for file in _modules_in(resolved.parent).values():
+        note_use(path.parent / file)
+    return vars(module)
+
+
+def forget_scripts() -> None:
+    """So that the next finds the modules beside it, and not those of another, and none keeps a state."""
+    sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
+    _added_to_path.clear()
+    while _folders:
+        folder, before = _folders.popitem()
+        modules = {name: file for name, file in _modules_in(folder).items() if name not in before}
+        compiled = {name.partition(".")[0] for name, file in modules.items() if file.suffix != ".py"}
+        for name in modules:
+            if name.partition(".")[0] not in compiled:  # Those cannot be loaded twice.
+                del sys.modules[name]
+
+
+def seed_global_generators(seed: int) -> None:
+    import numpy  # Only an experiment with a policy of its own pays for loading it.
+
+    random.seed(f"{seed}/scripts")
+    numpy.random.seed(random.getrandbits(32))
+
+
+def _modules_in(folder: Path) -> dict[str, Path]:
+    """Only those that were found in the folder itself, since an environment may lie under it too."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        file, top = getattr(module, "__dict__", {}).get("__file__") or "", name.partition(".")[0]
+        if top not in ("testbed", "agents") and file.startswith((f"{folder}/{top}.", f"{folder}/{top}/")):
+            found[name] = Path(file).relative_to(folder)
+    return found

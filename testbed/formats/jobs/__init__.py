@@ -1,0 +1,1 @@
+"""The files that jobs can come from: tables, SWF traces, submit files, workflows and earlier runs."""

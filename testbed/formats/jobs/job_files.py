@@ -1,0 +1,57 @@
+"""The kinds of file that `from:` may name in a job entry."""
+
+from pathlib import Path
+
+from testbed.formats.files.text import kind_suffixes, read_bytes
+from testbed.formats.jobs.job_table import read_job_table
+from testbed.formats.jobs.replay import read_replay
+from testbed.formats.jobs.submit import read_submit
+from testbed.formats.jobs.swf import read_swf
+from testbed.formats.jobs.wfformat import read_wfformat
+from testbed.formats.topologies import optorsim
+from testbed.model.errors import InputError
+from testbed.model.resolved.jobs import Trace
+
+_SUBMIT_SUFFIXES = {".sub", ".submit", ".condor", ".jdl", ".cmd"}
+_TABLE_SUFFIXES = {".csv", ".tsv"}
+
+
+def is_job_file(path: Path) -> bool:
+    suffixes = set(kind_suffixes(path))
+    if ".conf" in suffixes and not path.is_dir():
+        return optorsim.is_job_file(path)
+    if ".json" in suffixes and not path.is_dir():  # An experiment may be JSON too.
+        return b'"schemaVersion"' in read_bytes(path)
+    return path.is_dir() or bool(suffixes & {".swf", ".xlsx", ".xls", ".ods", *_SUBMIT_SUFFIXES, *_TABLE_SUFFIXES})
+
+
+def read_job_file(
+    path: Path,
+    first: int | None = None,
+    count: int | None = None,
+    seed: int = 1,
+    columns: tuple[tuple[str, str], ...] = (),
+) -> Trace:
+    """`count` and `seed` matter only to a file that describes jobs to be drawn."""
+    suffixes = set(kind_suffixes(path))
+    if columns and not suffixes & _TABLE_SUFFIXES:
+        raise InputError("only a table has columns; remove columns:")
+    if path.is_dir():
+        return read_replay(path, first)
+    if ".swf" in suffixes:
+        return read_swf(path, first)
+    if suffixes & _TABLE_SUFFIXES:
+        return read_job_table(path, first, dict(columns))
+    if suffixes & _SUBMIT_SUFFIXES:
+        return read_submit(path, first)
+    if ".json" in suffixes:
+        if first is not None:
+            raise InputError("a workflow is run whole; remove first:")
+        return read_wfformat(path)
+    if ".conf" in suffixes:
+        return optorsim.read_jobs(path, count or first, seed)
+    raise InputError(
+        f"{path.name} is {'of no known kind' if path.exists() else 'not there'}; jobs can come from a table (save a "
+        "spreadsheet as .csv), a trace (.swf), a WfFormat workflow (.json), an HTCondor submit file (.sub), "
+        "an OptorSim job file (.conf) or a folder of results"
+    )

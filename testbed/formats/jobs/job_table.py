@@ -1,0 +1,221 @@
+"""Jobs from a table, one to a row, as a spreadsheet or an accounting system gives them."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from testbed.formats.jobs.names import dataset_name, safe_names
+from testbed.formats.tables.dates import DATE, Date, timestamps
+from testbed.formats.tables.table import Column, HeadingsError, Row, Table
+from testbed.formats.tables.totals import Totals
+from testbed.model import units
+from testbed.model.errors import InputError, counted, suggestion
+from testbed.model.file.jobs import DEFAULT_OUTPUT, JOB_LIMIT, ReadEntry
+from testbed.model.file.schema import file_name
+from testbed.model.resolved.datasets import Brought
+from testbed.model.resolved.jobs import Trace, TraceJob
+
+_COLUMNS = {
+    "name": Column(("id", "job_id", "jobid"), last_names=("job", "job_name", "jobname")),
+    "submit": Column(
+        ("submitted", "submit_time", "submit_date", "submitted_at", "submission_time", "arrival", "arrival_time"),
+        "duration",
+    ),
+    "compute": Column(
+        ("run_time", "runtime", "duration", "elapsed", "wall_time", "walltime", "wall_clock", "wallclock"),
+        "duration",
+        required=True,
+    ),
+    "cpus": Column(("cores", "ncores", "ncpus", "alloccpus", "processors"), "number"),
+    "site": Column(),
+    "reads": Column(("input", "inputs", "file", "files", "input_file", "input_files", "file_name", "filename", "lfn")),
+    "size": Column(("input_size", "file_size", "sizes"), "size"),
+    "writes": Column(("output_size",), "size"),
+    "estimate": Column(("requested_time", "time_limit", "timelimit"), "duration"),
+    "after": Column(("depends_on",)),
+}
+_WITHOUT = {"submit": "all jobs are submitted at once", "cpus": "each job takes 1 CPU"}
+# A file's name surely ends at a space or a comma if all the pieces have one of these forms.
+_PATH_FORMS = (re.compile(r"(/|\w+://).+"), re.compile(r".+\.[A-Za-z]\w*"))
+_CLOCK_TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+
+
+def read_job_table(path: Path, first: int | None = None, columns: Mapping[str, str] | None = None) -> Trace:
+    try:
+        table = Table(path, _COLUMNS, None if first else JOB_LIMIT, columns)
+    except HeadingsError as error:
+        error.problem += ". Beside from: in an experiment, columns: {compute: HEADING, ...} names your own"
+        raise
+    return _Reader(table, first).trace()
+
+
+class _Reader:
+    def __init__(self, table: Table, first: int | None) -> None:
+        self._path, self._table = table.path, table
+        self._sizes: dict[str, int] = {}
+        self._lines: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
+        self._submits: list[float | Date] = []
+        self._reads: list[list[str]] = []
+        self._jobs: list[TraceJob] = []
+        self._totals, self._further_inputs = Totals(), 0
+        for row in table:
+            if self._adds_an_input(row):
+                self._further_inputs += 1
+            elif len(self._jobs) != first and not self._totals.include(row, _readable_run_time(row)):
+                self._add_job(row)
+        if len(self._jobs) != first:
+            self._totals.check_last_row()
+        if not self._jobs:
+            raise InputError("there are no jobs under the headings", place=str(self._path))
+
+    def _adds_an_input(self, row: Row) -> bool:
+        """A job may have a row for each of its inputs, if those differ in nothing else."""
+        if (number := self._numbers.get(row.text("name"))) is None:
+            return False
+        job, submit, files = self._jobs[number], self._submit(row), _files_in(row)
+        if not files or self._job(row) != job or submit != self._submits[number] or files[0] in self._reads[number]:
+            problem = f'"{job.name}" is on line {self._lines[row.text("name")]} too'
+            advice = "give each job its own name; its rows may differ only in their inputs"
+            raise InputError(f"{problem}; {advice}", "name", place=row.place)
+        self._reads[number] += self._inputs(row)
+        return True
+
+    def _add_job(self, row: Row) -> None:
+        job = self._job(row)
+        if job.name is not None:
+            self._lines[job.name], self._numbers[job.name] = row.line, len(self._jobs)
+        self._jobs.append(job)
+        self._submits.append(self._submit(row))
+        self._reads.append(self._inputs(row))
+
+    def _job(self, row: Row) -> TraceJob:
+        name, output_bytes = row.value("name", file_name), row.value("writes", units.parse_size)
+        if name is None and "name" in self._table.positions:
+            raise InputError("this cell is empty; fill it, or remove the row or the column", "name", place=row.place)
+        return TraceJob(
+            0.0,
+            row.value("compute", _duration) or 0.0,
+            row.value("cpus", _count) or 1,
+            row.value("estimate", _duration),
+            name,
+            writes={DEFAULT_OUTPUT: output_bytes} if output_bytes else None,
+            after=tuple(row.texts("after")),
+            site=row.text("site") or None,
+        )
+
+    def _submit(self, row: Row) -> float | Date:
+        if date := DATE.fullmatch(row.text("submit")):
+            return Date((int(date[1]), int(date[3]), int(date[4])), date[5] or "00:00", row.place)
+        if "submit" in self._table.positions and not row.text("submit"):
+            raise InputError("this cell is empty; fill it, or remove the row or the column", "submit", place=row.place)
+        if re.search(r"[A-Za-z]{3}.*\d{4}|\d{4}.*[A-Za-z]{3}.*\d", row.text("submit")):
+            raise InputError("write a date with numbers alone, as 2026-03-01 08:00:00", "submit", place=row.place)
+        try:
+            return row.value("submit", _duration) or 0.0
+        except InputError as error:
+            if re.fullmatch(r"[34]\d{4}([.,]\d+)?", row.text("submit")):
+                error.problem += '. If it is a spreadsheet\'s number for a date, the heading is "submit (d)"'
+            raise
+
+    def _inputs(self, row: Row) -> list[str]:
+        files = _files_in(row)
+        if "size" not in self._table.positions:
+            return files
+        sizes = row.values("size", units.parse_size)
+        files = files or [f"line-{row.line}"] * (len(sizes) == 1 and sizes[0] > 0)
+        if files and len(sizes) != len(files):
+            counts = f"{counted(len(files), 'input')} and {counted(len(sizes), 'size')}"
+            problem = f'this has {counts}; give a size for each, with "|" between, or give each input a row'
+            raise InputError(problem, "size", place=row.place)
+        for file, size_bytes in zip(files, sizes, strict=False):
+            if (known := self._sizes.setdefault(file, size_bytes)) != size_bytes:
+                problem = f'"{file}" had {known:,} bytes before, and here {size_bytes:,}; give its whole size'
+                raise InputError(problem, "size", place=row.place)
+        return files
+
+    def trace(self) -> Trace:
+        dataset, safe = dataset_name(self._path), safe_names(self._sizes)
+        files = {file: None for some in self._reads for file in some}
+        if "reads" in self._table.positions and files and all(map(str.isdecimal, files)):
+            heading = self._table.heading_of("reads")
+            if heading.casefold().endswith(("files", "inputs")):
+                problem = f'the numbers under "{heading}" could be counts or names; if they are names, head it "input"'
+                raise InputError(f"{problem}, and otherwise rename it", place=str(self._path))
+        entries = {file: ReadEntry(file=f"{dataset}/{safe[file]}" if safe else file) for file in files}
+        for job in self._jobs:
+            if unknown := [name for name in job.after if name not in self._lines]:
+                place = f"{self._path}:{self._lines[job.name]}" if job.name else str(self._path)
+                raise InputError(
+                    f'there is no job "{unknown[0]}"; {suggestion(unknown[0], self._lines)}', "after", place=place
+                )
+        submits_s, notes = self._submit_times()
+        jobs = tuple(
+            replace(job, submit_s=submit_s, reads=tuple(map(entries.__getitem__, reads)))
+            for job, submit_s, reads in zip(self._jobs, submits_s, self._reads, strict=True)
+        )
+        notes = [*self._notes_on_columns(), *notes, *self._notes_on_rows(files)]
+        brought = {dataset: Brought({safe[file]: size for file, size in self._sizes.items()})} if safe else {}
+        return Trace(jobs, len(self._totals.lines), tuple(f"{self._path.name}: {note}" for note in notes), brought)
+
+    def _notes_on_columns(self) -> Iterator[str]:
+        table = self._table
+        if others := [f'"{table.heading_of(key)}" as {key}' for key in table.positions if table.heading_of(key) != key]:
+            yield f"read {', '.join(others)}"
+        if table.unused:
+            yield f"these columns are not used: {', '.join(table.unused)}"
+            yield from (f"no column gives {key}, so {_WITHOUT[key]}" for key in _WITHOUT if key not in table.positions)
+        if "size" in table.positions and "reads" not in table.positions:
+            yield "no column names the inputs, so each job reads a file of its own, and no cache can save anything"
+
+    def _notes_on_rows(self, files: Collection[str]) -> Iterator[str]:
+        if lines := self._totals.lines:
+            yield f"{counted(len(lines), 'row')} of totals skipped, the first on line {lines[0]}"
+        if self._further_inputs:
+            yield f"{counted(self._further_inputs, 'row')} taken as further inputs of the job with the same name"
+        if listing := next((file for file in files if "," in file), None):
+            yield f'"{listing[:80]}" and the like are each taken as one file; if they are several, put "|" between them'
+        if files:
+            yield "the run times are taken as computing alone, and I/O is added to them"
+
+    def _submit_times(self) -> tuple[list[float], list[str]]:
+        dates = [each for each in self._submits if isinstance(each, Date)]
+        if dates and len(dates) < len(self._submits):
+            raise InputError(
+                "some rows have a date, and others a duration; use one kind", "submit", place=dates[0].place
+            )
+        times_s = timestamps(dates) if dates else [each for each in self._submits if isinstance(each, float)]
+        start_s = min(times_s)
+        return [each - start_s for each in times_s], ["submit times count from the earliest"] * bool(start_s)
+
+
+def _files_in(row: Row) -> list[str]:
+    files = []
+    for text in row.texts("reads"):
+        pieces = text.replace(",", " ").split()
+        are_paths = len(pieces) > 1 and any(all(map(form.fullmatch, pieces)) for form in _PATH_FORMS)
+        files += pieces if are_paths else [text]
+    return files
+
+
+def _readable_run_time(row: Row) -> float | None:
+    with suppress(InputError):
+        return row.value("compute", _duration)
+    return None
+
+
+def _duration(text: str) -> float:
+    if clock := _CLOCK_TIME.fullmatch(text):
+        days, hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in clock.groups())
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    if re.fullmatch(r"\d+:\d\d", text):
+        raise ValueError(f'"{text}" could be hours and minutes, or minutes and seconds; write H:MM:SS')
+    return units.parse_duration(text)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,8}(\.0*)?", text):
+        raise ValueError(f'"{text}" is not a whole number above 0')
+    return int(float(text))

@@ -1,0 +1,116 @@
+"""An emulated run as jobs: what each really read, wrote and computed, to be done again without the program."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from testbed.formats.files.user_files import note_use
+from testbed.formats.saved_runs.run_files import EVENTS, MANIFEST, RUNS, Manifest, read_events
+from testbed.model import events
+from testbed.model.errors import InputError, counted
+from testbed.model.file.experiment import ExperimentEntry
+from testbed.model.file.jobs import ReadEntry
+from testbed.model.file.schema import validate
+from testbed.model.resolved.datasets import OUTPUTS, Brought, DatasetEntry
+from testbed.model.resolved.jobs import Trace, TraceJob
+from testbed.model.resolved.network import Network
+
+# Holds what was read that is neither in a dataset nor an earlier job's output.
+_OTHER = "other-files"
+
+
+def read_replay(folder: Path, first: int | None = None) -> Trace:
+    found = (
+        [folder]
+        if (folder / MANIFEST).exists()
+        else sorted(path.parent for path in folder.glob(f"{RUNS}/*/{MANIFEST}"))
+    )
+    if len(found) != 1:
+        advice = f"name one, such as {found[0]}" if found else "name the folder that `testbed run` made"
+        raise InputError(f"{folder} holds {counted(len(found), 'run')}; {advice}")
+    return _Replay(found[0]).trace(first)
+
+
+class _Replay:
+    def __init__(self, folder: Path) -> None:
+        self._folder, manifest = folder, Manifest.read(folder / MANIFEST)
+        note_use(folder / MANIFEST)
+        note_use(folder / EVENTS)
+        self._entry = validate(ExperimentEntry, manifest.experiment)
+        if manifest.engine == "simulate" or self._entry.records != "all":
+            raise InputError(f"{folder} did not measure what each job read; replay an emulated run, with records: all")
+        self._submitted: dict[str, events.JobSubmitted] = {}
+        self._started_s: dict[tuple[str, int], float] = {}
+        self._ends: dict[str, events.JobFinished] = {}
+        self._complete = False
+        for event in read_events(folder / EVENTS):
+            if isinstance(event, events.JobSubmitted):
+                self._submitted[event.job] = event
+            elif isinstance(event, events.JobStarted):
+                self._started_s[event.job, event.attempt] = event.t
+            elif isinstance(event, events.JobFinished) and not event.reason:
+                self._ends[event.job] = event
+            elif isinstance(event, events.OutputLost):
+                self._ends.pop(event.job, None)
+            elif isinstance(event, events.RunEnded):
+                self._complete = event.outcome == "complete"
+        self._job_count = manifest.job_count
+        sites = Network.of(self._entry.topology).sites.values()
+        self._speeds = {name: site.speed_of(number) for site in sites for number, name in enumerate(site.worker_names)}
+        self._sizes: dict[str, dict[str, int]] = defaultdict(dict)
+        self._writes: dict[str, dict[str, int]] = {}
+
+    def trace(self, first: int | None) -> Trace:
+        names = [name for name in self._submitted if name in self._ends][:first]
+        if not names:
+            raise InputError(f"no job succeeded in {self._folder}, so there is nothing to replay")
+        jobs = tuple(map(self._job, names))
+        skipped = self._job_count - len(self._ends)
+        notes = [f"replays {counted(len(jobs), 'job')}; each reads all its input, then computes, then writes"]
+        notes += [f"{counted(skipped, 'job')} that did not succeed skipped"] * bool(skipped)
+        notes += ["the run was cut short, so its jobs may be no fair sample"] * (not self._complete)
+        datasets = {name: Brought(sizes, place=self._place_of(name)) for name, sizes in self._sizes.items()}
+        return Trace(jobs, skipped, tuple(f"run {self._folder.name}: {note}" for note in notes), datasets)
+
+    def _place_of(self, name: str) -> DatasetEntry | None:
+        entry = self._entry.datasets.get(name)
+        return entry and entry.model_copy(update={"folder": None, "files": None, "size": None})
+
+    def _job(self, name: str) -> TraceJob:
+        end, submitted = self._ends[name], self._submitted[name]
+        reads = tuple(entry for read in end.reads for entry in self._reads(read, self._started_s[name, end.attempt]))
+        written: Counter[str] = Counter()
+        for transfer in (
+            transfer
+            for transfer in end.transfers
+            if transfer.source == end.worker and transfer.destination not in self._speeds
+        ):
+            written[_flattened(transfer.file.removeprefix(f"{OUTPUTS}/{name}/"))] += transfer.size_bytes
+        self._writes[name] = dict(written)
+        after = tuple(parent for parent in submitted.after if parent in self._writes)
+        # A job that waited for others was submitted when they had ended, unless its own time came later still.
+        waited = after and submitted.t < max(self._ends[parent].t for parent in after) + self._entry.scale.time
+        compute_s = end.compute_s * (1 if end.is_command else self._speeds[end.worker])
+        return TraceJob(
+            0.0 if waited else submitted.t, compute_s, submitted.cpus, None, name, reads, dict(written), after
+        )
+
+    def _reads(self, read: events.FileRead, started_s: float) -> Iterator[ReadEntry]:
+        """One that went over a file several times is several reads."""
+        dataset, _, path = read.file.partition("/")
+        writer, _, output = path.partition("/")
+        file_bytes = self._writes.get(writer, {}).get(_flattened(output), 0) if dataset == OUTPUTS else 0
+        if file_bytes and self._ends[writer].t <= started_s:
+            file = f"{OUTPUTS}/{writer}/{_flattened(output)}"
+        else:
+            if not path or dataset == OUTPUTS or dataset.startswith("."):
+                dataset, path = _OTHER, _flattened(read.file)
+            file, file_bytes = f"{dataset}/{path}", max(read.file_bytes, 1)
+            file_bytes = self._sizes[dataset][path] = max(file_bytes, self._sizes[dataset].get(path, 0))
+        for done_bytes in range(0, read.size_bytes, file_bytes):
+            length = min(read.size_bytes - done_bytes, file_bytes)
+            yield ReadEntry.model_construct(file=file, offset=min(read.offset, file_bytes - length), length=length)
+
+
+def _flattened(path: str) -> str:
+    return path.replace("/", "%")[-200:]

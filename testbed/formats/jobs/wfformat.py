@@ -1,0 +1,157 @@
+"""WfCommons workflow instances (WfFormat 1.0 to 1.5) as jobs whose files flow from task to task."""
+
+import graphlib
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from testbed.formats.files.text import read_text
+from testbed.formats.jobs.names import dataset_name, safe_names
+from testbed.model.errors import InputError, counted, suggestion
+from testbed.model.file.jobs import ReadEntry
+from testbed.model.resolved.datasets import OUTPUTS, Brought
+from testbed.model.resolved.jobs import Trace, TraceJob
+
+_VERSIONS = tuple(f"1.{minor}" for minor in range(6))
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
+
+
+class _File(msgspec.Struct, rename="camel"):
+    id: str | None = None
+    name: str = ""
+    link: Literal["input", "output"] = "input"
+    size: _Amount | None = None
+    size_in_bytes: _Amount | None = None
+
+
+class _Task(msgspec.Struct, rename="camel"):
+    """The keys of every version, and of both halves of 1.5."""
+
+    name: str = ""
+    id: str | None = None
+    parents: list[str] = []
+    children: list[str] = []
+    files: list[_File] = []
+    input_files: list[str] = []
+    output_files: list[str] = []
+    runtime: _Amount | None = None
+    runtime_in_seconds: _Amount | None = None
+    cores: _Amount | None = None
+    core_count: _Amount | None = None
+
+
+class _Half(msgspec.Struct):
+    tasks: list[_Task] = []
+    files: list[_File] = []
+
+
+class _Workflow(msgspec.Struct):
+    jobs: list[_Task] = []
+    tasks: list[_Task] = []
+    specification: _Half | None = None
+    execution: _Half = msgspec.field(default_factory=_Half)
+
+
+class _Instance(msgspec.Struct, rename="camel"):
+    schema_version: str
+    workflow: _Workflow
+
+
+def read_wfformat(path: Path) -> Trace:
+    try:
+        instance = msgspec.json.decode(read_text(path), type=_Instance)
+        if instance.schema_version not in _VERSIONS:
+            raise InputError(f"WfFormat {instance.schema_version} is not known; {_VERSIONS[0]} to {_VERSIONS[-1]} are")
+        return _trace(_tasks_of(instance.workflow), path)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"this is not a WfFormat instance: {error}", place=str(path)) from None
+    except InputError as error:
+        error.place = error.place or str(path)
+        raise
+
+
+def _tasks_of(workflow: _Workflow) -> dict[str, _Task]:
+    """By what `parents` calls them, each with its own files and run time, as before 1.5."""
+    tasks: dict[str, _Task] = {}
+    for task in workflow.specification.tasks if workflow.specification else workflow.tasks or workflow.jobs:
+        key = (workflow.specification and task.id) or task.name
+        if tasks.setdefault(key, task) is not task:
+            raise InputError(f'two tasks are called "{key}"; give each its own name')
+    if not tasks:
+        raise InputError("this workflow has no tasks")
+    if workflow.specification:
+        sizes = {file.id: file.size_in_bytes for file in workflow.specification.files}
+        for task in tasks.values():
+            task.files = [
+                *(_File(name=name, link="input", size=sizes.get(name)) for name in task.input_files),
+                *(_File(name=name, link="output", size=sizes.get(name)) for name in task.output_files),
+            ]
+        for ran in (ran for ran in workflow.execution.tasks if ran.id in tasks):
+            tasks[str(ran.id)].runtime, tasks[str(ran.id)].cores = ran.runtime_in_seconds, ran.core_count
+    return tasks
+
+
+def _parents_of(tasks: dict[str, _Task]) -> dict[str, dict[str, None]]:
+    keys = {task.id: key for key, task in tasks.items() if task.id} | {key: key for key in tasks}
+    parents: dict[str, dict[str, None]] = {key: {} for key in tasks}
+    for key, task in tasks.items():
+        for role, names in (("parent", task.parents), ("child", task.children)):
+            for name in names:
+                if name not in keys:
+                    raise InputError(f'{key} has the {role} "{name}", which is no task; {suggestion(name, tasks)}')
+                parents[key if role == "parent" else keys[name]][keys[name] if role == "parent" else key] = None
+    return parents
+
+
+def _trace(tasks: dict[str, _Task], path: Path) -> Trace:
+    parents = _parents_of(tasks)
+    writers: dict[str, list[str]] = defaultdict(list)
+    sizes: dict[str, int] = {}
+    conflicting = set()
+    for key, task in tasks.items():
+        for file in task.files:
+            if (size := file.size if file.size_in_bytes is None else file.size_in_bytes) is None:
+                raise InputError(f'{key} uses "{file.name}", which has no size')
+            conflicting |= {file.name} if sizes.get(file.name, size) != size else set()
+            sizes[file.name] = max(round(size), sizes.get(file.name, 0))
+            if file.link == "output" and key not in writers[file.name]:
+                writers[file.name].append(key)
+    jobs, files = safe_names(tasks), safe_names(sizes)
+    dataset, title = dataset_name(path), path.name
+    brought, traced, implied = {}, [], 0
+    for key, task in tasks.items():
+        reads = []
+        for name in dict.fromkeys(file.name for file in task.files if file.link == "input"):
+            others = [writer for writer in writers.get(name, ()) if writer != key]
+            candidates = [writer for writer in others if writer in parents[key]] or others
+            if len(candidates) > 1:
+                raise InputError(
+                    f'{key} reads "{name}", which both {candidates[0]} and {candidates[1]} write; rename one'
+                )
+            if candidates:
+                implied += candidates[0] not in parents[key]
+                parents[key][candidates[0]] = None
+            else:
+                brought[files[name]] = sizes[name]
+            reads.append(
+                ReadEntry(
+                    file=f"{OUTPUTS}/{jobs[candidates[0]]}/{files[name]}" if candidates else f"{dataset}/{files[name]}"
+                )
+            )
+        if (run_s := task.runtime if task.runtime_in_seconds is None else task.runtime_in_seconds) is None:
+            raise InputError(f"{key} has no run time; only instances that record an execution can be run")
+        writes = {files[file.name]: sizes[file.name] for file in task.files if file.link == "output"}
+        after, cpus = tuple(jobs[parent] for parent in parents[key]), math.ceil(task.cores or task.core_count or 1)
+        traced.append(TraceJob(0.0, run_s, cpus, run_s, jobs[key], tuple(reads), writes, after))
+    try:
+        graphlib.TopologicalSorter(parents).prepare()
+    except graphlib.CycleError as error:
+        raise InputError(f"these tasks wait for each other: {' -> '.join(error.args[1])}; break the cycle") from None
+    notes = ["recorded run times include the tasks' own I/O, and are all taken as computing"]
+    notes += [f"{counted(len(conflicting), 'file')} with several sizes taken to have the largest"] * bool(conflicting)
+    notes += [f"{counted(implied, 'task')} made to wait for the writer of an input too"] * bool(implied)
+    datasets = {dataset: Brought(brought)} if brought else {}
+    return Trace(tuple(traced), 0, tuple(f"{title}: {note}" for note in notes), datasets, is_workflow=True)

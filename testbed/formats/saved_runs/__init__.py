@@ -1,0 +1,1 @@
+"""The files that a run saves, which every later release must be able to read."""

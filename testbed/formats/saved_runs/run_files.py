@@ -1,0 +1,112 @@
+"""The two files that a run saves: manifest.json, which says what was run and on what, and events.jsonl."""
+
+import os
+import platform
+from collections.abc import Iterator
+from datetime import datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from testbed.model import events
+from testbed.model.errors import InputError
+from testbed.model.resolved.experiment import Experiment
+
+FORMAT_VERSION = 1
+RUNS, MANIFEST, EVENTS = "runs", "manifest.json", "events.jsonl"
+_LAST_LINE_BYTES = 1 << 20
+_LIBRARIES = {"emulate": ("mininet", "fusepy"), "simulate": ("simpy",), "ssh": ("paramiko", "fusepy")}
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format_version: int
+
+
+class Manifest(_Versioned, frozen=True):
+    """`experiment` is fully resolved, defaults included. `network` is the engine's account of its links.
+
+    A simulated run has no `began`, so that one seed always gives the same bytes.
+    """
+
+    study: str
+    run: str
+    engine: str
+    seed: int
+    varied: dict[str, str]
+    began: str
+    job_count: int
+    broker: str
+    notes: list[str]
+    versions: dict[str, str]
+    kernel: str
+    cores: int
+    network: dict[str, Any]
+    experiment: dict[str, Any]
+    command_entries: list[int] = []
+    varied_values: dict[str, str] = {}
+
+    @classmethod
+    def of(
+        cls, experiment: Experiment, study: str, run: str, varied: dict[str, str], values: dict[str, str]
+    ) -> "Manifest":
+        simulated = experiment.entry.engine == "simulate"
+        libraries = _LIBRARIES[experiment.entry.engine]
+        packages = {name: metadata.version(name) for name in ("grid-testbed", *libraries, "htcondor")}
+        with_commands = {id(spec.entry) for spec in experiment.specs if spec.command}
+        return cls(
+            format_version=FORMAT_VERSION,
+            study=study,
+            run=run,
+            engine=experiment.entry.engine,
+            seed=experiment.entry.seed,
+            varied=varied,
+            varied_values=values,
+            began="" if simulated else datetime.now().astimezone().isoformat(timespec="seconds"),
+            job_count=len(experiment.specs),
+            broker=experiment.broker,
+            notes=list(experiment.notes),
+            versions=packages | {"python": platform.python_version()},
+            kernel=f"{platform.system()} {platform.release()} {platform.machine()}",
+            cores=len(os.sched_getaffinity(0)),
+            network={},
+            experiment=experiment.entry.model_dump(mode="json", by_alias=True, exclude_none=True),
+            command_entries=[place for place, entry in enumerate(experiment.entry.jobs) if id(entry) in with_commands],
+        )
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
+    @classmethod
+    def read(cls, path: Path) -> "Manifest":
+        try:
+            content = path.read_bytes()
+            if (version := msgspec.json.decode(content, type=_Versioned).format_version) > FORMAT_VERSION:
+                raise InputError(f"format {version} is from a later release; upgrade Grid Testbed", place=str(path))
+            return msgspec.json.decode(content, type=cls)
+        except (OSError, msgspec.DecodeError) as error:
+            raise InputError(f"cannot be read as a manifest: {error}", place=str(path)) from None
+
+
+def read_events(path: Path) -> Iterator[events.Event]:
+    decoder = msgspec.json.Decoder(events.AnyEvent)
+    if not path.exists():
+        return
+    with path.open("rb") as log:
+        for number, line in enumerate(log, 1):
+            try:
+                yield decoder.decode(line)
+            except msgspec.DecodeError as error:
+                if line.endswith(b"\n") and line.strip():  # Otherwise the run was killed in mid-write.
+                    raise InputError(f"this line is damaged: {error}", place=f"{path}:{number}") from None
+
+
+def is_complete(log: Path) -> bool:
+    """By its last line alone."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _LAST_LINE_BYTES))
+            return msgspec.json.decode(file.read().splitlines()[-1], type=events.RunEnded).outcome == "complete"
+    except (OSError, IndexError, msgspec.DecodeError):
+        return False

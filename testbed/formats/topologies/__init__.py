@@ -1,0 +1,1 @@
+"""The files that sites, links and link rates can come from."""

@@ -1,0 +1,183 @@
+"""Internet Topology Zoo networks, in GraphML or GML."""
+
+import io
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import networkx as nx
+
+from testbed.formats.files.text import kind_suffixes, read_bytes, read_text
+from testbed.model.errors import InputError, counted
+from testbed.model.file.schema import Duration, Rate, Section
+from testbed.model.units import format_duration, format_rate
+
+_EARTH_RADIUS_KM = 6371.0
+_FIBRE_KM_PER_S = 200_000.0
+_OC1_BPS = 51.84e6
+
+Position = tuple[float, float]
+
+
+class Assumptions(Section):
+    """What to take where the file is silent."""
+
+    rate: Rate | None = None
+    delay: Duration | None = None
+
+
+@dataclass(frozen=True)
+class ZooNetwork:
+    """`topology` is as an experiment file would hold it. Edges `without_rate` stand in it as unlimited."""
+
+    topology: dict[str, Any]
+    notes: list[str]
+    without_rate: int
+
+
+def read_zoo(path: Path, assume: Assumptions) -> ZooNetwork:
+    graph = _read_graph(path)
+    notes: list[str] = []
+    labels = _labels(graph, notes)
+    try:
+        rates, without_rate = _rates(graph, assume, notes)
+        delays = _delays(graph, list(rates), labels, assume, notes)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"a speed or a coordinate is not a usable number: {error}", place=str(path)) from None
+    links = [
+        {
+            "between": [labels[node] for node in ends],
+            "rate": "unlimited" if math.isinf(rate_bps) else f"{rate_bps:.16g} bit/s",
+            "delay": f"{delays[ends] * 1e3:.6f} ms",
+        }
+        for ends, rate_bps in rates.items()
+    ]
+    topology = {"sites": {label: {} for label in labels.values()}, "links": links}
+    return ZooNetwork(topology, [f"{path.name}: {note}" for note in notes], without_rate)
+
+
+def _read_graph(path: Path) -> "nx.Graph[Any]":
+    graph: nx.Graph[Any]
+    try:
+        if ".gml" in kind_suffixes(path):
+            # Zoo files repeat edges and labels without saying so.
+            text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", read_text(path), count=1)
+            graph = nx.parse_gml(text, label="id")
+        else:
+            graph = nx.read_graphml(io.BytesIO(read_bytes(path)), force_multigraph=True)
+    except (
+        nx.NetworkXError,
+        ParseError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        raise InputError(f"cannot be read as a network: {error}", place=str(path)) from None
+    if graph.is_directed():
+        raise InputError(
+            "the graph is directed, so its links' two ways are unclear; save it undirected", place=str(path)
+        )
+    return graph
+
+
+def _labels(graph: "nx.Graph[Any]", notes: list[str]) -> dict[Any, str]:
+    given = {node: str(data.get("label", "")).strip() or str(node) for node, data in graph.nodes(data=True)}
+    originals = set(given.values())
+    labels: dict[Any, str] = {}
+    uses: Counter[str] = Counter()
+    for node, label in given.items():
+        uses[label] += 1
+        while uses[label] > 1 and f"{label} ({uses[label]})" in originals:
+            uses[label] += 1
+        labels[node] = label if uses[label] == 1 else f"{label} ({uses[label]})"
+    if repeated := [label for label, count in uses.items() if count > 1]:
+        notes.append(f"repeated names are numbered: {', '.join(repeated)}")
+    return labels
+
+
+def _rates(graph: "nx.Graph[Any]", assume: Assumptions, notes: list[str]) -> tuple[dict[tuple[Any, Any], float], int]:
+    rates: dict[tuple[Any, Any], float] = defaultdict(float)
+    loops = parallel = by_label = unknown = 0
+    for one, other, data in graph.edges(data=True):
+        if one == other:
+            loops += 1
+            continue
+        parallel += (one, other) in rates
+        carrier = re.fullmatch(r"OC-?(\d+)c?", str(data.get("LinkLabel", "")).strip())
+        if (rate_bps := float(data.get("LinkSpeedRaw", 0))) > 0:
+            rates[one, other] += rate_bps
+        elif carrier:
+            by_label += 1
+            rates[one, other] += int(carrier[1]) * _OC1_BPS
+        else:
+            unknown += 1
+            rates[one, other] += assume.rate or math.inf
+    assumed = f"assumed to be {format_rate(assume.rate)}" if assume.rate else "an experiment must give assume.rate"
+    remarks = {
+        "from a node to itself skipped": loops,
+        "parallel to another: their rates add up": parallel,
+        "with a speed taken from an OC-n label, at n x 51.84 Mbit/s": by_label,
+        f"without a speed: {assumed}": unknown,
+    }
+    notes += [f"{counted(count, 'edge')} {remark}" for remark, count in remarks.items() if count]
+    return rates, 0 if assume.rate else unknown
+
+
+def _delays(
+    graph: "nx.Graph[Any]",
+    links: list[tuple[Any, Any]],
+    labels: dict[Any, str],
+    assume: Assumptions,
+    notes: list[str],
+) -> dict[tuple[Any, Any], float]:
+    positions = {
+        node: (float(data["Latitude"]), float(data["Longitude"]))
+        for node, data in graph.nodes(data=True)
+        if "Latitude" in data and "Longitude" in data
+    }
+    for node, (latitude, longitude) in positions.items():
+        if not (abs(latitude) <= 90 and abs(longitude) <= 360):
+            raise ValueError(f"{labels[node]} is at latitude {latitude}, longitude {longitude}")
+    notes.append(f"delay is the great-circle distance at {_FIBRE_KM_PER_S:,.0f} km/s; real fibre runs longer")
+    if unplaced := [labels[node] for node in graph if node not in positions]:
+        if assume.delay is None:
+            _place_among_neighbours(graph, positions)
+            treatment = "each is put amid its neighbours, or given no delay; assume.delay overrides this"
+        else:
+            treatment = f"their links are assumed to take {format_duration(assume.delay)}"
+        notes.append(f"{counted(len(unplaced), 'node')} without coordinates ({', '.join(unplaced)}): {treatment}")
+    return {
+        (one, other): _distance_km(positions[one], positions[other]) / _FIBRE_KM_PER_S
+        if one in positions and other in positions
+        else assume.delay or 0.0
+        for one, other in links
+    }
+
+
+def _place_among_neighbours(graph: "nx.Graph[Any]", positions: dict[Any, Position]) -> None:
+    while placed := {
+        node: _centre(near)
+        for node in graph
+        if node not in positions and (near := [positions[other] for other in graph[node] if other in positions])
+    }:
+        positions |= placed
+
+
+def _centre(positions: list[Position]) -> Position:
+    # Longitudes are averaged as directions, or the Pacific's middle would fall in Africa.
+    east = sum(math.sin(math.radians(longitude)) for _, longitude in positions)
+    north = sum(math.cos(math.radians(longitude)) for _, longitude in positions)
+    return statistics.fmean(latitude for latitude, _ in positions), math.degrees(math.atan2(east, north))
+
+
+def _distance_km(one: Position, other: Position) -> float:
+    lat1, lon1, lat2, lon2 = map(math.radians, (*one, *other))
+    haversine = math.sin((lat2 - lat1) / 2) ** 2 + math.cos(lat1) * math.cos(lat2) * math.sin((lon2 - lon1) / 2) ** 2
+    return 2 * _EARTH_RADIUS_KM * math.asin(min(1.0, math.sqrt(haversine)))

@@ -1,0 +1,1 @@
+"""The keys of an experiment file, as the user writes them."""

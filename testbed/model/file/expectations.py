@@ -1,0 +1,84 @@
+"""What an experiment expects of its results: a value, a bound or an ordering."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from testbed.model import units
+from testbed.model.file.schema import Misplaced, Percentage, Section, Text, also, takes
+
+_UNITS = {"s": units.parse_duration, "bytes": units.parse_size, "bps": units.parse_rate}
+
+
+@takes(also({"type": "number"}))
+def _as_written(value: object) -> object:
+    return repr(value) if isinstance(value, float) else value
+
+
+@takes(lambda _inner: {"type": ["object", "string", "number", "boolean"]})
+def _selector(given: Any) -> Any:
+    if isinstance(given, dict):
+        return {key: _as_written(label) for key, label in given.items()}
+    return {"": _as_written(given)}
+
+
+# Labels by varied key. Under the key "" stands a label of whichever key has it.
+Selector = Annotated[dict[Text, Text], BeforeValidator(_selector)]
+Figure = Annotated[Text, BeforeValidator(_as_written)]
+
+
+class ExpectEntry(Section):
+    """The figure is the metric's mean over the repeats `of` a combination, divided by that `over` another."""
+
+    metric: Text
+    of: Selector = {}
+    over: Selector | None = None
+    value: Figure | None = None
+    within: Percentage | None = None
+    at_least: Figure | None = None
+    at_most: Figure | None = None
+    order: tuple[Selector, ...] | None = None
+    by: Percentage | None = None
+    source: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_claim(self) -> Self:
+        claims = [self.value, self.order, self.at_least or self.at_most]
+        if sum(claim is not None for claim in claims) != 1:
+            raise Misplaced("give one of value:, order:, or at_least: and at_most:")
+        if (self.value is None) != (self.within is None):
+            raise Misplaced("value: and within: go together, as in within: 10 %", "within")
+        if self.by is not None and self.order is None:
+            raise Misplaced("this goes with order:, which is missing", "by")
+        if self.order is not None and len(self.order) < 2:
+            raise Misplaced("name at least two combinations, the lowest first", "order")
+        for key in ("value", "at_least", "at_most"):
+            try:
+                self.number(getattr(self, key))
+            except ValueError as error:
+                raise Misplaced(str(error), key) from None
+        return self
+
+    def number(self, figure: str | None) -> float | None:
+        """A figure in the metric's own unit. A ratio has none."""
+        if figure is None:
+            return None
+        if self.over is None and (parse := _UNITS.get(self.metric.rpartition("_")[2])):
+            return float(parse(figure))
+        if figure.endswith("%"):
+            return units.parse_percentage(figure)
+        if not re.fullmatch(r"-?\d*\.?\d+(e[-+]?\d{1,2})?", figure):
+            raise ValueError(f'"{figure}" should be a plain number or a percentage, since this figure has no unit')
+        return float(figure)
+
+    @property
+    def selectors(self) -> list[dict[str, str]]:
+        return [self.of, self.over or {}, *(self.order or ())]
+
+
+def keyed(selector: Mapping[str, str], labels: Mapping[str, list[str]]) -> dict[str, str]:
+    """The selector with its bare label under the first varied key that has it."""
+    bare = next((key for key, known in labels.items() if selector.get("") in known), "")
+    return {key or bare: label for key, label in selector.items()}

@@ -1,0 +1,124 @@
+"""An experiment as its file gives it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
+from testbed.model.file.emulation import Captures, Fabric, FabricChoice
+from testbed.model.file.expectations import ExpectEntry
+from testbed.model.file.inventory import Inventory
+from testbed.model.file.jobs import JobEntry
+from testbed.model.file.schema import (
+    Count,
+    Duration,
+    Factor,
+    FileName,
+    Percentage,
+    Section,
+    Size,
+    Text,
+    Texts,
+    also,
+    takes,
+)
+from testbed.model.file.timed_events import EventEntry
+from testbed.model.file.topology import TopologyEntry
+from testbed.model.resolved.datasets import DatasetEntry
+
+
+class Scale(Section):
+    """Converts the experiment's quantities into those really used."""
+
+    time: Factor = 1.0
+    data: Factor = 1.0
+
+    def real_s(self, duration_s: float) -> float:
+        return duration_s / self.time
+
+    def real_bytes(self, size_bytes: int) -> int:
+        return max(round(size_bytes / self.data), min(size_bytes, 1))
+
+    def real_bps(self, rate_bps: float) -> float:
+        return rate_bps * self.time / self.data
+
+
+class Tcp(Section):
+    congestion: Annotated[Text, Field(pattern=r"^[a-z0-9_]{1,15}$")] = "cubic"
+    window: Size | None = None
+
+    @field_validator("window")
+    @classmethod
+    def _holds_two_segments(cls, size_bytes: int | None) -> int | None:
+        if size_bytes is not None and size_bytes < 2 * SEGMENT_BYTES:
+            raise ValueError(f"a window must hold two segments; use at least {2 * SEGMENT_BYTES} B")
+        return size_bytes
+
+
+class Recovery(Section):
+    """A host that is silent for `timeout` is given up. Routes take `reroute` to follow a link's going or coming."""
+
+    timeout: Duration = 30.0
+    reroute: Duration = 0.0
+
+
+@takes(also({"type": "string"}))
+def _named(given: Any) -> Any:
+    choice = given if isinstance(given, dict) else {"name": given}
+    if not isinstance(choice.get("name"), str):
+        raise ValueError("give a name, FILE.py:CLASS, or {name: ..., OPTION: ...}")
+    return choice
+
+
+PolicyChoice = Annotated[dict[str, Any], BeforeValidator(_named)]
+
+
+class ExperimentEntry(Section):
+    """An experiment file after `vary` and `repeats` have been taken out of it."""
+
+    topology: TopologyEntry
+    broker: Text | None = None
+    datasets: dict[FileName, DatasetEntry] = {}
+    jobs: tuple[JobEntry, ...] = ()
+    allocator: PolicyChoice = {"name": "load-balancing"}
+    replication: PolicyChoice = {"name": "none"}
+    events: tuple[EventEntry, ...] = ()
+    recovery: Recovery = Recovery()
+    fabric: FabricChoice = Fabric()
+    capture: Captures = ()
+    expect: tuple[ExpectEntry, ...] = ()
+    engine: Literal["emulate", "simulate", "ssh"] = "emulate"
+    inventory: Inventory | None = None
+    send: Texts = ()
+    ideal_links: bool = False
+    records: Literal["all", "jobs"] = "all"
+    warm_up: Percentage = 0.0
+    clock: Text = "00:00"
+    tcp: Tcp = Tcp()
+    scale: Scale = Scale()
+    seed: Count = 1
+
+    @field_validator("warm_up")
+    @classmethod
+    def _leaves_jobs(cls, share: float) -> float:
+        if share >= 1:
+            raise ValueError("this would leave no job to measure; use less than 100 %")
+        return share
+
+    @field_validator("clock")
+    @classmethod
+    def _time_of_day(cls, clock: str) -> str:
+        if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", clock):
+            raise ValueError(f'"{clock}" is not a time of day; write, for example, "18:30"')
+        return clock
+
+    @property
+    def clock_s(self) -> float:
+        hours, minutes = map(int, self.clock.split(":"))
+        return hours * 3600 + minutes * 60
+
+    @property
+    def header_factor(self) -> float:
+        """The bytes that a link carries for each byte of a file."""
+        return 1.0 if self.ideal_links else FRAME_BYTES / SEGMENT_BYTES

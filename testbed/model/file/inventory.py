@@ -1,0 +1,104 @@
+"""The user's machines, and the part of an experiment that each plays."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from testbed.model.errors import InputError, suggestion, under
+from testbed.model.file.schema import Count, Misplaced, Section, Text, also, listed, takes
+from testbed.model.resolved.network import Network
+
+
+def _machine(name: str) -> str:
+    if not re.fullmatch(r"[\w\[][\w.@:\[\]%+-]*", name):
+        raise ValueError(f'"{name}" is not a machine; write [USER@]HOST[:PORT], or a Host of ~/.ssh/config')
+    return name
+
+
+Machine = Annotated[Text, AfterValidator(_machine)]
+Machines = Annotated[tuple[Machine, ...], BeforeValidator(listed)]
+
+
+class MachineEntry(Section):
+    """`address` is how the other machines reach it, and `ports` the first and last that they may connect to."""
+
+    address: Text | None = None
+    python: Text = "python3"
+    folder: Text = ""
+    ports: tuple[Annotated[Count, Field(ge=1024, le=65535)], ...] | None = None
+
+    @model_validator(mode="after")
+    def _ports_rise(self) -> Self:
+        if self.ports is not None and (len(self.ports) != 2 or self.ports[0] > self.ports[1]):
+            raise Misplaced("give the first and the last, as in [20000, 20100]", "ports")
+        return self
+
+    @property
+    def port_range(self) -> range | None:
+        return range(self.ports[0], self.ports[1] + 1) if self.ports else None
+
+
+class SiteMachines(Section):
+    """The site's workers are dealt out to `workers` in turn."""
+
+    storage: Machine | None = None
+    workers: Machines = ()
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.storage or self.workers):
+            raise Misplaced("name at least one machine")
+        return self
+
+    @property
+    def head(self) -> str:
+        """The one with the appliance, which stands for the site."""
+        return self.storage or self.workers[0]
+
+
+@takes(also({"type": ["string", "array"]}))
+def _machines_alone(given: Any) -> Any:
+    return {"workers": given} if isinstance(given, str | list) else given
+
+
+class Inventory(Section):
+    sites: dict[Text, Annotated[SiteMachines, BeforeValidator(_machines_alone)]]
+    each_machine: MachineEntry = MachineEntry()
+    machines: dict[Text, MachineEntry] = {}
+
+    @model_validator(mode="after")
+    def _settings_are_of_listed_machines(self) -> Self:
+        named = [machine for site in self.sites.values() for machine in (site.head, *site.workers)]
+        if unknown := [machine for machine in self.machines if machine not in named]:
+            raise Misplaced(f"no site has this machine; {suggestion(unknown[0], named)}", "machines", unknown[0])
+        return self
+
+    def settings_of(self, machine: str) -> MachineEntry:
+        own = self.machines.get(machine, MachineEntry())
+        return self.each_machine.model_copy(update={key: value for key, value in own if key in own.model_fields_set})
+
+    def by_site(self, network: Network) -> dict[str, SiteMachines]:
+        """An inventory may serve several topologies, so sites that this one lacks are passed over."""
+        found = {
+            site.name: given
+            for site in network.sites.values()
+            if (given := self.sites.get(site.label) or self.sites.get(site.name))
+        }
+        for site in network.sites.values():
+            if (site.workers or site.storage_bytes or site.site_cache_bytes) and site.name not in found:
+                with under("inventory"):
+                    raise InputError(f"no machine is given for {site.label}; add it under sites:")
+        return found
+
+    def placement(self, network: Network, appliances: Sequence[str]) -> dict[str, str]:
+        """The machine of each appliance and each worker."""
+        sites = self.by_site(network)
+        if missing := [site for site in appliances if site not in sites]:
+            raise InputError(f"no machine is given for {missing[0]}, where the broker is; add it", "inventory")
+        placed = {site: sites[site].head for site in appliances}
+        for name, given in sites.items():
+            machines = given.workers or (given.head,)
+            placed |= {worker: machines[n % len(machines)] for n, worker in enumerate(network.sites[name].worker_names)}
+        return placed

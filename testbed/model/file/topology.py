@@ -1,0 +1,161 @@
+"""A topology as users write it: sites and links, in YAML or in a script."""
+
+import itertools
+import random
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from testbed.model.errors import InputError, under
+from testbed.model.file.ads import Ad, Expression
+from testbed.model.file.distributions import Distribution, Speeds
+from testbed.model.file.schema import (
+    Count,
+    Duration,
+    Misplaced,
+    Percentage,
+    PositiveCount,
+    Rate,
+    Section,
+    Size,
+    Text,
+    validate,
+)
+
+WORKER_LIMIT = 200_000
+SITE_LIMIT = 10_000
+# Less than two full packets would drop most of any burst.
+SMALLEST_QUEUE_BYTES = 3028
+
+
+class Presence(Section):
+    """The mean lengths of a worker's stays and of its absences."""
+
+    present: Duration
+    absent: Duration
+
+    @model_validator(mode="after")
+    def _both_last(self) -> Self:
+        if min(self.present, self.absent) < 0.001:
+            raise Misplaced("present and absent must each be at least 1 ms")
+        return self
+
+
+class SiteEntry(Section):
+    copies: Annotated[PositiveCount, Field(le=SITE_LIMIT)] | None = None
+    workers: Annotated[Count, Field(le=WORKER_LIMIT)] = 0
+    cpus: PositiveCount = 1
+    speed: Speeds = (1.0,)
+    lan: Rate = 1e9
+    storage: Size = 0
+    storage_rate: Rate | None = None
+    storage_slots: PositiveCount | None = None
+    worker_cache: Size = 0
+    site_cache: Size = 0
+    cluster: Text | None = None
+    region: Text | None = None
+    comes_and_goes: Presence | None = None
+    ad: Ad = {}
+    storage_ad: Ad = {}
+    requirements: Expression | None = None
+
+
+class DirectionEntry(Section):
+    rate: Rate | None = None
+    delay: Duration | None = None
+    jitter: Duration | None = None
+    loss: Percentage | None = None
+    queue: Size | None = None
+
+    @model_validator(mode="after")
+    def _can_carry_packets(self) -> Self:
+        if (self.loss or 0) >= 1:
+            raise Misplaced("a link that loses everything joins nothing; use less than 100 %", "loss")
+        if self.queue is not None and self.queue < SMALLEST_QUEUE_BYTES:
+            raise Misplaced(f"a queue must hold two packets; use at least {SMALLEST_QUEUE_BYTES} B", "queue")
+        return self
+
+
+class LinkEntry(DirectionEntry):
+    between: tuple[Text, ...]
+    rate: Rate
+    rtt: Duration | None = None
+    back: DirectionEntry = DirectionEntry()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.between) != 2:
+            raise Misplaced("name exactly two sites, as in [bologna, geneva]", "between")
+        if self.rtt is not None and (self.delay, self.back.delay) != (None, None):
+            raise Misplaced("give rtt or delay (one way), not both", "rtt")
+        return self
+
+
+class TopologyEntry(Section):
+    sites: dict[Text, SiteEntry]
+    links: tuple[LinkEntry, ...] = ()
+
+    def with_copies_made(self) -> Self:
+        """A site with `copies` becomes NAME0, NAME1, ..., each with all of its links."""
+        if (count := sum(site.copies or 1 for site in self.sites.values())) > SITE_LIMIT:
+            raise InputError(f"this makes {count:,} sites; the limit is {SITE_LIMIT:,}", "sites")
+        if (count := sum((site.copies or 1) * site.workers for site in self.sites.values())) > WORKER_LIMIT:
+            raise InputError(f"this makes {count:,} workers; the limit is {WORKER_LIMIT:,}", "sites")
+        names = {
+            label: [f"{label}{n}" for n in range(site.copies)] for label, site in self.sites.items() if site.copies
+        }
+        sites: dict[str, SiteEntry] = {}
+        for label, site in self.sites.items():
+            for name in names.get(label, [label]):
+                if name in sites or (name != label and name in self.sites):
+                    raise InputError(f"{name} is both a site and a copy of one; rename either", "sites", label)
+                sites[name] = site.model_copy(update={"copies": None})
+        links = []
+        for index, link in enumerate(self.links):
+            if all(end in names for end in link.between):
+                raise InputError("only one end of a link may have copies; join them through a router", "links", index)
+            ends = itertools.product(*(names.get(end, [end]) for end in link.between))
+            links += [link.model_copy(update={"between": pair}) for pair in ends]
+        return self.model_copy(update={"sites": sites, "links": tuple(links)})
+
+    def with_unlimited_links(self) -> Self:
+        first, *others = self.sites
+        links = (validate(LinkEntry, {"between": [first, other], "rate": "unlimited"}) for other in others)
+        return self.model_copy(update={"links": tuple(links)})
+
+    def with_speeds_drawn(self, seed: int) -> Self:
+        sites = dict(self.sites)
+        for label, site in self.sites.items():
+            if isinstance(site.speed, Distribution):
+                rng = random.Random(f"{seed}/speeds/{label}")
+                speeds = tuple(min(max(site.speed.draw(rng), 1e-9), 1e9) for _ in range(site.workers or 1))
+                sites[label] = site.model_copy(update={"speed": speeds})
+        return self.model_copy(update={"sites": sites})
+
+
+class Topology:
+    """Builds a topology in a script. Settings are those of an experiment file, such as `rate="1 Gbit/s"`."""
+
+    def __init__(self) -> None:
+        self._sites: dict[str, dict[str, Any]] = {}
+        self._links: list[dict[str, Any]] = []
+
+    def add_site(self, name: str, **settings: object) -> str:
+        """Add a site and return its name."""
+        with under("sites", name):
+            if name in self._sites:
+                raise InputError("this site was added before; give each site its own name")
+            validate(SiteEntry, settings)
+        self._sites[name] = settings
+        return name
+
+    def add_link(self, one: str, other: str, **settings: object) -> None:
+        """Link two sites. `back` holds the settings that differ from `other` to `one`."""
+        link = {"between": [one, other], **settings}
+        with under("links", len(self._links)):
+            validate(LinkEntry, link)
+        self._links.append(link)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The topology as an experiment file would hold it."""
+        return {"sites": dict(self._sites), "links": list(self._links)}

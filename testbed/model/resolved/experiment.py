@@ -1,0 +1,223 @@
+"""One experiment, fully resolved: what a single run needs, whatever the engine."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from testbed.model.errors import InputError, under
+from testbed.model.file.experiment import ExperimentEntry, Scale
+from testbed.model.file.timed_events import EventEntry
+from testbed.model.resolved import workload
+from testbed.model.resolved.catalogue import Catalogue
+from testbed.model.resolved.datasets import FILE_LIMIT, Brought, Dataset, DatasetEntry, Listing
+from testbed.model.resolved.jobs import Job, JobSpec, Trace
+from testbed.model.resolved.link_changes import LinkTimeline, RateTrace
+from testbed.model.resolved.network import Network
+from testbed.model.resolved.workflows import generate
+from testbed.model.units import format_duration, format_size
+
+_ROUND_TRIPS_IN_A_TIMEOUT = 8
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`notes` says what was assumed or skipped while reading it."""
+
+    entry: ExperimentEntry
+    folder: Path
+    network: Network
+    broker: str
+    datasets: Sequence[Dataset]
+    specs: Sequence[JobSpec]
+    events: Sequence[EventEntry]
+    rate_traces: Mapping[int, RateTrace]
+    skipped_jobs: int
+    notes: Sequence[str]
+
+    @classmethod
+    def of(
+        cls,
+        entry: ExperimentEntry,
+        folder: Path,
+        listings: Mapping[str, Listing],
+        traces: Mapping[int, Trace],
+        rate_traces: Mapping[int, RateTrace],
+        notes: Sequence[str],
+    ) -> "Experiment":
+        with under("topology"):
+            topology = entry.topology.with_copies_made().with_speeds_drawn(entry.seed)
+            if entry.engine == "ssh" and not topology.links and len(topology.sites) > 1:
+                topology = topology.with_unlimited_links()
+                notes = [*notes, "the topology has no links, so policies take every transfer to cost nothing"]
+            entry = entry.model_copy(update={"topology": topology})
+            network = Network.of(entry.topology)
+        with under("broker"):
+            broker = network.site(entry.broker).name if entry.broker else _default_broker(network)
+        notes = list(notes)
+        datasets = _datasets(entry, network, broker, listings, traces.values(), notes)
+        with under("jobs"):
+            specs = workload.expand(entry.jobs, traces, Catalogue(datasets.values()), network, folder, entry.seed)
+        events = []
+        for position, event in enumerate(entry.events):
+            with under("events", position):
+                events.append(event.resolved(network, datasets, _appliances(network, broker)))
+        skipped = sum(trace.skipped for trace in traces.values())
+        experiment = cls(
+            entry, folder, network, broker, list(datasets.values()), specs, events, rate_traces, skipped, notes
+        )
+        experiment._check_space()
+        experiment._check_events()
+        without = [name for name, site in network.sites.items() if site.workers and name not in experiment.appliances]
+        if without and any(job.async_output for job in entry.jobs):
+            notes.append(f"jobs at a site without an appliance, such as {without[0]}, send their output themselves")
+        return experiment
+
+    @property
+    def scale(self) -> Scale:
+        return self.entry.scale
+
+    @property
+    def appliances(self) -> list[str]:
+        return _appliances(self.network, self.broker)
+
+    @property
+    def link_timeline(self) -> LinkTimeline:
+        return LinkTimeline(self.network, self.events, self.rate_traces, self.entry.clock_s)
+
+    @cached_property
+    def has_faults(self) -> bool:
+        """Whether a host is ever made to stop, or a link to go down."""
+        outages = [not link.up for links in self.link_timeline.sample() for link in links.values()]
+        return any(outages) or any(event.kill or event.freeze or event.restart for event in self.events)
+
+    @property
+    def has_commands(self) -> bool:
+        return any(spec.command for spec in self.specs)
+
+    @property
+    def has_talks(self) -> bool:
+        return any(entry.talks for entry in self.entry.jobs)
+
+    @property
+    def request_count(self) -> int:
+        return sum(entry.count or 1 for entry in self.entry.jobs if entry.book_only)
+
+    def requests(self) -> Iterator[Iterator[tuple[Job, ...]]]:
+        """For each entry, the workflows that are only to be booked, made as they are needed."""
+        for position, entry in enumerate(self.entry.jobs):
+            if entry.book_only:
+                site = self.network.site(entry.site).name if entry.site is not None else None
+                yield generate(workload.name_of(entry, position), entry, site, self.entry.seed)
+
+    @property
+    def locates_reads(self) -> bool:
+        """Whether jobs ask the broker where each input is, as they come to it."""
+        limited = any(site.entry.storage_slots for site in self.network.sites.values())
+        return limited or self.entry.replication["name"] != "none"
+
+    def free_bytes(self, site: str) -> int | None:
+        """Space left beside the datasets; None where no storage is declared, and so no limit."""
+        capacity = self.network.sites[site].storage_bytes
+        return capacity - sum(dataset.bytes_at(site) for dataset in self.datasets) if capacity else None
+
+    def _check_space(self) -> None:
+        for site in self.appliances:
+            free_bytes = self.free_bytes(site)
+            written_bytes = sum(spec.job.output_bytes for spec in self.specs) if site == self.broker else 0
+            if free_bytes is not None and written_bytes > free_bytes:
+                needed = format_size(self.network.sites[site].storage_bytes - free_bytes + written_bytes)
+                what = "its datasets and the jobs' outputs" if written_bytes else "its datasets"
+                key = ("topology", "sites", self.network.sites[site].label, "storage")
+                raise InputError(f"too small for {what}, which need {needed}; raise it", *key)
+
+    def _check_events(self) -> None:
+        recovery = self.entry.recovery
+        for position, event in enumerate(self.events):
+            if event.heal and not any(map(event.heals, self.events)):
+                raise InputError("no earlier partition: names these sites", "events", position, "heal")
+        for position, capture in enumerate(self.entry.capture):
+            with under("capture", position):
+                if tuple(self.network.site(name).name for name in capture.link) not in self.network.links:
+                    raise InputError(f"there is no link between {' and '.join(capture.link)}")
+        if recovery.reroute and self.entry.fabric.name == "openflow":
+            raise InputError(
+                "with OpenFlow, the controller takes as long as it takes; remove this", "recovery", "reroute"
+            )
+        if self.has_faults:
+            longest_s = max(
+                self.network.round_trip_s(site, self.broker) for site in self.network.routes_to(self.broker)
+            )
+            if recovery.timeout <= _ROUND_TRIPS_IN_A_TIMEOUT * longest_s:
+                least = format_duration(_ROUND_TRIPS_IN_A_TIMEOUT * longest_s)
+                raise InputError(f"distant hosts would seem dead; use more than {least}", "recovery", "timeout")
+
+    def check_runnable(self) -> None:
+        """Refuse what is valid to describe but could not run: no jobs, or a gap in the network that matters."""
+        if not (self.specs or self.request_count):
+            raise InputError("there is nothing to run; add jobs, or try `testbed up` or `testbed probe`", "jobs")
+        if not self.network.worker_count:
+            raise InputError("no site has workers; give one some, such as workers: 2", "topology")
+        reachable = self.network.routes_to(self.broker)
+        holders = {site for dataset in self.datasets for site in dataset.sites} | {event.to for event in self.events}
+        for name, site in self.network.sites.items():
+            if name not in reachable and (site.workers or name in holders):
+                raise InputError(
+                    f"{name} has {'workers' if site.workers else 'data'} but no route to the broker at "
+                    f"{self.broker}; link it, or move them",
+                    "topology",
+                )
+
+
+def _appliances(network: Network, broker: str) -> list[str]:
+    """The sites with storage or a cache. The broker's always has an appliance, to receive outputs."""
+    return [
+        name for name, site in network.sites.items() if site.storage_bytes or site.site_cache_bytes or name == broker
+    ]
+
+
+def _datasets(
+    entry: ExperimentEntry,
+    network: Network,
+    broker: str,
+    listings: Mapping[str, Listing],
+    traces: Iterable[Trace],
+    notes: list[str],
+) -> dict[str, Dataset]:
+    brought: dict[str, Brought] = {}
+    for name, content in (pair for trace in traces for pair in trace.datasets.items()):
+        earlier = brought.get(name, content)
+        if earlier.listing != content.listing:
+            raise InputError(f"two files of jobs both bring a dataset {name}; rename one of the files", "jobs")
+        brought[name] = replace(content, sizes={**earlier.sizes, **content.sizes})
+    if sum(declared.file_count for declared in entry.datasets.values()) > FILE_LIMIT:
+        raise InputError(f"together they may have at most {FILE_LIMIT:,} files", "datasets")
+    datasets = {}
+    for name in dict.fromkeys([*entry.datasets, *brought]):
+        declared, given = entry.datasets.get(name), brought.get(name)
+        if declared and declared.has_files:
+            given = Brought(listings[name].sizes, listings[name]) if name in listings else None
+        with under("datasets", name):
+            if given and given.listing and entry.scale.data != 1:
+                raise InputError("your own files cannot be shrunk, so scale.data must be 1", "from")
+            if declared is None and given and given.place and _has_room(given.place, network):
+                declared = given.place
+            if declared:
+                datasets[name] = Dataset.of(name, declared, given, network, entry.seed)
+            else:
+                fits = not 0 < network.sites[broker].storage_bytes < sum(brought[name].sizes.values())
+                site = broker if fits else max(network.sites.values(), key=lambda site: site.storage_bytes).name
+                datasets[name] = Dataset.placed(name, brought[name], [(site,)])
+                notes.append(f"{name} is at {site}; to move it, add datasets: {{{name}: {{at: SITE}}}}")
+    return datasets
+
+
+def _has_room(place: DatasetEntry, network: Network) -> bool:
+    names = {name for site in network.sites.values() if site.storage_bytes for name in (site.name, site.label)}
+    return set(place.at or place.spread) <= names
+
+
+def _default_broker(network: Network) -> str:
+    sites = list(network.sites.values())
+    with_storage = [site for site in sites if site.storage_bytes]
+    return (with_storage or [site for site in sites if site.workers] or sites)[0].name

@@ -1,0 +1,200 @@
+"""A checked topology: sites under their host names, one-way links, and least-delay routes."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from testbed.model.errors import InputError, suggestion, under
+from testbed.model.file.topology import DirectionEntry, LinkEntry, SiteEntry, TopologyEntry
+from testbed.model.resolved.host_names import host_names, worker_name
+from testbed.model.resolved.routing import Ends, Routing, cost_of
+
+
+@dataclass(frozen=True)
+class Site:
+    """A `cluster` is the sites of one LAN, and lies in one `region`. `entry` holds the rest as it was given."""
+
+    name: str
+    label: str
+    workers: int
+    cpus: int
+    lan_bps: float
+    storage_bytes: int
+    storage_bps: float
+    worker_cache_bytes: int
+    site_cache_bytes: int
+    cluster: str
+    region: str
+    entry: SiteEntry
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def speeds(self) -> tuple[float, ...]:
+        assert isinstance(self.entry.speed, tuple), "an experiment draws them first"
+        return self.entry.speed
+
+    def speed_of(self, number: int) -> float:
+        return self.speeds[number % len(self.speeds)]
+
+    @property
+    def worker_names(self) -> list[str]:
+        return [worker_name(self.name, number) for number in range(self.workers)]
+
+
+@dataclass(frozen=True)
+class Link:
+    """One direction of a link."""
+
+    source: str
+    target: str
+    rate_bps: float
+    delay_s: float
+    jitter_s: float
+    loss: float
+    queue_bytes: int | None
+    up: bool = True
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way from one site to another: its links, its slowest rate, its one-way delay and its loss."""
+
+    links: tuple[Link, ...]
+    rate_bps: float
+    delay_s: float
+    loss: float
+
+    @property
+    def up(self) -> bool:
+        return all(link.up for link in self.links)
+
+    def after(self, link: Link) -> "Route":
+        return Route(
+            (link, *self.links),
+            min(link.rate_bps, self.rate_bps),
+            link.delay_s + self.delay_s,
+            link.loss + self.loss - link.loss * self.loss,
+        )
+
+
+class Network:
+    def __init__(self, sites: Iterable[Site], links: Iterable[Link], routing: Routing | None = None) -> None:
+        self.sites = {site.name: site for site in sites}
+        self.links = {(link.source, link.target): link for link in links}
+        self.routing = routing or Routing(
+            self.sites, {ends: cost_of(link.delay_s, link.rate_bps) for ends, link in self.links.items()}
+        )
+        self._by_label = {site.label: site for site in self.sites.values()}
+        self._routes_to: dict[str, dict[str, Route]] = {}
+
+    @classmethod
+    def of(cls, topology: TopologyEntry) -> "Network":
+        if not topology.sites:
+            raise InputError("a topology needs at least one site", "sites")
+        for (label, site), key in itertools.product(topology.sites.items(), ("storage_slots", "storage_ad")):
+            if getattr(site, key) and not site.storage:
+                raise InputError("this goes with storage:, which is missing", "sites", label, key)
+        names = host_names(topology.sites)
+        sites = [
+            Site(
+                name=names[label],
+                label=label,
+                workers=entry.workers,
+                cpus=entry.cpus,
+                lan_bps=entry.lan,
+                storage_bytes=entry.storage,
+                storage_bps=entry.storage_rate or entry.lan,
+                worker_cache_bytes=entry.worker_cache,
+                site_cache_bytes=entry.site_cache,
+                cluster=f"{entry.region or ''}/{entry.cluster}" if entry.cluster else names[label],
+                region=f"/{entry.region}" if entry.region else f"//{entry.cluster}" if entry.cluster else names[label],
+                entry=entry,
+            )
+            for label, entry in topology.sites.items()
+        ]
+        unlinked = cls(sites, ())
+        links: dict[tuple[str, str], Link] = {}
+        for index, entry in enumerate(topology.links):
+            with under("links", index):
+                with under("between"):
+                    one, other = (unlinked.site(name).name for name in entry.between)
+                    if one == other:
+                        raise InputError("a link joins two different sites; a site's own network is its lan")
+                    if (one, other) in links:
+                        raise InputError(f"{one} and {other} are linked already; use back: for the other way")
+                links[one, other] = _direction(one, other, entry, DirectionEntry())
+                links[other, one] = _direction(other, one, entry, entry.back)
+        return cls(sites, links.values())
+
+    def changed(self, links: Mapping[Ends, Link]) -> "Network":
+        """With these links in place of its own. Routes stay as they are, even over a link that is down."""
+        return Network(self.sites.values(), {**self.links, **links}.values(), self.routing)
+
+    def converged(self) -> "Network":
+        """With routes around the links that are down. A link keeps the cost that it was declared with."""
+        routing = self.routing.avoiding([ends for ends, link in self.links.items() if not link.up])
+        return self if routing is self.routing else Network(self.sites.values(), self.links.values(), routing)
+
+    def joins(self, one: str, other: str) -> bool:
+        """Whether packets get through, both ways."""
+        routes = self.routes_to(one).get(other), self.routes_to(other).get(one)
+        return all(route and route.up for route in routes)
+
+    def site(self, name: str) -> Site:
+        """The site that a user means, by its own name or its host name."""
+        site = self._by_label.get(name) or self.sites.get(name)
+        if site is None:
+            raise InputError(f'there is no site "{name}"; {suggestion(name, self.sites)}')
+        return site
+
+    def storage_site(self, name: str) -> Site:
+        site = self.site(name)
+        if not site.storage_bytes:
+            raise InputError(f"{site.name} has no storage; give it some, such as storage: 10 GB")
+        return site
+
+    def workers_named(self, name: str) -> list[str]:
+        """One worker, or all those of a site."""
+        site = self._by_label.get(name) or self.sites.get(name)
+        if site and site.workers:
+            return site.worker_names
+        workers = [worker for site in self.sites.values() for worker in site.worker_names]
+        if name not in workers:
+            raise InputError(f'there is no worker, or site with workers, "{name}"; {suggestion(name, workers)}')
+        return [name]
+
+    @property
+    def pairs(self) -> list[tuple[Link, Link]]:
+        """Each link once, as its two directions."""
+        links = list(self.links.values())
+        return list(zip(links[::2], links[1::2], strict=True))
+
+    @property
+    def worker_count(self) -> int:
+        return sum(site.workers for site in self.sites.values())
+
+    def route(self, source: str, target: str) -> Route:
+        return self.routes_to(target)[source]
+
+    def round_trip_s(self, one: str, other: str) -> float:
+        return self.route(one, other).delay_s + self.route(other, one).delay_s
+
+    def routes_to(self, target: str) -> dict[str, Route]:
+        """Routes from each site that has one. They form a tree, as forwarding by destination needs."""
+        if target not in self._routes_to:
+            routes = {target: Route((), math.inf, 0.0, 0.0)}
+            for site, next_site in self.routing.next_hops(target).items():
+                routes[site] = routes[next_site].after(self.links[site, next_site])
+            self._routes_to[target] = routes
+        return self._routes_to[target]
+
+
+def _direction(source: str, target: str, entry: LinkEntry, differences: DirectionEntry) -> Link:
+    entry = entry.model_copy(update={name: value for name, value in differences if value is not None})
+    delay_s = entry.rtt / 2 if entry.rtt is not None else entry.delay or 0.0
+    if (entry.jitter or 0) > delay_s:
+        raise InputError("jitter cannot exceed the one-way delay, or packets would arrive before they left", "jitter")
+    return Link(source, target, entry.rate, delay_s, entry.jitter or 0.0, entry.loss or 0.0, entry.queue)

@@ -1,0 +1,1 @@
+"""The classes that users subclass, the views that their policies are given, and the loader that finds them."""

@@ -1,0 +1,1 @@
+"""The built-in allocators, which place one job at a time."""

@@ -1,0 +1,168 @@
+"""Our own allocator: the worker on which a job should finish first, given queues, speeds, caches and links."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from testbed.model.events import AttemptEnded, Event, JobAbandoned, JobFinished, JobRequeued, TimerFired
+from testbed.model.resolved.jobs import Input, Job
+from testbed.model.resolved.network import Link
+from testbed.plugins.grid import Grid, Worker
+from testbed.plugins.placement import Allocator
+
+# In a larger grid it weighs the idle workers that hold an input, and this many others.
+_ALL_UP_TO, _SAMPLED = 200, 16
+# An estimate is uncertain and an idle worker is not, so waiting must promise to save this share of the time.
+_MARGIN = 0.1
+
+
+@dataclass(slots=True)
+class _Fetch:
+    """Getting a job's inputs: its time over the links as they are, and the time that it needs of each."""
+
+    alone_s: float = 0.0
+    link_s: dict[Link, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Running:
+    job: Job
+    started_s: float
+    fetched_s: float
+
+
+@dataclass(slots=True)
+class _History:
+    """Work done by a group's jobs. Those still running count too, or the short ones would set the mean."""
+
+    finished: int = 0
+    work_s: float = 0.0
+    running_speed: float = 0.0
+
+    def mean_s(self, now: float) -> float:
+        return max(0.0, self.work_s + self.running_speed * now) / max(self.finished, 1)
+
+
+class EarliestFinish(Allocator):
+    """The idle worker on which the job should end first. It waits if a busy one should still finish it sooner."""
+
+    def start(self, grid: Grid) -> None:
+        self._by_name = {worker.name: worker for worker in grid.workers}
+        self._running: dict[Worker, dict[str, _Running]] = defaultdict(dict)
+        self._history: dict[str, _History] = defaultdict(_History)
+        self._link_free_s: dict[Link, float] = defaultdict(float)
+        # Within one round of offers: the work that older jobs are waiting to bring to each worker.
+        self._round_s = -1.0
+        self._claims: dict[str, tuple[Worker, float]] = {}
+        self._claimed_s: dict[Worker, float] = defaultdict(float)
+        self._fetches: dict[tuple[Input, ...], dict[str, _Fetch]] = {}
+        self._timer_set = False
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, AttemptEnded):
+            self._ended(self._by_name[event.worker], event.job, event.t, isinstance(event, JobFinished))
+        elif isinstance(event, JobRequeued | JobAbandoned):
+            for worker in [worker for worker, jobs in self._running.items() if event.job in jobs]:
+                self._ended(worker, event.job, event.t, False)
+        elif isinstance(event, TimerFired):
+            self._timer_set = False
+
+    def _ended(self, worker: Worker, job: str, t: float, finished: bool) -> None:
+        if running := self._running[worker].pop(job, None):
+            history = self._history[running.job.group]
+            history.running_speed -= worker.speed
+            history.work_s += worker.speed * max(t, running.fetched_s)
+            history.finished += finished
+
+    def place(self, job: Job, grid: Grid) -> Worker | None:
+        if not grid.idle:
+            return None
+        now = grid.now
+        if now != self._round_s or job.name in self._claims:
+            self._round_s, self._claims, self._fetches = now, {}, {}
+            self._claimed_s.clear()
+        holding = {worker: None for read in job.inputs for worker in grid.holders(read)}
+        by_site = self._fetches.setdefault(job.inputs, {})
+        work_s = self._work_s(job, now)
+
+        def option(worker: Worker, wait_s: float) -> tuple[float, float, float, _Fetch]:
+            if worker in holding:
+                fetch = self._fetch(job, worker, grid)
+            else:
+                fetch = by_site.get(worker.site) or by_site.setdefault(worker.site, self._fetch(job, worker, grid))
+            fetch_s = fetch.alone_s
+            for link, needed_s in fetch.link_s.items():
+                fetch_s = max(fetch_s, self._link_free_s[link] - now - wait_s + needed_s)
+            return wait_s + fetch_s + work_s / worker.speed, -worker.speed, fetch_s, fetch
+
+        options = {worker: option(worker, 0.0) for worker in self._idle_candidates(holding, grid)}
+        least = min(each[:2] for each in options.values())
+        chosen = grid.rng.choice([worker for worker, each in options.items() if each[:2] == least])
+        if len(grid.workers) <= _ALL_UP_TO and len(options) < len(grid.workers):
+            waits = {worker: self._wait_s(worker, now) for worker in grid.workers if worker not in options}
+            rivals = {worker: option(worker, wait_s)[0] for worker, wait_s in waits.items() if wait_s < least[0]}
+            rival = min(rivals, key=rivals.__getitem__, default=None)
+            if rival and rivals[rival] < least[0] * (1 - _MARGIN):
+                self._hold_for(job, rival, rivals[rival] - waits[rival], least[0])
+                return None
+        self._begin(job, chosen, now, *options[chosen][2:])
+        return chosen
+
+    def _idle_candidates(self, holding: Iterable[Worker], grid: Grid) -> Iterable[Worker]:
+        idle = grid.idle
+        if len(grid.workers) <= _ALL_UP_TO or len(idle) <= _SAMPLED:
+            return idle
+        return [*filter(idle.__contains__, holding), *(grid.rng.choice(idle) for _ in range(_SAMPLED))]
+
+    def _work_s(self, job: Job, now: float) -> float:
+        return self._history[job.group].mean_s(now) if job.estimate_s is None else job.estimate_s
+
+    def _fetch(self, job: Job, worker: Worker, grid: Grid) -> _Fetch:
+        fetch = _Fetch()
+        for read in job.inputs:
+            idle_s = grid.transfer_time(read, worker)
+            sources = grid.replicas(read)
+            if not idle_s or not sources or worker.site in sources:
+                fetch.alone_s += idle_s if sources else 0.0
+                continue
+            source = max(sources, key=lambda source: grid.route(source, worker.site).rate_bps)
+            fetch.alone_s += max(idle_s, self._load(fetch, source, worker.site, read.size_bytes, idle_s, grid))
+        if job.output_bytes and worker.site != grid.broker:
+            fetch.alone_s += self._load(fetch, worker.site, grid.broker, job.output_bytes, math.inf, grid)
+        return fetch
+
+    def _load(self, fetch: _Fetch, source: str, target: str, size_bytes: int, most_s: float, grid: Grid) -> float:
+        """Add a transfer to the links' time, and return how long it takes beside the traffic that is there."""
+        route = grid.route(source, target)
+        if size_bytes * 8 / route.rate_bps > most_s:  # It comes from a cache at the site.
+            return 0.0
+        for link in route.links:
+            fetch.link_s[link] = fetch.link_s.get(link, 0.0) + size_bytes * 8 / link.rate_bps
+        return size_bytes * 8 / grid.available_bps(source, target)
+
+    def _wait_s(self, worker: Worker, now: float) -> float:
+        """Until one of its jobs ends and the older jobs that wait for it have run."""
+        ends_s = []
+        for running in self._running[worker].values():
+            compute_s = self._work_s(running.job, now) / worker.speed
+            computed_s = max(0.0, now - running.fetched_s)
+            # Without an estimate, or past it, how long a job has run says nothing hopeful about how long it will.
+            left_s = compute_s if running.job.estimate_s is None else abs(compute_s - computed_s)
+            ends_s.append(max(0.0, running.fetched_s - now) + left_s)
+        return min(ends_s, default=math.inf) + self._claimed_s.get(worker, 0.0) / worker.cpus
+
+    def _hold_for(self, job: Job, worker: Worker, service_s: float, instead_s: float) -> None:
+        self._claims[job.name] = (worker, service_s)
+        self._claimed_s[worker] += service_s
+        if not self._timer_set:  # Should the hope prove false, think again before the gain is lost.
+            self._timer_set = True
+            self.set_timer(instead_s / 4)
+
+    def _begin(self, job: Job, worker: Worker, now: float, fetch_s: float, fetch: _Fetch) -> None:
+        self._running[worker][job.name] = _Running(job, now, now + fetch_s)
+        history = self._history[job.group]
+        history.running_speed += worker.speed
+        history.work_s -= worker.speed * (now + fetch_s)
+        for link, needed_s in fetch.link_s.items():
+            self._link_free_s[link] = max(self._link_free_s[link], now) + needed_s

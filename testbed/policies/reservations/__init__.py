@@ -1,0 +1,1 @@
+"""The `reservations` planner, which books whole workflows in advance."""

@@ -1,0 +1,29 @@
+"""The metric and the baseline that a folder's report was last built with, so that they need not be named again."""
+
+from pathlib import Path
+
+import msgspec
+
+from testbed.model.errors import InputError
+from testbed.results.log.files import replacing
+
+_FILE = "report.json"
+
+
+class Choice(msgspec.Struct, frozen=True):
+    metric: str | None = None
+    baseline: str | None = None
+
+    def or_saved_in(self, folder: Path) -> "Choice":
+        try:
+            saved = msgspec.json.decode((folder / _FILE).read_bytes(), type=Choice)
+        except (FileNotFoundError, NotADirectoryError):
+            return self
+        except (OSError, msgspec.DecodeError) as error:
+            raise InputError(f"cannot be read: {error}; remove it", place=str(folder / _FILE)) from None
+        return Choice(self.metric or saved.metric, self.baseline or saved.baseline)
+
+    def save_in(self, folder: Path) -> None:
+        if self != Choice():
+            with replacing(folder / _FILE) as draft:
+                draft.write_bytes(msgspec.json.encode(self) + b"\n")

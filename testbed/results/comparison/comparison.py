@@ -1,0 +1,123 @@
+"""Runs side by side: repeats are pooled, and each combination is set against a baseline."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+
+from testbed.formats.experiment.runs import check_baseline
+from testbed.model.errors import InputError, suggestion
+from testbed.model.units import (
+    parse_duration,
+    parse_percentage,
+    parse_rate,
+    parse_size,
+)
+from testbed.results.comparison.choice import Choice
+from testbed.results.comparison.statistics import CONFIDENCE, Estimate, holm
+from testbed.results.judged import JudgedRun
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """Only its `sound` runs, whose verdict is ok, go into any mean. The others are set apart."""
+
+    runs: list[JudgedRun]
+
+    @property
+    def label(self) -> str:
+        return self.runs[0].setting or self.runs[0].saved.manifest.study
+
+    @property
+    def setting(self) -> dict[str, str]:
+        return self.runs[0].combination
+
+    @cached_property
+    def sound(self) -> list[JudgedRun]:
+        return [run for run in self.runs if run.verdict.status == "ok"]
+
+    @property
+    def left_jobs_undone(self) -> bool:
+        """That would look like speed."""
+        return any(run.metrics["jobs_failed"] for run in self.sound)
+
+    def by_seed(self, metric: str) -> dict[int, float]:
+        return {run.saved.manifest.seed: value for run in self.sound if (value := run.metric(metric)) is not None}
+
+    def estimate(self, metric: str) -> Estimate | None:
+        values = [value for run in self.sound if (value := run.metric(metric)) is not None]
+        return Estimate.of(values) if values else None
+
+    def values_set_apart(self, metric: str) -> list[float]:
+        return [value for run in self.runs if run.verdict.status != "ok" and (value := run.metric(metric)) is not None]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """From the `reference` with the same seed, over the seeds that both have. `p` allows for all the differences."""
+
+    combination: Combination
+    reference: Combination
+    paired: Estimate
+    share: float | None
+    p: float | None = None
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p is not None and self.p < 1 - CONFIDENCE
+
+
+class Comparison:
+    """Without a `baseline`, it is the first value of the first varied key, preferring one that is not a number."""
+
+    def __init__(self, runs: Sequence[JudgedRun], metric: str | None = None, baseline: str | None = None) -> None:
+        self.choice = Choice(metric, baseline)
+        known = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
+        if metric is not None and metric not in known:
+            raise InputError(f"there is no such metric; {suggestion(metric, known)}", place=f"--metric {metric}")
+        check_baseline(baseline, (run.varied for run in runs))
+        only_books = "rejection_ratio" in known and not any(run.saved.manifest.job_count for run in runs)
+        self.runs, self.metric = runs, metric or ("rejection_ratio" if only_books else "makespan_s")
+        grouped: dict[frozenset[tuple[str, str]], list[JudgedRun]] = defaultdict(list)
+        for run in runs:
+            grouped[frozenset(run.combination.items())].append(run)
+        self._by_setting = {setting: Combination(members) for setting, members in grouped.items()}
+        self.combinations = list(self._by_setting.values())
+        several = [key for key in runs[0].combination if len({run.combination.get(key) for run in runs}) > 1]
+        first = min(several, key=lambda key: key in self.numbers, default=None)
+        self.baseline = baseline or (first and f"{first}={runs[0].combination[first]}")
+        self.has_repeats = len(self.combinations) < len(runs)
+
+    @cached_property
+    def numbers(self) -> dict[str, dict[str, float]]:
+        """The keys whose values are all quantities of one kind, and the quantity of each label."""
+        found = {}
+        for key in (key for key in self.runs[0].combination if all(key in run.varied for run in self.runs)):
+            texts = {run.varied[key]: run.saved.manifest.varied_values.get(key, run.varied[key]) for run in self.runs}
+            for parse in (float, parse_size, parse_rate, parse_duration, parse_percentage):
+                with suppress(ValueError):
+                    numbers = {label: float(parse(text)) for label, text in texts.items()}
+                    if len(set(numbers.values())) > 1 and all(map(math.isfinite, numbers.values())):
+                        found[key] = numbers
+        return found
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """Of each combination from the one that differs only in having the baseline's value."""
+        found = [difference for each in self.combinations if (difference := self._difference(each))]
+        adjusted = iter(holm([each.paired.p for each in found if each.paired.p is not None]))
+        return [each if each.paired.p is None else replace(each, p=next(adjusted)) for each in found]
+
+    def _difference(self, combination: Combination) -> Difference | None:
+        key, _, label = (self.baseline or "").partition("=")
+        reference = self._by_setting.get(frozenset((combination.setting | {key: label}).items()), combination)
+        if reference is combination or reference.left_jobs_undone or combination.left_jobs_undone:
+            return None
+        own, base = combination.by_seed(self.metric), reference.by_seed(self.metric)
+        if not (seeds := [seed for seed in own if seed in base]):
+            return None
+        paired, base_mean = Estimate.of([own[seed] - base[seed] for seed in seeds]), fmean(base[seed] for seed in seeds)
+        return Difference(combination, reference, paired, paired.mean / abs(base_mean) if base_mean else None)

@@ -1,0 +1,158 @@
+"""What a reader should take from the results, in a few sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from testbed.formats.saved_runs.run_files import RUNS
+from testbed.model.errors import counted
+from testbed.results.comparison.comparison import Combination, Comparison, Difference
+from testbed.results.comparison.expectations import Outcome, outcomes
+from testbed.results.comparison.metric_text import format_estimate, format_metric, format_p, in_points, title_of
+from testbed.results.comparison.statistics import Estimate
+from testbed.results.judged import JudgedRun
+
+_MOST_LISTED = 4
+
+
+def findings(comparison: Comparison) -> list[str]:
+    runs = comparison.runs
+    slips = list(dict.fromkeys(slip for run in runs for slip in run.slips))
+    headline = _single(runs[0]) if len(runs) == 1 else _compared(comparison)
+    figures = [
+        *slips[:_MOST_LISTED],
+        *headline,
+        *_bottlenecks(comparison),
+        *_listed(_shortfalls(runs)),
+        *_expected(outcomes(runs)),
+    ]
+    if simulated := sum(run.saved.simulated for run in runs):
+        whose = "These times" if simulated == len(runs) else f"The times of {counted(simulated, 'run')}"
+        figures.append(f"{whose} are simulated, not measured.")
+    if all(run.verdict.status == "ok" for run in runs):
+        return figures + ["Fidelity is ok: no check found the testbed itself in the way."] * (simulated < len(runs))
+    return [*_listed(_warnings(runs)), *figures]  # Nobody should read a doubtful figure before its warning.
+
+
+def _single(run: JudgedRun) -> Iterator[str]:
+    shown = {name: format_metric(name, value) for name, value in run.metrics.items()}
+    if run.metrics["mean_response_s"] is not None:
+        yield (
+            f"{counted(run.done_count, 'job')} finished in {shown['makespan_s']}, with a mean response of "
+            f"{shown['mean_response_s']}, of which {shown['mean_overhead_s']} was waiting and I/O. "
+            f"{shown['wan_bytes']} crossed the WAN."
+        )
+    yield from run.remarks[:_MOST_LISTED]
+
+
+def _expected(results: Sequence[Outcome]) -> list[str]:
+    statuses = Counter(outcome.status for outcome in results)
+    if not results:
+        return []
+    skipped = f"; {statuses['not run']:,} more had no runs to check" * bool(statuses["not run"])
+    misses = (
+        f"Missed: {outcome.subject} was {outcome.found}, and expected {outcome.expected}."
+        for outcome in results
+        if outcome.status == "missed"
+    )
+    checked = counted(statuses["met"] + statuses["missed"], "expectation")
+    return [f"{statuses['met']:,} of {checked} met{skipped}.", *_listed(misses, "expectation")]
+
+
+def _ranked(comparison: Comparison) -> list[tuple[Estimate, Combination]]:
+    eligible = (each for each in comparison.combinations if not each.left_jobs_undone)
+    found = [(estimate, each) for each in eligible if (estimate := each.estimate(comparison.metric))]
+    return sorted(found, key=lambda pair: pair[0].mean)
+
+
+def _compared(comparison: Comparison) -> Iterator[str]:
+    metric, ranked = comparison.metric, _ranked(comparison)
+    if apart := sum(run.verdict.status != "ok" for run in comparison.runs):
+        yield f"{apart:,} of the {len(comparison.runs):,} runs are not ok, so they are in summary.csv but in no mean."
+    if not ranked:
+        return
+    (least, low), (most, high) = ranked[0], ranked[-1]
+    if low is high:
+        mean = format_estimate(metric, least)
+        yield f"For {low.label}, {title_of(metric)} was {mean} over {counted(least.count, 'run')}."
+    elif least.mean == most.mean:
+        yield f"The {title_of(metric)} was {format_metric(metric, least.mean)} in every combination."
+    else:
+        gap = ", against"
+        if most.mean > 0:
+            saving = 1 - least.mean / most.mean
+            gap = f", {saving:.0%} less than" if saving >= 0.01 else ", within 1% of"
+        yield (
+            f"The lowest {title_of(metric)} was {format_estimate(metric, least)}, with {low.label}{gap} the highest, "
+            f"{format_estimate(metric, most)} with {high.label}."
+        )
+    differences = comparison.differences
+    if any(each.p is not None for each in differences):
+        yield from _listed(map(partial(_tested, comparison), sorted(differences, key=lambda each: each.p or 0)), "")
+    elif changes := [f"{each.combination.label} {each.share:+.0%}" for each in differences if each.share is not None]:
+        more = f"; and {len(changes) - _MOST_LISTED:,} more in comparison.csv" * (len(changes) > _MOST_LISTED)
+        yield f"Against {comparison.baseline}, {title_of(metric)}: {'; '.join(changes[:_MOST_LISTED])}{more}."
+    if any(estimate.margin is not None for estimate, _ in ranked):
+        yield "After \N{PLUS-MINUS SIGN} stands half of the mean's 95% interval over the repeats."
+    elif low is not high:
+        yield "Each ran once, so chance may explain a difference: set repeats to find out."
+
+
+def _tested(comparison: Comparison, difference: Difference) -> str:
+    metric, paired = comparison.metric, difference.paired
+    share = f" ({difference.share:+.1%})" if difference.share is not None else ""
+    change = f"{'lowers' if paired.mean < 0 else 'raises'} {title_of(metric)} by "
+    change += in_points(format_estimate(metric, replace(paired, mean=abs(paired.mean)))) + share
+    if not (paired.mean or paired.margin):
+        return (
+            f"Against {comparison.baseline}, {difference.combination.label} leaves {title_of(metric)} exactly as it is."
+        )
+    verdict = "significant" if difference.is_significant else "not significant, so chance may explain it"
+    test = f"{verdict} (p {format_p(difference.p)}, {counted(paired.count, 'pair')})"
+    if difference.p is None or not paired.margin:
+        test = "one pair is too few to test" if difference.p is None else "the same for every seed"
+    return f"Against {comparison.baseline}, {difference.combination.label} {change}: {test}."
+
+
+def _bottlenecks(comparison: Comparison) -> Iterator[str]:
+    ranked = [each for _, each in _ranked(comparison)] or comparison.combinations
+    for each in ranked[:1] + ranked[1:][-1:]:
+        if (run := each.runs[0]).bottleneck:
+            yield f"{f'In run {run.name} the' if len(comparison.runs) > 1 else 'The'} bottleneck was {run.bottleneck}."
+
+
+def _shortfalls(runs: Sequence[JudgedRun]) -> Iterator[str]:
+    for run in runs:
+        total, name = counted(run.saved.manifest.job_count, "job"), f"run {run.name}" if len(runs) > 1 else "the run"
+        if run.saved.outcome != "complete":
+            yield f"No times are given for {name}: it was {run.saved.outcome}, {run.done_count:,} of {total} done."
+        elif failures := run.failures:
+            reason = Counter(job.reason for job in failures).most_common(1)[0][0]
+            example = next(job for job in failures if job.reason == reason)
+            has_log = example.span and example.span.end.is_command
+            log = f" (see {RUNS}/{run.saved.manifest.run}/logs/{example.name}.err)" * bool(has_log)
+            yield f"In {name}, {len(failures):,} of {total} did not succeed, such as {example.name}: {reason}{log}."
+        if failed := [ending for ending in run.saved.copy_endings.values() if ending.reason]:
+            first = run.saved.copies[failed[0].copy]
+            yield (
+                f"In {name}, {len(failed):,} of {counted(len(run.saved.copies), 'transfer')} between appliances "
+                f"failed, such as {first.name} to {first.site}: {failed[0].reason}."
+            )
+
+
+def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:
+    return (
+        f"Fidelity is degraded{f' in run {run.name}' if len(runs) > 1 else ''}, so its times may be wrong: "
+        f"{'; '.join(item.finding for item in run.verdict.concerns)}. {run.verdict.advice}".rstrip()
+        for run in runs
+        if run.verdict.status == "degraded"
+    )
+
+
+def _listed(sentences: Iterator[str], noun: str = "run") -> list[str]:
+    """Without a `noun`, the rest are differences."""
+    every = list(sentences)
+    more = len(every) - _MOST_LISTED
+    rest = f"The like holds for {counted(more, f'more {noun}')}." if noun else f"The report lists {more:,} more."
+    return every[:_MOST_LISTED] + [rest] * (more > 0)

@@ -1,0 +1,1 @@
+"""The verdict on whether a run's times can be trusted."""

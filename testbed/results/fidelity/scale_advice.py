@@ -1,0 +1,62 @@
+"""The scale at which a degraded run would fit its machine."""
+
+import math
+
+from testbed.model.units import format_duration
+from testbed.results.fidelity.evidence import Evidence
+from testbed.results.log.saved_run import SavedRun
+from testbed.results.metrics import traffic
+
+# What the delay line carries when many flows leave it only single packets.
+_EASY_RATE_BPS = 150e6
+
+
+def overload_of(run: SavedRun) -> float:
+    """By how much to slow an overloaded run: to an easy rate or, for a few flows, to a third of what was carried."""
+    heaviest = next(iter(traffic.loads(run)), None)
+    if heaviest is None:
+        return 4.0
+    if not heaviest.least_s:
+        return math.inf
+    asked_bps = run.entry.scale.real_bps(sum(transfer.size_bytes for transfer in run.transfers) * 8 / heaviest.least_s)
+    transferring_s = traffic.transferring_s(run)
+    flows = sum(transfer.finished_s - transfer.started_s for transfer in run.transfers) / transferring_s
+    by_what_was_carried = 3 * transferring_s / heaviest.least_s if flows < 4 else math.inf
+    return max(4.0, min(by_what_was_carried, asked_bps / _EASY_RATE_BPS))
+
+
+def advice_for(run: SavedRun, evidence: list[Evidence]) -> str:
+    scale, jobs = run.entry.scale, run.entry.jobs
+    overload, too_fast, too_small = (
+        max((getattr(item, name) for item in evidence), default=1) for name in ("overload", "too_fast", "too_small")
+    )
+    if overload > 1 and run.ending and run.ending.foreign_cores > max(0.5, 0.25 * run.manifest.cores):
+        rest = advice_for(run, [item for item in evidence if item.overload == 1])
+        blame = f"Other programs used {run.ending.foreign_cores:.1f} cores; no scale fits until they stop."
+        return f"{blame} {rest}".strip()
+    if run.command_entries:
+        if (scale.time, scale.data) != (1, 1):
+            return "Only scale: {time: 1, data: 1} fits real commands."
+        relief = "run fewer at once, ask for lower rates, or use a larger machine"
+        return f"No other scale fits real commands: {relief}." if overload > 1 else ""
+    if overload > 1 and any(entry.burn for entry in jobs):
+        return "No scale fits more burning jobs than there are cores: let them sleep, or use a larger machine."
+    if math.isinf(overload):
+        return "No scale fits a path with no limit, which only measures this machine: give it a rate."
+    # Stretching time leaves TCP exactly as it is, so data is never shrunk further to make room.
+    data = max(1.0, _rounded_down(scale.data / too_small)) if too_small > 1 else scale.data
+    time = scale.time / too_fast
+    if overload > 1 or data != scale.data:
+        time = min(time, scale.time / scale.data / overload * data)
+    time = _rounded_down(time) if time < scale.time else scale.time
+    if (time, data) == (scale.time, scale.data):
+        return ""
+    return (
+        f"Try scale: {{time: {time:g}, data: {data:g}}}, which should take up to {format_duration(run.last_s / time)}."
+    )
+
+
+def _rounded_down(factor: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(factor or 1) + 1e-9)
+    return max(step * power for step in (1, 2, 5) if step * power <= (factor or 1) * (1 + 1e-6))

@@ -1,0 +1,1 @@
+"""Recording a run in a folder of results, and reading it back."""

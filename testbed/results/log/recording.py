@@ -1,0 +1,93 @@
+"""Writes a run down as it happens."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from testbed.formats.saved_runs.run_files import EVENTS, MANIFEST, Manifest
+from testbed.model.errors import MachineError
+from testbed.model.events import (
+    AttemptEnded,
+    CacheChanged,
+    Event,
+    JobPlaced,
+    RunEnded,
+    SiteCacheChanged,
+    Transfer,
+    outcome_of,
+)
+from testbed.results.log.files import replacing
+from testbed.results.log.folders import making
+
+_DETAILS = (CacheChanged, SiteCacheChanged, JobPlaced)
+
+
+class Recorder:
+    """An engine's journal. Each batch of events is one write, so a killed run loses at most a part of the last."""
+
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        on_events: Callable[[Sequence[Event]], None],
+        on_ready: Callable[[], None],
+    ) -> None:
+        self._folder, self._manifest, self._on_events, self._on_ready = folder, manifest, on_events, on_ready
+        self._failure: MachineError | None = None
+        self._encoder = msgspec.json.Encoder()
+        self._jobs_only = manifest.experiment["records"] == "jobs"
+        self._write(manifest)
+        with making():
+            # Unbuffered, so that a write that fails is not tried again at the end.
+            self._log = (folder / EVENTS).open("xb", buffering=0)
+
+    def _write(self, manifest: Manifest) -> None:
+        with replacing(self._folder / MANIFEST) as draft:
+            draft.write_bytes(manifest.encode())
+
+    def begin(self, facts: dict[str, Any]) -> None:
+        self._write(msgspec.structs.replace(self._manifest, network=facts))
+        self._on_ready()
+
+    def record(self, *happened: Event) -> None:
+        unwritten = memoryview(self._encoder.encode_lines(_per_job(happened) if self._jobs_only else happened))
+        try:
+            while unwritten and not self._failure:
+                unwritten = unwritten[self._log.write(unwritten) :]
+        except OSError as error:
+            self._failure = MachineError(
+                f"cannot write {self._log.name}: {error.strerror}. What it holds is kept; make room, and "
+                "`testbed report` will read it"
+            )
+        if self._failure:  # Nothing may follow half a line.
+            raise self._failure
+        if happened:
+            self._on_events(happened)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, cause: BaseException | None, _traceback: object) -> None:
+        """An engine ends the log of a run that began. One that could not begin must not pass for killed."""
+        with self._log, suppress(OSError):
+            if cause and not self._log.tell():
+                self._log.write(self._encoder.encode_lines([RunEnded(0.0, outcome_of(cause), str(cause))]))
+
+
+def _per_job(happened: Iterable[Event]) -> Iterator[Event]:
+    """Leaves out what no metric needs, and adds up each attempt's transfers between the same two hosts."""
+    for event in happened:
+        if isinstance(event, AttemptEnded):
+            sums: dict[tuple[str, str], Transfer] = {}
+            for each in event.transfers:
+                first = sums.get((each.source, each.destination))
+                size_bytes = each.size_bytes + (first.size_bytes if first else 0)
+                sums[each.source, each.destination] = Transfer(
+                    "", each.source, each.destination, size_bytes, (first or each).started_s, each.finished_s
+                )
+            yield msgspec.structs.replace(event, transfers=tuple(sums.values()), reads=())
+        elif not isinstance(event, _DETAILS):
+            yield event

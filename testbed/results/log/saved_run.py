@@ -1,0 +1,222 @@
+"""A run read back from its manifest and its log, which is all that judging it may use."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from testbed.formats.saved_runs.run_files import EVENTS, MANIFEST, Manifest, read_events
+from testbed.model import events
+from testbed.model.errors import InputError
+from testbed.model.file.experiment import ExperimentEntry
+from testbed.model.file.jobs import JobEntry
+from testbed.model.file.schema import validate
+from testbed.model.resolved.network import Network, Site
+from testbed.results.log.reservations import Reservations
+
+_MOST_DRAWN_JOBS = 20_000
+
+
+@dataclass(slots=True)
+class Span:
+    """An attempt that ran to its end, well or badly. `delivery` is that of an output that was sent on after it."""
+
+    cpus: int
+    submitted_s: float
+    started_s: float
+    end: events.AttemptEnded
+    warm_up: bool
+    delivery: events.OutputDelivered | None = None
+
+    @property
+    def busy_s(self) -> float:
+        return self.end.t - self.started_s
+
+    @property
+    def io_s(self) -> float:
+        return self.end.read_s + self.end.write_s
+
+    @property
+    def finished_s(self) -> float:
+        return (self.delivery or self.end).t
+
+    @property
+    def response_s(self) -> float:
+        return self.finished_s - self.submitted_s
+
+    @property
+    def transfers(self) -> tuple[events.Transfer, ...]:
+        return self.end.transfers + self.delivery.transfers if self.delivery else self.end.transfers
+
+
+@dataclass(slots=True)
+class JobRecord:
+    name: str
+    cpus: int = 1
+    submitted_s: float | None = None
+    warm_up: bool = False
+    state: str = "unfinished"
+    reason: str = ""
+    worker: str | None = None
+    attempts: int = 0
+    started_s: float | None = None
+    span: Span | None = None
+
+
+class SavedRun:
+    """`spans` are the attempts that counted, and `aborted` the others."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = Manifest.read(folder / MANIFEST)
+        try:
+            self.entry = validate(ExperimentEntry, self.manifest.experiment)
+            self.network = Network.of(self.entry.topology)
+        except InputError as error:
+            error.place = str(folder / MANIFEST)
+            raise
+        self.jobs: dict[str, JobRecord] = {}
+        self.aborted: list[Span] = []
+        self.copies: dict[int, events.CopyStarted] = {}
+        self.copy_endings: dict[int, events.CopyEnded] = {}
+        self.copied: list[events.FileCopied] = []
+        self.removals: list[events.DatasetRemoved] = []
+        self.link_samples: list[events.LinksSampled] = []
+        self.machine_samples: list[events.MachineSampled] = []
+        self.losses: list[events.WorkerLost | events.ApplianceLost] = []
+        self.interventions: list[events.Intervened] = []
+        self.link_changes: list[events.LinkChanged] = []
+        self.changes_late_real_s: list[float] = []
+        self.captures: list[events.CaptureEnded] = []
+        self.reservations = Reservations()
+        self.warmed_up_s: float | None = None
+        self.ending: events.RunEnded | None = None
+        self.last_s = 0.0
+        self.drawn_workers: list[str] | None = None
+        self._starts: dict[tuple[str, int], float] = {}
+        for event in read_events(folder / EVENTS):
+            self._note(event)
+        self.spans = [job.span for job in self.jobs.values() if job.span]
+        self.done = [job.span for job in self.jobs.values() if job.span and job.state == "done"]
+        self.transfers = [transfer for _, transfer in self.moves()]
+
+    def _note(self, event: events.Event) -> None:
+        self.last_s = max(self.last_s, event.t)
+        match event:
+            case events.JobSubmitted():
+                warm_up = bool(self.entry.warm_up) and self.warmed_up_s is None
+                self.jobs[event.job] = JobRecord(event.job, event.cpus, event.t, warm_up)
+            case events.JobStarted():
+                job = self._job(event.job)
+                job.started_s, job.worker, job.attempts = event.t, event.worker, job.attempts + 1
+                self._starts[event.job, event.attempt] = event.t
+            case events.JobFinished():
+                job = self._job(event.job)
+                job.span = self._span(job, event)
+                job.reason, job.worker, job.started_s = event.reason, event.worker, job.span.started_s
+                if not event.spooled:
+                    job.state = "failed" if job.reason else "done"
+            case events.JobPlaced():
+                self._job(event.job).worker = event.worker
+            case events.AttemptAborted():
+                self.aborted.append(self._span(self._job(event.job), event))
+            case events.OutputDelivered() if (job := self._job(event.job)).span:
+                job.span.delivery, job.reason = event, job.reason or event.reason
+                job.state = "failed" if job.reason else "done"
+            case events.JobRequeued():
+                job = self._job(event.job)
+                job.worker = job.started_s = None
+            case events.JobAbandoned():
+                job = self._job(event.job)
+                job.state, job.reason = event.state, event.reason
+            case events.CopyStarted():
+                self.copies[event.copy] = event
+            case events.FileCopied():
+                self.copied.append(event)
+            case events.CopyEnded():
+                self.copy_endings[event.copy] = event
+            case events.DatasetRemoved():
+                self.removals.append(event)
+            case events.LinksSampled():
+                self.link_samples.append(event)
+            case events.MachineSampled():
+                self.machine_samples.append(event)
+            case events.OutputLost() if (job := self._job(event.job)).span:
+                self.aborted.append(replace(job.span, end=job.span.end.aborted(event.reason)))
+                job.span = None
+            case events.WorkerLost() | events.ApplianceLost():
+                self.losses.append(event)
+            case events.Intervened():
+                self.interventions.append(event)
+            case events.LinkChanged():
+                self.link_changes.append(event)
+            case events.ChangeApplied():
+                self.changes_late_real_s.append(event.late_real_s)
+            case events.CaptureEnded():
+                self.captures.append(event)
+            case events.ScheduleSampled() | events.GroupBooked() | events.GroupRejected():
+                self.reservations.note(event)
+            case events.WarmUpEnded():
+                self.warmed_up_s = event.t
+            case events.RunEnded():
+                self.ending = event
+
+    def _job(self, name: str) -> JobRecord:
+        return self.jobs.get(name) or self.jobs.setdefault(name, JobRecord(name))
+
+    def _span(self, job: JobRecord, end: events.AttemptEnded) -> Span:
+        started_s = self._starts.pop((end.job, end.attempt), None)
+        if started_s is None or job.submitted_s is None:
+            raise InputError(
+                f"{end.job} ends without having started; lines are missing", place=str(self.folder / EVENTS)
+            )
+        return Span(job.cpus, job.submitted_s, started_s, end, job.warm_up)
+
+    def moves(self) -> Iterator[tuple[str | None, events.Transfer]]:
+        """Every transfer, with the job that made it if one did."""
+        for span in (*self.spans, *self.aborted):
+            for transfer in span.transfers:
+                yield span.end.job, transfer
+        yield from ((None, copy.transfer) for copy in self.copied)
+
+    def keep_only_what_is_drawn(self, *, is_drawn: bool) -> None:
+        """Once it has been judged, so that a study fits memory. A large run keeps only some workers' jobs."""
+        self.jobs, self.done, self.transfers, self.copied = {}, [], [], []
+        if not is_drawn:
+            self.spans, self.aborted, self.link_samples, self.link_changes = [], [], [], []
+        self.machine_samples = []
+        if (step := -(-len(self.spans) // _MOST_DRAWN_JOBS)) > 1:
+            self.drawn_workers = [name for site in self.network.sites.values() for name in site.worker_names][::step]
+            kept = set(self.drawn_workers)
+            self.spans, self.aborted = (
+                [span for span in spans if span.end.worker in kept][: 2 * _MOST_DRAWN_JOBS]
+                for spans in (self.spans, self.aborted)
+            )
+
+    @property
+    def outcome(self) -> str:
+        """`killed` stands for a log that just stops."""
+        return self.ending.outcome if self.ending else "killed"
+
+    @property
+    def simulated(self) -> bool:
+        return self.manifest.engine == "simulate"
+
+    @property
+    def on_real_machines(self) -> bool:
+        """Its topology's links were then only told to the policies."""
+        return self.manifest.engine == "ssh"
+
+    @property
+    def has_steady_network(self) -> bool:
+        """Whether each transfer took its declared route at its declared rates, and met only the run's others."""
+        return not (self.link_changes or self.entry.fabric.chooses_routes or any(e.traffic for e in self.entry.events))
+
+    @property
+    def command_entries(self) -> list[JobEntry]:
+        return [self.entry.jobs[position] for position in self.manifest.command_entries]
+
+    @cached_property
+    def site_of(self) -> dict[str, Site]:
+        """By the name of an appliance or a worker."""
+        return {host: site for site in self.network.sites.values() for host in (site.name, *site.worker_names)}

@@ -1,0 +1,1 @@
+"""The figures that are computed from one run's log."""

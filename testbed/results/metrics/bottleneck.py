@@ -1,0 +1,54 @@
+"""Names what held a run back."""
+
+from testbed.model.units import format_duration, format_size
+from testbed.results.log.saved_run import SavedRun
+from testbed.results.metrics import traffic
+
+# A resource that was busy for this share of the time that it was wanted set the pace.
+_BUSY = 0.6
+
+
+def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
+    busy_s = sum(span.busy_s for span in run.spans)
+    if run.outcome != "complete" or not busy_s:
+        return None
+    makespan_s = max(span.finished_s for span in run.spans)
+    io_share = sum(span.io_s for span in run.spans) / busy_s
+    had_faults = (
+        any(event.kill or event.freeze for event in run.entry.events)
+        or run.losses
+        or not all(change.up for change in run.link_changes)
+    )
+    if had_faults and (not heaviest or heaviest.least_s < _BUSY * makespan_s):
+        return None  # Waiting for a fault to end would pass for slow I/O, or for a want of workers.
+    if heaviest and heaviest.least_s and (io_share >= 0.5 or heaviest.least_s >= _BUSY * makespan_s):
+        link_share = heaviest.least_s / (traffic.transferring_s(run) or heaviest.least_s)
+        if link_share >= _BUSY:
+            return (
+                f"the link {heaviest.channel}, which needs {format_duration(heaviest.least_s)} of the run's "
+                f"{format_duration(makespan_s)} to carry {format_size(heaviest.file_bytes)}"
+                + " with any background traffic"
+                * any(event.traffic for event in run.entry.events)
+            )
+        return (
+            f"I/O ({io_share:.0%} of the jobs' time on a worker), held back more by round trips and TCP than by "
+            f"bandwidth: the busiest link, {heaviest.channel}, was {link_share:.0%} used while files moved"
+        )
+    if io_share >= 0.5 and run.on_real_machines:
+        return f"I/O, {io_share:.0%} of the jobs' time on a worker"
+    if io_share >= 0.5:
+        return f"round trips: jobs spent {io_share:.0%} of their time on I/O that moved no file data"
+    cpus = sum(site.workers * site.cpus for site in run.network.sites.values())
+    utilization = sum(span.cpus * span.busy_s for span in run.spans) / (cpus * makespan_s)
+    waiting_share = 1 - busy_s / sum(span.response_s for span in run.spans)
+    computing_share = sum(span.end.compute_s for span in run.spans) / busy_s
+    if computing_share + io_share < 0.5:
+        return "starting the jobs, which took longer than their work"
+    if waiting_share < 0.25:
+        return f"the jobs' own computing, {computing_share:.0%} of their time on a worker; they seldom waited for one"
+    if utilization >= _BUSY:
+        return f"the workers, which were {utilization:.0%} busy and computing for {computing_share:.0%} of that"
+    return (
+        f"where and when jobs could start: they spent {waiting_share:.0%} of their response time waiting, "
+        f"while the workers were only {utilization:.0%} busy"
+    )

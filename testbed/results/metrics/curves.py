@@ -1,0 +1,58 @@
+"""The lines that a run's charts draw, thinned so that they outlast its records."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from testbed.results.log.saved_run import SavedRun
+
+_MOST_POINTS = 1500
+
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Jobs completed and workers busy against time; the cumulative shares of response and transfer times."""
+
+    completed: Curve
+    workers_busy: Curve
+    responses: Curve
+    transfers: Curve
+
+    @classmethod
+    def of(cls, run: SavedRun) -> "Curves":
+        completions = np.sort([0.0, *(span.finished_s for span in run.done)])
+        return cls(
+            _thinned(completions, np.arange(len(completions))),
+            _workers_busy(run),
+            _cumulative(span.response_s for span in run.done if not span.warm_up),
+            _cumulative(each.finished_s - each.started_s for each in run.transfers if each.file),
+        )
+
+
+def _thinned(xs: np.ndarray, ys: np.ndarray) -> Curve:
+    kept = np.unique(np.linspace(0, len(xs) - 1, min(len(xs), _MOST_POINTS)).astype(int))
+    return xs[kept], ys[kept]
+
+
+def _cumulative(values: Iterable[float]) -> Curve:
+    ordered = np.sort(np.fromiter(values, float))
+    ordered = np.concatenate([ordered[:1], ordered])
+    return _thinned(ordered, np.linspace(0, 1, len(ordered)))
+
+
+def _workers_busy(run: SavedRun) -> Curve:
+    spans = [*run.spans, *run.aborted]
+    times = np.array([*(span.end.t for span in spans), *(span.started_s for span in spans)])
+    order = np.argsort(times, kind="stable")
+    running: Counter[str] = Counter()
+    counts = [0]
+    for position in order.tolist():
+        worker = spans[position % len(spans)].end.worker
+        was_busy = running[worker] > 0
+        running[worker] += 1 if position >= len(spans) else -1
+        counts.append(counts[-1] + (running[worker] > 0) - was_busy)
+    return _thinned(np.concatenate([[0.0], times[order]]), np.array(counts))

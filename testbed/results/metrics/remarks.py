@@ -1,0 +1,58 @@
+"""What happened in a run beside its figures, in sentences."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from testbed.model.errors import counted
+from testbed.model.events import WorkerLost
+from testbed.model.resolved.datasets import OUTPUTS, dataset_of
+from testbed.model.units import format_duration, format_size
+from testbed.results.log.saved_run import SavedRun
+
+
+def remarks_on(run: SavedRun) -> Iterator[str]:
+    """What happened beside the jobs."""
+    moved_bytes: Counter[int] = Counter()
+    for each in run.copied:
+        moved_bytes[each.copy] += each.transfer.size_bytes
+    for copy in (copy for copy in run.copies.values() if copy.purpose == "staging"):
+        ending, size = run.copy_endings.get(copy.copy), format_size(moved_bytes[copy.copy])
+        if ending is None:
+            yield f"Staging {copy.name} to {copy.site} had copied {size} when the run ended."
+        elif not ending.reason:
+            yield f"Staging {copy.name} to {copy.site} copied {size} in {format_duration(ending.t - copy.t)}."
+    if requests := run.reservations.requests:
+        causes = ", ".join(f"{cause} {count:,}" for cause, count in run.reservations.causes.most_common())
+        rejected = f"; the rest were rejected, by cause: {causes}" * bool(causes)
+        yield f"{run.reservations.booked:,} of {counted(requests, 'workflow')} booked{rejected}."
+    if replicas := sum(copy.purpose == "replication" for copy in run.copies.values()):
+        yield f"Replication began {counted(replicas, 'transfer')}."
+    if workers := sum(isinstance(loss, WorkerLost) for loss in run.losses):
+        yield (
+            f"Workers were lost {counted(workers, 'time')}. What their jobs had moved was never reported, so it shows "
+            "in link use and not in the traffic figures."
+        )
+    if appliances := len(run.losses) - workers:
+        yield f"Appliances were lost {counted(appliances, 'time')}."
+    for capture in run.captures:
+        missed = f", and lacks {capture.missed:,} for want of room or time" * bool(capture.missed)
+        yield f"{capture.file} holds {counted(capture.packets, 'packet')}{missed}."
+    if run.aborted:
+        held = format_duration(sum(span.cpus * span.busy_s for span in run.aborted))
+        yield (
+            f"{counted(len(run.aborted), 'attempt')} that did not count held CPUs for {held} in all, "
+            f"the first since {run.aborted[0].end.reason}."
+        )
+
+
+def slips_in(run: SavedRun) -> Iterator[str]:
+    """What a program's owner has most likely not meant."""
+    commands = [span.end for span in run.spans if span.end.is_command]
+    own = [(name, each) for name, each in run.entry.datasets.items() if each.folder is not None]
+    if own and commands and not any(span.end.bytes_read for span in run.spans):
+        name, dataset = own[0]
+        path = f"/chirp/{run.network.site((dataset.at or dataset.spread)[0]).name}/{name}"
+        yield f"No job read a file under /chirp, so none of the data crossed a link. Your folder is at {path}."
+    written = (each for end in commands for each in end.transfers if each.source == end.worker and each.file)
+    if lost := next((each for each in written if dataset_of(each.file) != OUTPUTS), None):
+        yield f"What jobs wrote outside $TESTBED_OUT, such as /chirp/{lost.destination}/{lost.file}, was not kept."
