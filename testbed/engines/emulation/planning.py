@@ -31,7 +31,7 @@ _LONGEST_BURST_S = 0.0025
 _SHORTEST_BURST_S = 0.001
 _SHORTEST_QUEUE_S = 0.010
 # TCP would take a busy machine's hesitations for loss.
-_SHORTEST_REAL_TIMEOUT_S = 0.020
+_SHORTEST_REAL_RTO_S = 0.020
 # And agents would take them for death.
 _SHORTEST_REAL_TIMEOUT_S = 0.5
 # Twice TCP's initial window.
@@ -137,7 +137,7 @@ class NetworkPlanner:
             captures=captures,
             congestion=entry.tcp.congestion,
             window_bytes=window_bytes,
-            shortest_timeout_s=min(max(self._scale.real_s(SHORTEST_TIMEOUT_S), _SHORTEST_REAL_TIMEOUT_S), 30.0),
+            shortest_timeout_s=min(max(self._scale.real_s(SHORTEST_TIMEOUT_S), _SHORTEST_REAL_RTO_S), 30.0),
             # A full queue doubles what is in flight, recovery doubles it again, and half a buffer is overhead.
             socket_buffer_bytes=int(min(max(8 * self._largest_bdp_bytes, 2 * (window_bytes or 0), 8 << 20), 1 << 30)),
             seed=entry.seed,
