@@ -18,7 +18,7 @@ from agents.system.channel import Channel
 from agents.system.namespaces import detach
 from agents.system.processes import fork
 from agents.worker.agent import WorkerSettings
-from agents.worker.messages import Mailbox
+from agents.worker.messages import ReceiverAddress
 
 _START_LIMIT_S = 120.0
 
@@ -39,7 +39,7 @@ class WorkerPlan:
     host: str
     mount: MountSettings
     worker: WorkerSettings | None
-    mailbox: Mailbox | None
+    receiver: ReceiverAddress | None
 
 
 def start(agent: Callable[[Channel], None], enter: Callable[[], None] = lambda: None) -> tuple[int, Channel]:

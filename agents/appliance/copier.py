@@ -75,7 +75,7 @@ class Copier:
 
     def start(self) -> None:
         if contact := self._settings.broker:
-            in_background(partial(protocol.attend, contact, self._settings.site, self._serve))
+            in_background(partial(protocol.serve_broker, contact, self._settings.site, self._serve))
             in_background(partial(self._beat, contact.heartbeat_s))
 
     def _serve(self, broker: Channel) -> None:

@@ -64,14 +64,14 @@ class Message(TypedDict):
     size_bytes: int
 
 
-class Order(TypedDict):
+class StartAttemptOrder(TypedDict):
     """Run a job: its `command` if it has one, else its reads, its computing, its sends and its writes.
 
     If `located`, it asks for each input's `Source` first. It is killed if a dataset has gone from a site that
     `guarded` gives for it. `log` is the stem of a command's log files, and `spool` a folder to make first.
     """
 
-    kind: Literal["run"]
+    kind: Literal["start"]
     job: str
     attempt: int
     command: str | None
@@ -203,7 +203,7 @@ class Finished(TypedDict):
 
 
 @contextmanager
-def joined(broker: Contact, host: str, limit_s: float = SILENCE_LIMIT_S) -> Iterator[Channel]:
+def connect_to_broker(broker: Contact, host: str, limit_s: float = SILENCE_LIMIT_S) -> Iterator[Channel]:
     with socket.create_connection(broker.address, limit_s) as connection:
         connection.settimeout(SILENCE_LIMIT_S)
         send_at_once(connection)
@@ -213,11 +213,11 @@ def joined(broker: Contact, host: str, limit_s: float = SILENCE_LIMIT_S) -> Iter
         yield channel
 
 
-def attend(broker: Contact, host: str, serve: Callable[[Channel], None]) -> None:
+def serve_broker(broker: Contact, host: str, serve: Callable[[Channel], None]) -> None:
     """Serve the broker until it is lost, and then again each time that it is found, if the contact says so."""
     limit_s = SILENCE_LIMIT_S
     while True:
-        with suppress(OSError), joined(broker, host, limit_s) as channel:
+        with suppress(OSError), connect_to_broker(broker, host, limit_s) as channel:
             serve(channel)
         if broker.rejoin_s is None:
             return

@@ -13,7 +13,7 @@ from agents.system import namespaces
 from agents.system.channel import Channel
 from agents.system.folders import MOUNT_POINT
 from agents.worker.agent import work
-from agents.worker.messages import receive_for_ever
+from agents.worker.messages import receive_forever
 
 
 def serve(plan: launch.WorkerPlan, folder: Path, starter: Channel, *, is_alone: bool) -> None:
@@ -25,8 +25,8 @@ def serve(plan: launch.WorkerPlan, folder: Path, starter: Channel, *, is_alone: 
             (folder / MOUNTED).symlink_to(MOUNT_POINT)
         _, mount = launch.start(partial(launch.mount_afresh, replace(plan.mount, auto_unmount=not is_private)))
         launch.await_start(f"{MOUNT_POINT} of {plan.host}", mount)
-        if plan.mailbox:
-            launch.await_start(f"the receiver of {plan.host}", launch.start(partial(receive_for_ever, plan.mailbox))[1])
+        if plan.receiver:
+            launch.await_start(f"the receiver of {plan.host}", launch.start(partial(receive_forever, plan.receiver))[1])
     except OSError as error:
         starter.send({"problem": str(error)})
         return

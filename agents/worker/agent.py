@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from agents.control import protocol
-from agents.control.protocol import Heartbeat, Order, Started
+from agents.control.protocol import Heartbeat, StartAttemptOrder, Started
 from agents.system.channel import Channel
 from agents.worker.attempt import Attempt
-from agents.worker.messages import Mailbox
+from agents.worker.messages import ReceiverAddress
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class WorkerSettings:
     name: str
     broker: protocol.Contact
     log_folder: str
-    mailboxes: Mapping[str, Mailbox]
+    receivers: Mapping[str, ReceiverAddress]
 
 
 def work(settings: WorkerSettings, mount: Channel) -> None:
@@ -35,7 +35,7 @@ def work(settings: WorkerSettings, mount: Channel) -> None:
             for attempt in worker.attempts.values():
                 attempt.finish()
 
-    protocol.attend(settings.broker, settings.name, serve)
+    protocol.serve_broker(settings.broker, settings.name, serve)
 
 
 class _Worker:
@@ -67,16 +67,16 @@ class _Worker:
     def _take_orders(self) -> None:
         self._heard_at = time.monotonic()
         for order in self._broker.receive_available():
-            if order["kind"] == "run":
+            if order["kind"] == "start":
                 self._start(order)
             elif order["kind"] == "heartbeat":
                 self._silence_limit_s = order["limit_s"]
             elif attempt := self.attempts.get((order.get("job"), order.get("attempt"))):
                 attempt.kill() if order["kind"] == "kill" else attempt.answer(order)
 
-    def _start(self, order: Order) -> None:
+    def _start(self, order: StartAttemptOrder) -> None:
         attempt = self.attempts[order["job"], order["attempt"]] = Attempt(
-            order, self._mount, self._settings.log_folder, self._settings.mailboxes
+            order, self._mount, self._settings.log_folder, self._settings.receivers
         )
         self._selector.register(attempt.exit_fd, selectors.EVENT_READ, partial(self._finish, attempt))
         if attempt.questions:

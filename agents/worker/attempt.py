@@ -12,18 +12,20 @@ from typing import IO
 
 import psutil
 
-from agents.control.protocol import Finished, Order, Source, Usage
+from agents.control.protocol import Finished, Source, StartAttemptOrder, Usage
 from agents.system.channel import Channel
 from agents.system.processes import family, fork, kill_family
 from agents.worker import synthetic
-from agents.worker.messages import Mailbox
+from agents.worker.messages import ReceiverAddress
 
 _FIRST_SAMPLE_S = 0.02
 _LONGEST_SAMPLE_GAP_S = 1.0
 
 
 class Attempt:
-    def __init__(self, order: Order, mount: Channel, log_folder: str, mailboxes: Mapping[str, Mailbox]) -> None:
+    def __init__(
+        self, order: StartAttemptOrder, mount: Channel, log_folder: str, receivers: Mapping[str, ReceiverAddress]
+    ) -> None:
         self.order = order
         self.started_at = time.monotonic()
         self._mount = mount
@@ -42,7 +44,7 @@ class Attempt:
         self._account = open(os.memfd_create("account"), "w+")  # noqa: SIM115
         childs_ends = [child, asking.socket] if asking else [child]
         self._pid = fork(
-            lambda: _become_job(order, child, self._account, asking, log_folder, mailboxes),
+            lambda: _become_job(order, child, self._account, asking, log_folder, receivers),
             [self._account.fileno(), *(end.fileno() for end in childs_ends)],
         )
         for end in childs_ends:
@@ -129,19 +131,19 @@ class Attempt:
 
 
 def _become_job(
-    order: Order,
+    order: StartAttemptOrder,
     line: socket.socket,
     account: IO[str],
     asking: Channel | None,
     log_folder: str,
-    mailboxes: Mapping[str, Mailbox],
+    receivers: Mapping[str, ReceiverAddress],
 ) -> int:
     line.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
     if order["spool"]:
         with suppress(OSError):  # Writing to it will then say what is wrong.
             os.makedirs(order["spool"])
     if order["command"] is None:
-        phases = synthetic.perform(order, asking, mailboxes)
+        phases = synthetic.perform(order, asking, receivers)
         account.write(json.dumps(phases))
         account.flush()
         return 1 if phases["error"] else 0

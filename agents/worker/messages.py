@@ -17,18 +17,18 @@ _CHUNK_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
-class Mailbox:
+class ReceiverAddress:
     host: str
     port: int = MESSAGE_PORT
     secret: str = field(default="", repr=False)
 
 
-def send(message: Message, mailbox: Mailbox, timeout_s: float) -> Transfer:
+def send(message: Message, receiver: ReceiverAddress, timeout_s: float) -> Transfer:
     began, zeros = time.monotonic(), memoryview(bytes(_CHUNK_BYTES))
-    with socket.create_connection((mailbox.host, mailbox.port), timeout_s) as connection:
+    with socket.create_connection((receiver.host, receiver.port), timeout_s) as connection:
         set_stall_limit(connection, timeout_s)
         send_at_once(connection)
-        connection.sendall(_LENGTH.pack(message["size_bytes"]) + mailbox.secret.encode(), socket.MSG_MORE)
+        connection.sendall(_LENGTH.pack(message["size_bytes"]) + receiver.secret.encode(), socket.MSG_MORE)
         for done_bytes in range(0, message["size_bytes"], _CHUNK_BYTES):
             connection.sendall(zeros[: message["size_bytes"] - done_bytes])
         if not connection.recv(1):
@@ -43,7 +43,7 @@ def send(message: Message, mailbox: Mailbox, timeout_s: float) -> Transfer:
     )
 
 
-def receive_for_ever(own: Mailbox, starter: Channel) -> None:
+def receive_forever(own: ReceiverAddress, starter: Channel) -> None:
     with socket.create_server(("", own.port), backlog=socket.SOMAXCONN) as listener:
         starter.send({"kind": "listening"})
         while True:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import TypedDict
 
-from agents.control.protocol import Order, Read, Transfer
+from agents.control.protocol import Read, StartAttemptOrder, Transfer
 from agents.system.channel import Channel
 from agents.system.folders import MOUNT_POINT
 from agents.worker import messages
@@ -26,7 +26,9 @@ class Performed(Phases):
     frozen_s: float
 
 
-def perform(order: Order, asking: Channel | None, mailboxes: Mapping[str, messages.Mailbox]) -> Performed:
+def perform(
+    order: StartAttemptOrder, asking: Channel | None, receivers: Mapping[str, messages.ReceiverAddress]
+) -> Performed:
     marks, sent, frozen_s = [time.monotonic()], [], 0.0
     path = error = None
     try:
@@ -42,7 +44,7 @@ def perform(order: Order, asking: Channel | None, mailboxes: Mapping[str, messag
         marks.append(time.monotonic())
         for message in order["sends"]:
             path = message["worker"]
-            sent.append(messages.send(message, mailboxes[path], order["peer_timeout_s"]))
+            sent.append(messages.send(message, receivers[path], order["peer_timeout_s"]))
         for path, size_bytes in order["writes"].items():
             _write(path, size_bytes)
     except OSError as failure:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from testbed.broker.broker import Broker
 from testbed.engines.emulation.engine import emulate
-from testbed.engines.emulation.planning import NetworkPlanner
+from testbed.engines.emulation.planner import NetworkPlanner
 from testbed.engines.simulation.engine import check_simulable, simulate
 from testbed.engines.ssh.checks import check_for_ssh
 from testbed.formats.experiment.runs import Run

@@ -5,7 +5,7 @@ import pytest
 
 from agents.control import protocol
 from agents.system.channel import encode
-from testbed.engines.live.switchboard import Switchboard
+from testbed.engines.live.control_server import ControlServer
 
 HELLO = {"kind": "hello", "version": protocol.VERSION, "secret": "sesame", "host": "a-w0", "congestion": "cubic"}
 
@@ -14,14 +14,14 @@ def answer_to(hello):
     """What the broker says to a worker that greets it so and then sends a heartbeat."""
 
     async def converse():
-        switchboard = Switchboard(["a-w0"], "sesame", print, print)
+        control_server = ControlServer(["a-w0"], "sesame", print, print)
         listener = socket.create_server(("127.0.0.1", 0))
-        server = await switchboard.listen(listener)
+        server = await control_server.listen(listener)
         reader, writer = await asyncio.open_connection(*listener.getsockname())
         writer.write(encode(hello) + encode({"kind": "heartbeat"}))
         answer = await reader.readline()
         writer.close()
-        switchboard.hang_up()
+        control_server.hang_up()
         server.close()
         return answer
 

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from testbed.engines.emulation.planning import NetworkPlanner
+from testbed.engines.emulation.planner import NetworkPlanner
 from testbed.model.errors import InputError
 
 ONE = "topology: {sites: {a: {workers: 1, storage: 1 PB}}}\n"

@@ -18,13 +18,13 @@ from agents.appliance import datasets
 from agents.control.peers import Peer
 from agents.control.protocol import Contact
 from agents.system.folders import MOUNT_POINT
-from agents.worker.messages import Mailbox
+from agents.worker.messages import ReceiverAddress
 from testbed.broker import commands
 from testbed.broker.broker import Broker
 from testbed.broker.commands import StartAttempt
-from testbed.engines.emulation import plan
+from testbed.engines.emulation import messages
 from testbed.engines.emulation.machine import foreign_cpu_s
-from testbed.engines.emulation.planning import NetworkPlanner
+from testbed.engines.emulation.planner import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
 from testbed.engines.journal import Journal
 from testbed.engines.live import job_files
@@ -58,7 +58,7 @@ def prompt(experiment: Experiment) -> bool:
         seal.ask(hosts.agents(None, fill=True))
         before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the prompt's command.
         try:
-            return bool(seal.ask(plan.Prompt(f"{MOUNT_POINT}/{experiment.broker}/{OUTPUTS}"), timeout_s=None))
+            return bool(seal.ask(messages.Prompt(f"{MOUNT_POINT}/{experiment.broker}/{OUTPUTS}"), timeout_s=None))
         finally:
             signal.signal(signal.SIGINT, before)
 
@@ -81,20 +81,20 @@ class EmulatedHosts:
     def clock_offset_s(self, host: str) -> float:
         return 0.0
 
-    def agents(self, broker: Contact | None, *, fill: bool) -> plan.StartAgents:
+    def agents(self, broker: Contact | None, *, fill: bool) -> messages.StartAgents:
         experiment, seal = self._experiment, self._seal
         folders = {dataset.name: self._prepare(dataset, fill) for dataset in experiment.datasets}
         talking = experiment.network.sites.values() if experiment.has_talks else ()
         layout = Layout(
             appliances={site: Peer(seal.address_of(site)) for site in experiment.appliances},
-            mailboxes={worker: Mailbox(worker) for site in talking for worker in site.worker_names},
+            receivers={worker: ReceiverAddress(worker) for site in talking for worker in site.worker_names},
             broker=broker,
             scratch=lambda _host: seal.scratch,
             results=lambda _host: self._files.folder,
             folder_of=lambda _site, dataset: folders[dataset.name],
         )
         appliances = [plan_appliance(experiment, layout, site) for site in experiment.appliances]
-        return plan.StartAgents(appliances, plan_workers(experiment, layout))
+        return messages.StartAgents(appliances, plan_workers(experiment, layout))
 
     def _prepare(self, dataset: Dataset, fill: bool) -> Path:
         """The user's own folder is served in place."""
@@ -121,7 +121,7 @@ class EmulatedHosts:
         self._seal.ask(self.agents(broker, fill=experiment.has_commands))
         if services:
             self._seal.ask(
-                plan.StartServices(
+                messages.StartServices(
                     services, broker_name(experiment.broker), broker, experiment.scale.time, timeout_s(experiment)
                 )
             )
@@ -158,17 +158,17 @@ class EmulatedHosts:
         self._take_news()  # Or each side could wait for the other to read.
         self._seal.tell(self._change_for(disturbance))
 
-    def _change_for(self, disturbance: commands.Disturbance) -> plan.TimedChange:
+    def _change_for(self, disturbance: commands.Disturbance) -> messages.TimedChange:
         match disturbance:
             case commands.SetNetwork(network):
                 return self._planner.change_to(network)
             case commands.SwitchHosts(hosts, action):
-                return plan.SwitchHosts(hosts, action)
+                return messages.SwitchHosts(hosts, action)
             case commands.StartTraffic(number, source, target, streams, rate_bps):
                 bytes_per_s = self._experiment.scale.real_bps(rate_bps) / 8 / self._experiment.entry.header_factor
-                return plan.StartTraffic(number, traffic_name(source), traffic_name(target), streams, bytes_per_s)
+                return messages.StartTraffic(number, traffic_name(source), traffic_name(target), streams, bytes_per_s)
             case commands.StopTraffic(number):
-                return plan.StopTraffic(number)
+                return messages.StopTraffic(number)
         raise TypeError(f"the emulator cannot carry out {disturbance}")
 
     def watch(self, on_failure: Callable[[Error], None]) -> None:
@@ -190,29 +190,29 @@ class EmulatedHosts:
     def _record_news(self) -> None:
         while self._news:
             match news := self._news.popleft():
-                case plan.Applied(at):
+                case messages.Applied(at):
                     self._record(events.ChangeApplied(self._time_of(at), at - self._ordered_at.popleft()))
-                case plan.Captured(path, packets, missed):
+                case messages.Captured(path, packets, missed):
                     self._record(events.CaptureEnded(self._time_of(self._stopped_at), Path(path).name, packets, missed))
-                case plan.Sample():
+                case messages.Sample():
                     self._record_sample(news)
 
     def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None:
         self._time_of, self._record = time_of, record
         self._foreign_at_start_s, self._sampling_since = foreign_cpu_s(), time.monotonic()
-        self._seal.ask(plan.StartSampling())
+        self._seal.ask(messages.StartSampling())
 
     def stop_sampling(self) -> float:
         asyncio.get_running_loop().remove_reader(self._seal.channel)
         self._stopped_at = time.monotonic()
         with suppress(MachineError):  # It has failed, and the run already says so.
-            self._seal.tell(plan.StopSampling())
+            self._seal.tell(messages.StopSampling())
             while not (self._news and getattr(self._news[-1], "last", False)):
                 self._news.append(self._seal.receive())
         self._record_news()
         return max(0.0, foreign_cpu_s() - self._foreign_at_start_s) / (time.monotonic() - self._sampling_since)
 
-    def _record_sample(self, sample: plan.Sample) -> None:
+    def _record_sample(self, sample: messages.Sample) -> None:
         scale = self._experiment.scale
         t, interval_s = self._time_of(sample.at), sample.interval_s * scale.time
         if sample.sent_bytes:

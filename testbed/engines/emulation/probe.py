@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agents.system.sockets import reset_at_close
-from testbed.engines.emulation.planning import NetworkPlanner
+from testbed.engines.emulation.planner import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.resolved.experiment import Experiment

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from agents.system.sockets import allow_many_sockets
 from testbed.engines.emulation import machine
-from testbed.engines.emulation.plan import Built, Failed, NetworkPlan, OpenSocket
+from testbed.engines.emulation.messages import Built, Failed, NetworkPlan, OpenSocket
 from testbed.model.errors import MachineError
 
 _ANSWER_LIMIT_S = 600.0
@@ -44,10 +44,10 @@ class Seal(ExitStack):
         self.scratch.mkdir(parents=True, exist_ok=True)
         self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
         self.channel, theirs = Pipe()
-        # Nothing is ever written to the lifeline. Its end, even by SIGKILL, is the order to stop.
-        their_lifeline, lifeline = Pipe(duplex=False)
-        with theirs, their_lifeline:
-            inherited = [theirs.fileno(), their_lifeline.fileno()]
+        # Nothing is ever written to the stop_pipe. Its end, even by SIGKILL, is the order to stop.
+        their_stop_pipe, stop_pipe = Pipe(duplex=False)
+        with theirs, their_stop_pipe:
+            inherited = [theirs.fileno(), their_stop_pipe.fileno()]
             inside = [sys.executable, "-P", "-m", "testbed.engines.emulation.inside"]
             process = subprocess.Popen(
                 [*machine.unshare_command(), *inside, *map(str, inherited), os.path.abspath(self.scratch)],
@@ -57,7 +57,7 @@ class Seal(ExitStack):
             )
         self.callback(self.channel.close)
         self.callback(_reap, process)
-        self.callback(lifeline.close)
+        self.callback(stop_pipe.close)
 
     def ask(self, request: object, timeout_s: float | None = _ANSWER_LIMIT_S) -> Any:
         self.tell(request)

@@ -12,7 +12,7 @@ from agents.launch import AppliancePlan, WorkerPlan
 from agents.mount.settings import MountSettings
 from agents.system.folders import MOUNT_POINT
 from agents.worker.agent import WorkerSettings
-from agents.worker.messages import Mailbox
+from agents.worker.messages import ReceiverAddress
 from testbed.engines.live.job_files import LOGS
 from testbed.engines.live.timeouts import timeout_s
 from testbed.model.constants import REMEMBER_ATTRIBUTES_S
@@ -28,7 +28,7 @@ class Layout:
     """
 
     appliances: Mapping[str, Peer]
-    mailboxes: Mapping[str, Mailbox]
+    receivers: Mapping[str, ReceiverAddress]
     broker: Contact | None
     scratch: Callable[[str], Path]
     results: Callable[[str], Path]
@@ -77,8 +77,8 @@ def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
                 remember_attributes_s=experiment.scale.real_s(REMEMBER_ATTRIBUTES_S),
             )
             logs = str(layout.results(host) / LOGS)
-            worker = WorkerSettings(host, layout.broker, logs, layout.mailboxes) if layout.broker else None
-            plans.append(WorkerPlan(host, mount, worker, layout.mailboxes.get(host)))
+            worker = WorkerSettings(host, layout.broker, logs, layout.receivers) if layout.broker else None
+            plans.append(WorkerPlan(host, mount, worker, layout.receivers.get(host)))
     return plans
 
 

@@ -13,10 +13,10 @@ from testbed.broker.agenda import Output
 from testbed.broker.broker import Broker
 from testbed.broker.commands import Command, Disturbance, KeepAttempt, StartAttempt
 from testbed.engines.journal import Journal
+from testbed.engines.live.control_server import ControlServer
 from testbed.engines.live.hosts import Hosts
 from testbed.engines.live.orders import Orders
-from testbed.engines.live.reports import Translator
-from testbed.engines.live.switchboard import Switchboard
+from testbed.engines.live.reports import ReportTranslator
 from testbed.engines.live.timeouts import contact_for, silence_limit_s
 from testbed.model import events
 from testbed.model.errors import MachineError, PolicyError
@@ -41,11 +41,11 @@ class _Driver:
         workers = [name for site in experiment.network.sites.values() for name in site.worker_names]
         on_returned = self._on_returned if experiment.has_faults else None
         expected = [*workers, *self._vital]
-        self._switchboard = Switchboard(expected, self._secret, self._on_message, self._on_lost, on_returned)
+        self._control_server = ControlServer(expected, self._secret, self._on_message, self._on_lost, on_returned)
         if experiment.has_faults:
             self._vital = [host for host in self._vital if host not in experiment.appliances]
         self._orders = Orders(experiment, hosts)
-        self._translator: Translator | None = None
+        self._translator: ReportTranslator | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._busy_s = 0.0
         self._is_ending = False
@@ -57,13 +57,13 @@ class _Driver:
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._loop.add_signal_handler(number, self._stop, KeyboardInterrupt())
         listener = self._hosts.broker_socket()
-        server = await self._switchboard.listen(listener)
+        server = await self._control_server.listen(listener)
         try:
             self._hosts.start_agents(
                 contact_for(self._experiment, listener.getsockname(), self._secret), self._broker.services
             )
             self._hosts.watch(self._stop)
-            gathering = asyncio.ensure_future(self._switchboard.all_present())
+            gathering = asyncio.ensure_future(self._control_server.all_present())
             either: list[asyncio.Future[Any]] = [gathering, self._stopped]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if self._stopped.done():
@@ -71,14 +71,14 @@ class _Driver:
             gathering.result()
             return await self._run_jobs()
         finally:
-            self._switchboard.hang_up()
+            self._control_server.hang_up()
             server.close()
 
     async def _run_jobs(self) -> BaseException | None:
-        self._journal.begin(self._hosts.facts(self._switchboard.congestion_controls))
-        translator = self._translator = Translator(self._experiment, self._hosts.clock_offset_s)
+        self._journal.begin(self._hosts.facts(self._control_server.congestion_controls))
+        translator = self._translator = ReportTranslator(self._experiment, self._hosts.clock_offset_s)
         self._hosts.start_sampling(translator.time_of, self._on_sample)
-        self._switchboard.limit_silence(silence_limit_s(self._experiment))
+        self._control_server.limit_silence(silence_limit_s(self._experiment))
         translator.began_at = time.monotonic()
         self._step(None)
         cause = await self._stopped
@@ -161,7 +161,7 @@ class _Driver:
             elif isinstance(item, Command):
                 if isinstance(item, StartAttempt) and (item.spec.command or item.spec.writes) and not item.spool:
                     self._hosts.make_output_folder(item)
-                self._switchboard.send(*self._orders.message_for(item))
+                self._control_server.send(*self._orders.message_for(item))
             else:
                 happened.append(item)
         self._journal.record(*happened)

@@ -108,7 +108,7 @@ async def serve(
         await runner.cleanup()
 
 
-async def carry_requests(broker: Channel, heartbeat_s: float, timeout_s: float) -> None:
+async def forward_requests(broker: Channel, heartbeat_s: float, timeout_s: float) -> None:
     """Until the broker hangs up. A service may think for any time, so long as its host still answers."""
     reader, writer = await asyncio.open_connection(sock=broker.socket, limit=LINE_LIMIT_BYTES)
 

@@ -63,7 +63,7 @@ class Orders:
                 )
         raise TypeError(f"no agent takes {command}")
 
-    def _run(self, order: StartAttempt) -> protocol.Order:
+    def _run(self, order: StartAttempt) -> protocol.StartAttemptOrder:
         spec, job, scale = order.spec, order.spec.job, self._experiment.scale
         reads = []
         for read, sources in zip(job.inputs, order.sources, strict=True):
@@ -78,8 +78,8 @@ class Orders:
         if spec.command:
             env = {name: commands.expand_macros(text, order.macros) for name, text in spec.command.env.items()}
             env |= {"TESTBED_OUT": out, "TESTBED_JOB": job.name, "TESTBED_WORKER": order.worker}
-        return protocol.Order(
-            kind="run",
+        return protocol.StartAttemptOrder(
+            kind="start",
             job=job.name,
             attempt=order.attempt,
             command=self._command(order),

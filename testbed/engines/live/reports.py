@@ -12,7 +12,7 @@ from testbed.model.resolved.experiment import Experiment
 from testbed.model.units import format_duration
 
 
-class Translator:
+class ReportTranslator:
     """Turns agents' messages into events. `began_at` is the clock's reading at time 0."""
 
     def __init__(self, experiment: Experiment, clock_offset_s: Callable[[str], float]) -> None:

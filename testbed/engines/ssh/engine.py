@@ -11,7 +11,7 @@ from typing import Any
 
 from agents.control.peers import Peer
 from agents.control.protocol import Contact
-from agents.worker.messages import Mailbox
+from agents.worker.messages import ReceiverAddress
 from testbed.broker.broker import Broker
 from testbed.broker.commands import Disturbance, StartAttempt
 from testbed.engines.journal import Journal
@@ -103,7 +103,9 @@ class RealHosts:
         workers = [host for host in machine_of if host not in experiment.appliances and experiment.has_talks]
         layout = Layout(
             appliances={site: peer(site) for site in experiment.appliances},
-            mailboxes={host: Mailbox(machine_of[host].address, ports(host, 1)[0], broker.secret) for host in workers},
+            receivers={
+                host: ReceiverAddress(machine_of[host].address, ports(host, 1)[0], broker.secret) for host in workers
+            },
             broker=replace(broker, address=relay.address),
             scratch=lambda host: machine_of[host].folder,
             results=lambda host: machine_of[host].folder / _RESULTS,

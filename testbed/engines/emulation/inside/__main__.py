@@ -7,21 +7,21 @@ import signal
 import sys
 
 
-def main(channel_fd: int, lifeline_fd: int, scratch: str) -> None:
+def main(channel_fd: int, stop_pipe_fd: int, scratch: str) -> None:
     if os.getpid() != 1:
         sys.exit("this is started by the emulator, in namespaces of its own")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not os.fork():
-        os.close(lifeline_fd)
-        from testbed.engines.emulation.inside.controller import serve
+        os.close(stop_pipe_fd)
+        from testbed.engines.emulation.inside.request_handler import serve
 
         serve(channel_fd, scratch)
         os._exit(0)
     os.close(channel_fd)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Orphans come here, and the kernel then reaps them.
-    lifeline = select.poll()
-    lifeline.register(lifeline_fd, select.POLLIN)
-    lifeline.poll()
+    stop_pipe = select.poll()
+    stop_pipe.register(stop_pipe_fd, select.POLLIN)
+    stop_pipe.poll()
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 

@@ -12,7 +12,7 @@ from agents.system.channel import Channel
 from agents.system.processes import fork
 from testbed.engines.emulation.inside.network.fabric import End
 from testbed.engines.emulation.inside.network.namespaces import network_of, widen_buffer
-from testbed.engines.emulation.plan import Captured, CapturePlan
+from testbed.engines.emulation.messages import Captured, CapturePlan
 from testbed.model.errors import MachineError
 
 _EVERY_PROTOCOL, _SOL_PACKET, _PACKET_STATISTICS, _SO_TIMESTAMPNS = 3, 263, 6, 35

@@ -9,7 +9,7 @@ import psutil
 from testbed.engines.emulation.inside.network.hosts import SEAL, Place
 from testbed.engines.emulation.inside.network.links import WIRE_TAP
 from testbed.engines.emulation.inside.network.network import EmulatedNetwork
-from testbed.engines.emulation.plan import Sample
+from testbed.engines.emulation.messages import Sample
 from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
 
 _TICK_S = SHORTEST_SAMPLE_S

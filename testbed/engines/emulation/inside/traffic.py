@@ -15,7 +15,7 @@ from agents.system.sockets import reset_at_close
 from testbed.engines.emulation.inside.network.hosts import GridHost
 from testbed.engines.emulation.inside.network.namespaces import network_of
 from testbed.engines.emulation.inside.network.network import EmulatedNetwork
-from testbed.engines.emulation.plan import StartTraffic
+from testbed.engines.emulation.messages import StartTraffic
 
 _SO_MAX_PACING_RATE = 47
 _CHUNK_BYTES = 256 << 10

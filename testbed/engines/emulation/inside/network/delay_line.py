@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 
 from agents.system.processes import fork
-from testbed.engines.emulation.plan import HOST_BITS, Impairment
+from testbed.engines.emulation.messages import HOST_BITS, Impairment
 
 _TUNSETIFF, _TUNSETOFFLOAD = 0x400454CA, 0x400454D0
 _IFF_TUN, _IFF_TAP, _IFF_NO_PI, _IFF_VNET_HDR = 0x0001, 0x0002, 0x1000, 0x4000

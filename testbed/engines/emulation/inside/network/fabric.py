@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from testbed.engines.emulation.inside.network.hosts import Place
-from testbed.engines.emulation.plan import Wiring
+from testbed.engines.emulation.messages import Wiring
 
 # Every link is point to point, so one address serves all interfaces. With permanent neighbours there is no
 # ARP to delay a first packet, and the kernel's machine-wide limit on neighbours does not apply.

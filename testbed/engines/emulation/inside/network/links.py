@@ -12,7 +12,7 @@ from testbed.engines.emulation.inside.network.hosts import SEAL, Place, run_batc
 from testbed.engines.emulation.inside.network.namespaces import network_of
 from testbed.engines.emulation.inside.network.shaping import shaping_lines
 from testbed.engines.emulation.machine import program
-from testbed.engines.emulation.plan import HOST_BITS, Ends, NetworkPlan, PortPlan, Wiring
+from testbed.engines.emulation.messages import HOST_BITS, Ends, NetworkPlan, PortPlan, Wiring
 
 _DELAYED_TABLE = 100
 _DELAY_QUEUE_FRAMES = 20_000

@@ -9,10 +9,10 @@ from testbed.engines.emulation.inside.network.fabric import MAC, VETH, Fabric, n
 from testbed.engines.emulation.inside.network.hosts import SEAL, GridHost, Place, new_mininet, run_batches
 from testbed.engines.emulation.inside.network.links import Links
 from testbed.engines.emulation.inside.network.namespaces import network_of
-from testbed.engines.emulation.inside.network.openflow import OpenFlowFabric
-from testbed.engines.emulation.inside.network.routed import RoutedFabric
+from testbed.engines.emulation.inside.network.openflow_fabric import OpenFlowFabric
+from testbed.engines.emulation.inside.network.routed_fabric import RoutedFabric
 from testbed.engines.emulation.inside.network.shaping import route_settings, shaping_lines, window_rules
-from testbed.engines.emulation.plan import GRID_PREFIX, HOST_BITS, Built, HostPlan, NetworkPlan, SitePlan
+from testbed.engines.emulation.messages import GRID_PREFIX, HOST_BITS, Built, HostPlan, NetworkPlan, SitePlan
 
 
 def name_files(plan: NetworkPlan) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The lines for `tc`, `ip` and `nft` that shape links and TCP."""
 
-from testbed.engines.emulation.plan import Impairment, RateLimit
+from testbed.engines.emulation.messages import Impairment, RateLimit
 
 # The queue is TBF's. netem holds only what is in flight, and must never be the one to drop it.
 _NETEM_PACKETS = 1 << 30

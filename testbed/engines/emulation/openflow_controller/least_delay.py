@@ -10,7 +10,7 @@ from os_ken.controller.handler import MAIN_DISPATCHER, set_ev_cls
 from os_ken.ofproto import ofproto_v1_3 as ofproto
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from testbed.engines.emulation.openflow.counters import Counters
+from testbed.engines.emulation.openflow_controller.counters import Counters
 from testbed.model.resolved.routing import Ends, Routing
 
 

@@ -15,7 +15,7 @@ from testbed.model import events
 from testbed.model.errors import MachineError
 
 
-class Switchboard:
+class ControlServer:
     """Admits the expected hosts, if they know the run's secret, and passes on what they say.
 
     Without `on_returned` each is admitted only once.

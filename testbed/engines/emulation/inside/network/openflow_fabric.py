@@ -16,7 +16,7 @@ from testbed.engines.emulation.inside.network import switches
 from testbed.engines.emulation.inside.network.fabric import VETH, End, neighbour_lines
 from testbed.engines.emulation.inside.network.hosts import SEAL, Place, run_batches
 from testbed.engines.emulation.inside.network.namespaces import network_of
-from testbed.engines.emulation.plan import NetworkPlan, OpenFlowPlan, SitePlan, Wiring
+from testbed.engines.emulation.messages import NetworkPlan, OpenFlowPlan, SitePlan, Wiring
 from testbed.model.errors import MachineError
 
 # Long enough for a spanning tree to settle.
@@ -53,7 +53,7 @@ class OpenFlowFabric:
         ours, theirs = socket.socketpair()
         command = ["sh", "-c", self._own.command or ""]
         if self._own.command is None:
-            module = "testbed.engines.emulation.openflow"
+            module = "testbed.engines.emulation.openflow_controller"
             command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), self._own.app or ""]
             self._line = Channel(ours)
         with theirs, open(self._own.log, "wb") as log:

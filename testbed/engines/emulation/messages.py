@@ -131,7 +131,7 @@ class StartServices:
     """They are held until sampling starts, which is time 0."""
 
     services: Mapping[str, Service]
-    courier: str
+    forwarder_host: str
     broker: Contact
     time_scale: float
     timeout_s: float

@@ -14,14 +14,14 @@ from agents.launch import AppliancePlan, WorkerPlan
 from agents.system.channel import Channel
 from agents.system.processes import fork
 from agents.worker.agent import WorkerSettings, work
-from agents.worker.messages import receive_for_ever
+from agents.worker.messages import receive_forever
 from testbed.engines.emulation.inside.network.hosts import GridHost
 from testbed.engines.emulation.inside.network.namespaces import processes_on
 from testbed.engines.emulation.inside.network.network import EmulatedNetwork
-from testbed.engines.emulation.plan import StartAgents, SwitchHosts
+from testbed.engines.emulation.messages import StartAgents, SwitchHosts
 
 
-class Agents:
+class AgentProcesses:
     """They all serve once this is made."""
 
     def __init__(self, network: EmulatedNetwork, plan: StartAgents) -> None:
@@ -63,8 +63,8 @@ class Agents:
             self._appliance_pids[each.host], starting[f"the appliance at {each.host}"] = pid, line
         for plan in workers:
             _, mounts[plan.host] = launch.start(partial(launch.mount_afresh, plan.mount), host(plan.host).move_in)
-            if plan.mailbox:
-                receiver = partial(receive_for_ever, plan.mailbox)
+            if plan.receiver:
+                receiver = partial(receive_forever, plan.receiver)
                 _, starting[f"the receiver on {plan.host}"] = launch.start(receiver, host(plan.host).move_in)
         for name, line in (starting | {f"/chirp on {name}": line for name, line in mounts.items()}).items():
             launch.await_start(name, line)

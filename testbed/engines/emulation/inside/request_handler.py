@@ -10,9 +10,9 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 
 from agents.system.namespaces import make_private_root
-from testbed.engines.emulation import plan
+from testbed.engines.emulation import messages
+from testbed.engines.emulation.inside.agent_processes import AgentProcesses
 from testbed.engines.emulation.inside.capture import Capture
-from testbed.engines.emulation.inside.launch import Agents
 from testbed.engines.emulation.inside.monitor import Monitor
 from testbed.engines.emulation.inside.network.namespaces import network_of
 from testbed.engines.emulation.inside.network.network import EmulatedNetwork, name_files
@@ -29,22 +29,22 @@ def serve(channel_fd: int, scratch: str) -> None:
         try:
             _serve(channel, scratch)
         except (MachineError, OSError, subprocess.SubprocessError) as error:
-            channel.send(plan.Failed(str(error)))
+            channel.send(messages.Failed(str(error)))
 
 
 def _serve(channel: Connection, scratch: str) -> None:
-    network_plan: plan.NetworkPlan = channel.recv()
+    network_plan: messages.NetworkPlan = channel.recv()
     (root := Path(scratch, "root")).mkdir()
     make_private_root(root, name_files(network_plan))
-    controller = _Controller(channel, EmulatedNetwork(network_plan))
+    handler = _RequestHandler(channel, EmulatedNetwork(network_plan))
     while True:
-        controller.take_turn()
+        handler.take_turn()
 
 
-class _Controller:
+class _RequestHandler:
     def __init__(self, channel: Connection, network: EmulatedNetwork) -> None:
         self._channel, self._network, self._vital = channel, network, dict(network.vital)
-        self._agents: Agents | None = None
+        self._agents: AgentProcesses | None = None
         self._monitor: Monitor | None = None
         self._holding_services: int | None = None
         self._captures: list[Capture] = []
@@ -64,52 +64,52 @@ class _Controller:
     def _answer(self, request: object) -> None:
         network = self._network
         match request:
-            case plan.OpenSocket(host, kind):
+            case messages.OpenSocket(host, kind):
                 with network_of(network.host(host).pid), socket.socket(type=kind) as opened:
                     self._channel.send(None)
                     send_handle(self._channel, opened.fileno(), 0)
-            case plan.TimedChange():
+            case messages.TimedChange():
                 self._apply(request)
-                self._channel.send(plan.Applied(time.monotonic()))
+                self._channel.send(messages.Applied(time.monotonic()))
             case _:
                 self._channel.send(self._carry_out(request))
 
     def _carry_out(self, request: object) -> object:
         network = self._network
         match request:
-            case plan.StartAgents():
-                self._agents = Agents(network, request)
-            case plan.StartServices():
+            case messages.StartAgents():
+                self._agents = AgentProcesses(network, request)
+            case messages.StartServices():
                 from testbed.engines.emulation.inside.services import start_services
 
                 processes, self._holding_services = start_services(network, request)
                 self._vital |= processes
-            case plan.StartSampling():
+            case messages.StartSampling():
                 self._captures = [
                     Capture(own, network.fabric.end(*ends)) for ends, own in network.plan.captures.items()
                 ]
                 self._monitor = Monitor(network)
                 if self._holding_services is not None:
                     os.close(self._holding_services)
-            case plan.StopSampling() if self._monitor:
+            case messages.StopSampling() if self._monitor:
                 sample, self._monitor = self._monitor.tick(last=True), None
                 for capture in self._captures:
                     self._channel.send(capture.finish())
                 return sample
-            case plan.Prompt(output_folder):
+            case messages.Prompt(output_folder):
                 from testbed.engines.emulation.inside.prompt import run_prompt
 
                 os.environ["TESTBED_OUT"] = output_folder
                 return run_prompt(network)
         return None
 
-    def _apply(self, change: plan.TimedChange) -> None:
+    def _apply(self, change: messages.TimedChange) -> None:
         match change:
-            case plan.Rewire(ports, routes):
+            case messages.Rewire(ports, routes):
                 self._network.links.change(ports, routes)
-            case plan.SwitchHosts() if self._agents:
+            case messages.SwitchHosts() if self._agents:
                 self._agents.switch(change)
-            case plan.StartTraffic(number):
+            case messages.StartTraffic(number):
                 self._traffic[number] = Traffic(self._network, change)
-            case plan.StopTraffic(number):
+            case messages.StopTraffic(number):
                 self._traffic.pop(number).stop()

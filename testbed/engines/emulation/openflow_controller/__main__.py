@@ -9,7 +9,7 @@ from contextlib import suppress
 from os_ken.base.app_manager import AppManager
 
 from agents.system.channel import Channel
-from testbed.engines.emulation.openflow import counters, least_delay
+from testbed.engines.emulation.openflow_controller import counters, least_delay
 
 
 def main(line_fd: str, users_app: str = "") -> None:

@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from testbed.engines.emulation import plan
-from testbed.engines.emulation.plan import GRID_PREFIX, HOST_BITS, Ends, HostPlan, Impairment, PortPlan, RateLimit
+from testbed.engines.emulation import messages
+from testbed.engines.emulation.messages import GRID_PREFIX, HOST_BITS, Ends, HostPlan, Impairment, PortPlan, RateLimit
 from testbed.formats.files.text import read_bytes
 from testbed.formats.files.user_files import locate
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT_S
@@ -58,14 +58,14 @@ class NetworkPlanner:
         self._ports = self._ports_of(self._network)
         self.plan = self._plan(folder)
 
-    def change_to(self, network: Network) -> plan.Rewire:
+    def change_to(self, network: Network) -> messages.Rewire:
         before, self._network = self._network, network
         rerouted = network.routing is not before.routing
         if rerouted or any(link.delay_s != before.links[ends].delay_s for ends, link in network.links.items()):
             self._longest_s = self._survey(network)
         old, self._ports = self._ports, self._ports_of(network)
         changed = {ends: port for ends, port in self._ports.items() if port != old[ends]}
-        return plan.Rewire(changed, _routes_of(network) if rerouted else None)
+        return messages.Rewire(changed, _routes_of(network) if rerouted else None)
 
     def _refuse_the_impossible(self) -> None:
         entry = self._experiment.entry
@@ -118,7 +118,7 @@ class NetworkPlanner:
             self._lossy.update(network.sites if self._experiment.entry.fabric.chooses_routes else lossy)
         return longest_s
 
-    def _plan(self, folder: Path) -> plan.NetworkPlan:
+    def _plan(self, folder: Path) -> messages.NetworkPlan:
         prefixes = ipaddress.IPv4Network(GRID_PREFIX).subnets(new_prefix=32 - HOST_BITS)
         entry, sites = self._experiment.entry, self._network.sites
         window_bytes = entry.tcp.window and min(
@@ -127,10 +127,12 @@ class NetworkPlanner:
         captures = {}
         for capture in entry.capture:
             one, other = (self._network.site(name).name for name in capture.link)
-            captures[one, other] = plan.CapturePlan(str(folder / f"{one}_{other}.pcap"), capture.snap, capture.limit)
-        return plan.NetworkPlan(
+            captures[one, other] = messages.CapturePlan(
+                str(folder / f"{one}_{other}.pcap"), capture.snap, capture.limit
+            )
+        return messages.NetworkPlan(
             sites={name: self._site(sites[name], number, next(prefixes)) for number, name in enumerate(sites)},
-            wiring=plan.Wiring(self._ports, _routes_of(self._network)),
+            wiring=messages.Wiring(self._ports, _routes_of(self._network)),
             impaired=frozenset(self._impaired),
             fallible=frozenset(self._fallible),
             openflow=self._openflow(folder) if entry.fabric.name == "openflow" else None,
@@ -144,14 +146,14 @@ class NetworkPlanner:
             allow_netem=os.environ.get("TESTBED_DELAY") != "line",
         )
 
-    def _openflow(self, folder: Path) -> plan.OpenFlowPlan:
+    def _openflow(self, folder: Path) -> messages.OpenFlowPlan:
         fabric, home = self._experiment.entry.fabric, self._experiment.folder
 
         def describe(ends: Ends, link: Link) -> dict[str, float | None]:
             rate_bps = link.rate_bps if link.rate_bps < math.inf else None
             return {"delay_s": link.delay_s, "rate_bps": rate_bps, "cost": self._network.routing.costs[ends]}
 
-        return plan.OpenFlowPlan(
+        return messages.OpenFlowPlan(
             app=fabric.app and str(locate(home, fabric.app)),
             command=fabric.controller,
             folder=str(home),
@@ -161,7 +163,7 @@ class NetworkPlanner:
             allow_kernel=os.environ.get("TESTBED_DATAPATH") != "user",
         )
 
-    def _site(self, site: Site, number: int, prefix: ipaddress.IPv4Network) -> plan.SitePlan:
+    def _site(self, site: Site, number: int, prefix: ipaddress.IPv4Network) -> messages.SitePlan:
         hosts, round_trip_s = [], self._longest_s[site.name]
         if site.name in self._appliances:
             hosts.append(HostPlan(site.name, str(prefix[2]), self._limit(site.storage_bps, round_trip_s), site.name))
@@ -171,7 +173,7 @@ class NetworkPlanner:
         if site.name in self._with_traffic:
             hosts.append(HostPlan(traffic_name(site.name), str(prefix[4]), None))
         single_packets = site.name in self._lossy or bool(self._experiment.entry.capture)
-        return plan.SitePlan(
+        return messages.SitePlan(
             site.name, number, router_name(site.name), str(prefix[1]), str(prefix), hosts, single_packets
         )
 

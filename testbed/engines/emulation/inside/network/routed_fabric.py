@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from testbed.engines.emulation.inside.network.fabric import End, neighbour_lines
 from testbed.engines.emulation.inside.network.hosts import Place, run_batches
-from testbed.engines.emulation.plan import NetworkPlan, Wiring
+from testbed.engines.emulation.messages import NetworkPlan, Wiring
 
 
 class RoutedFabric:
