@@ -6,10 +6,8 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from testbed.broker.commands import Command
+from testbed.broker.commands import AnyCommand, Output
 from testbed.model.events import Event
-
-Output = Event | Command
 
 
 class Agenda:
@@ -29,7 +27,7 @@ class Agenda:
         if self._observed:
             self.unobserved.append(event)
 
-    def order(self, command: Command) -> None:
+    def order(self, command: AnyCommand) -> None:
         self.output.append(command)
 
     def at(self, t: float, action: Callable[[], None], *, promising: bool = False) -> None:

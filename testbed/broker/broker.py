@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from testbed.broker.agenda import Agenda, Output
-from testbed.broker.commands import CallService
+from testbed.broker.agenda import Agenda
+from testbed.broker.commands import CallService, Output
 from testbed.broker.data.copies import Copies
 from testbed.broker.data.locator import Locator
 from testbed.broker.data.paths import Paths
@@ -53,7 +53,12 @@ class Broker:
             for number, name in enumerate(site.worker_names)
         }
         pools = self._pools = Pools(experiment, list(self._slots.values()))
-        paths = Paths(experiment)
+        paths = Paths(
+            experiment.network,
+            experiment.entry.tcp.window,
+            experiment.entry.header_factor,
+            ideal_links=experiment.entry.ideal_links,
+        )
         replicas = self._replicas = Replicas(experiment, paths)
         copies = self._copies = Copies(agenda, replicas, paths, pools, fallible=experiment.has_faults)
         jobs = self._jobs = Jobs(experiment, agenda, pools)

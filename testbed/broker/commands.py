@@ -1,139 +1,145 @@
-"""What the broker has an engine do."""
+"""The commands that the broker gives an engine to carry out. None of them can be changed once it is made."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import msgspec
+
+from testbed.model.events import Event
 from testbed.model.resolved.jobs import JobSpec
 from testbed.model.resolved.network import Network
 
 
-class Command:
-    __slots__ = ()
+class Command(msgspec.Struct, frozen=True):
+    """The base of every command, by which `isinstance` tells commands from events. Annotate with `AnyCommand`."""
 
 
-@dataclass(slots=True)
-class Fallbacks:
-    """For each dataset, the other sites to read it from, best first, and whether each has it whole."""
+class Fallbacks(msgspec.Struct, frozen=True):
+    """The other places that an attempt may read from when an appliance does not answer."""
 
+    # For each dataset: the sites that hold any of it, best first, and whether each site holds all of it.
     sites: Mapping[str, Mapping[str, bool]]
+    # The sites whose appliance the broker knows to be lost.
     lost: Sequence[str]
 
 
-@dataclass(slots=True)
-class StartAttempt(Command):
-    """Start an attempt now. `sources` gives, for each input, the sites that hold it, best first.
+class JobMessage(NamedTuple):
+    """A message that a job sends, after computing, to another job on another worker."""
 
-    `guarded` gives the sites that held each dataset that the job counts on: if it has gone from one, the attempt
-    is aborted. With `spool` it writes to its own site's appliance, for `SendOutput` to pass on. `sends` gives the
-    job, its worker and the bytes of each message that it sends after computing. It has `fallbacks` if hosts may fail.
-    """
+    job: str
+    worker: str
+    size_bytes: int
+
+
+class StartAttempt(Command, frozen=True):
+    """A command to start an attempt at a job on a worker now."""
 
     worker: str
     spec: JobSpec
     attempt: int
     compute_s: float
-    sources: list[tuple[str, ...]]
+    # For each input: the sites that hold it, best first.
+    sources: Sequence[tuple[str, ...]]
+    # The text that each `$$()` of the job stands for on this worker.
     macros: Mapping[str, str]
+    # For each dataset that the job counts on: the sites that hold it. If it leaves one, the attempt is aborted.
     guarded: Mapping[str, Sequence[str]]
+    # The job's own site, if the job writes to the appliance there for `SendOutput` to pass on.
     spool: str | None
-    sends: Sequence[tuple[str, str, int]] = ()
+    sends: Sequence[JobMessage] = ()
+    # Given only in an experiment whose hosts may fail.
     fallbacks: Fallbacks | None = None
 
     @property
     def provisional(self) -> bool:
-        """Whether another attempt may write too, so that its files take the job's name only at `KeepAttempt`."""
+        """Whether another attempt may write too, so that the files take the job's name only at `KeepAttempt`."""
         return self.attempt > 1 or self.fallbacks is not None or self.spec.entry.duplicate_after is not None
 
 
-@dataclass(slots=True)
-class ReadFrom(Command):
-    """The answer to `InputWanted`."""
+class ReadFrom(Command, frozen=True):
+    """A command to read an attempt's input number `index` from the site `source`. It answers `InputWanted`."""
 
     order: StartAttempt
     index: int
     source: str
+    # The site chosen for every input. Given only with the last input of a real command, whose text can then be written.
+    all_sources: Sequence[str] | None = None
 
 
-@dataclass(slots=True)
-class KillAttempt(Command):
+class KillAttempt(Command, frozen=True):
+    """A command to kill an attempt. The worker still reports the attempt's end."""
+
     order: StartAttempt
 
 
-@dataclass(slots=True)
-class KeepAttempt(Command):
+class KeepAttempt(Command, frozen=True):
+    """A command to give a provisional attempt's outputs and logs the job's own name."""
+
     order: StartAttempt
 
 
-@dataclass(slots=True)
-class SendOutput(Command):
+class SendOutput(Command, frozen=True):
+    """A command to the appliance at `site` to pass an attempt's spooled output on to the broker's site."""
+
     order: StartAttempt
+    site: str
 
 
-@dataclass(slots=True)
-class CopyFiles(Command):
-    """Have `site` fetch files, given by their source. `staging` copies the dataset's folders and links too.
-
-    `read_as` names the file that a symbolic link leads to, which is what the link's replica holds.
-    """
+class CopyFiles(Command, frozen=True):
+    """A command to the appliance at `site` to fetch files of one dataset from other appliances."""
 
     copy: int
     site: str
     dataset: str
+    # For each source site: the files to fetch from there.
     files: Mapping[str, Sequence[str]]
+    # A staging copies the dataset's folders and links too.
     staging: bool
     streams: int = 1
+    # The file that a symbolic link leads to, which is what the link's replica holds.
     read_as: str | None = None
 
 
-@dataclass(slots=True)
-class CancelCopy(Command):
-    """Stop it, or undo it if it has arrived."""
+class CancelCopy(Command, frozen=True):
+    """A command to stop a copy, or to undo the copy if it has arrived."""
 
     site: str
     copy: int
     files: Sequence[str]
 
 
-@dataclass(slots=True)
-class RemoveFiles(Command):
-    """Without `files`, the whole dataset."""
+class RemoveFiles(Command, frozen=True):
+    """A command to delete files from the appliance at `site`. Without `files`, the whole dataset is deleted."""
 
     site: str
     dataset: str
     files: Sequence[str] | None
 
 
-@dataclass(slots=True)
-class CallService(Command):
+class CallService(Command, frozen=True):
+    """A command to send a policy's request to its service at `site`. `ServiceAnswered` brings the reply."""
+
     request: int
     site: str
     path: str
     body: str
 
 
-class Disturbance(Command):
-    """What the experiment's events do to the grid itself. No message carries it, so no fault can hold it up."""
+class SetNetwork(Command, frozen=True):
+    """A command to make the links and the routes those of `network`."""
 
-    __slots__ = ()
-
-
-@dataclass(slots=True)
-class SetNetwork(Disturbance):
     network: Network
 
 
-@dataclass(slots=True)
-class SwitchHosts(Disturbance):
-    """A worker or an appliance that is started has its disk, and has lost its cache."""
+class SwitchHosts(Command, frozen=True):
+    """A command to stop or resume hosts. A host that is started again still has its disk, but has lost its cache."""
 
     hosts: Sequence[str]
     action: Literal["kill", "start", "freeze", "thaw"]
 
 
-@dataclass(slots=True)
-class StartTraffic(Disturbance):
-    """`rate_bps` is the most for all its streams together."""
+class StartTraffic(Command, frozen=True):
+    """A command to start background traffic between two sites. `rate_bps` limits all the streams together."""
 
     number: int
     source: str
@@ -142,6 +148,17 @@ class StartTraffic(Disturbance):
     rate_bps: float
 
 
-@dataclass(slots=True)
-class StopTraffic(Disturbance):
+class StopTraffic(Command, frozen=True):
+    """A command to stop the background traffic that `StartTraffic` began under the same number."""
+
     number: int
+
+
+# The commands that travel to an agent as a message.
+AgentCommand = StartAttempt | ReadFrom | KillAttempt | SendOutput | CopyFiles | CancelCopy | RemoveFiles | CallService
+# What the experiment's events do to the grid itself. No message carries these, so no fault can hold them up.
+Disturbance = SetNetwork | SwitchHosts | StartTraffic | StopTraffic
+# End a `match` on this with `assert_never`, and mypy reports any command that an engine does not handle.
+AnyCommand = AgentCommand | KeepAttempt | Disturbance
+# What the broker gives out: events to log, and commands to carry out.
+Output = Event | AnyCommand

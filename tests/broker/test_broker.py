@@ -90,4 +90,4 @@ def test_a_lost_workers_job_runs_again_and_its_late_report_is_ignored(load):
 
 def test_each_input_comes_with_the_nearest_copy_first(load):
     text = "datasets: {d: {at: [a, b], size: 1 MB}}\njobs: [{site: a, reads: d/0}, {site: b, reads: d/0}]"
-    assert [run.sources for run in Played(load(GRID + text)).runs] == [[("a", "b")], [("b", "a")]]
+    assert [list(run.sources) for run in Played(load(GRID + text)).runs] == [[("a", "b")], [("b", "a")]]

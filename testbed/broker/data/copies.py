@@ -4,7 +4,9 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from testbed.broker.agenda import Agenda
 from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles
@@ -81,15 +83,17 @@ class Copies:
             self._agenda.emit(events.CopyEnded(self._agenda.now, number, problem))
             self._pools.stir(self._pools)
         else:
-            self.send(self._reserve(CopyFiles(number, site, name, by_source, True, streams), sizes))
+            command = CopyFiles(number, site, name, dict(by_source), staging=True, streams=streams)
+            self.send(self._reserve(command, sizes))
 
     def plan_replica(self, file: str, source: str, site: str) -> Copy:
         """Take the space now. The copy begins at `send`."""
-        command = CopyFiles(next(self._numbers), site, dataset_of(file), {source: [file]}, staging=False)
-        listing = self._replicas.datasets[command.dataset].listing
+        dataset, read_as = dataset_of(file), None
+        listing = self._replicas.datasets[dataset].listing
         leads_to = listing.inner_links.get(file.partition("/")[2]) if listing else None
         if leads_to and file not in self._replicas.evictable.get(source, ()):
-            command.read_as = f"{command.dataset}/{leads_to}"
+            read_as = f"{dataset}/{leads_to}"
+        command = CopyFiles(next(self._numbers), site, dataset, {source: (file,)}, staging=False, read_as=read_as)
         self._agenda.emit(events.CopyStarted(self._agenda.now, command.copy, "replication", file, site))
         return self._reserve(command, {file: self._replicas.files[file].size_bytes})
 

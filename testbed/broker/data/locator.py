@@ -47,6 +47,8 @@ class Locator:
         self._serving: dict[str, set[_Use]] = defaultdict(set)
         self._waiting: dict[str, deque[_Use]] = defaultdict(deque)
         self._uses: dict[Attempt, list[_Use]] = {}
+        # For each attempt at a real command: the site that each input is read from.
+        self._command_sources: dict[Attempt, list[str]] = {}
 
     def on_wanted(self, attempt: Attempt, index: int) -> None:
         spec, site, storage = attempt.order.spec, attempt.slot.site.name, self._storage
@@ -60,7 +62,7 @@ class Locator:
         if not storage.replicas(file) or attempt.slot.cache.get(file, 0) >= storage.size_bytes(file):
             # Either the attempt will find it gone, or no appliance will be asked.
             source = next(iter(storage.replicas(file)), attempt.order.sources[index][0])
-            self._agenda.order(ReadFrom(attempt.order, index, source))
+            self._answer(attempt, index, source)
             return
         self._demand.requests[site, file] = (storage.requests(site, file) + 1, storage.now)
         source = self._guard.call(self._policy.source, spec.job.name, file, site, storage)
@@ -125,17 +127,29 @@ class Locator:
 
     def _read(self, attempt: Attempt, index: int, source: str) -> None:
         spec, site = attempt.order.spec, attempt.slot.site.name
-        answer = partial(self._agenda.order, ReadFrom(attempt.order, index, source))
+        answer = partial(self._answer, attempt, index, source)
         # A command would hold its slots all together, and two such could wait for each other for ever.
         use = _Use(source, spec.job.inputs[index].file, source != site and not spec.command, answer)
         self._uses[attempt].append(use)
         self._paths.count_transfer(source, site, +1)
         self._begin(use)
 
+    def _answer(self, attempt: Attempt, index: int, source: str) -> None:
+        order, all_sources = attempt.order, None
+        if order.spec.command:
+            if attempt not in self._command_sources:
+                self._command_sources[attempt] = [sites[0] for sites in order.sources]
+            chosen = self._command_sources[attempt]
+            chosen[index] = source
+            if index == len(chosen) - 1:
+                all_sources = tuple(chosen)
+        self._agenda.order(ReadFrom(order, index, source, all_sources))
+
     def release(self, attempt: Attempt) -> None:
         for use in self._uses.pop(attempt, ()):
             self._paths.count_transfer(use.source, attempt.slot.site.name, -1)
             self._end(use)
+        self._command_sources.pop(attempt, None)
 
     def _begin(self, use: _Use) -> None:
         self._demand.readers[use.source, use.file] += 1

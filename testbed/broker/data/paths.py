@@ -5,7 +5,6 @@ import math
 from collections import Counter
 
 from testbed.model import events
-from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.network import Network, Route
 
 # Looking a file up, opening it and asking for its first block.
@@ -15,9 +14,9 @@ _ROUND_TRIPS_PER_COPY = 2
 
 
 class Paths:
-    def __init__(self, experiment: Experiment) -> None:
-        self._entry, self.network = experiment.entry, experiment.network
-        self._declared = experiment.network
+    def __init__(self, network: Network, window_bytes: int | None, header_factor: float, *, ideal_links: bool) -> None:
+        self.network = self._declared = network
+        self._window_bytes, self._header_factor, self._ideal_links = window_bytes, header_factor, ideal_links
         self._path = functools.cache(self._measure_path)
         self._sample: events.LinksSampled | None = None
         self._transfers: Counter[frozenset[str]] = Counter()
@@ -44,9 +43,9 @@ class Paths:
         route = self.route(source, site)
         round_trip_s = route.delay_s + self.route(site, source).delay_s
         rate_bps = min(self.network.sites[source].storage_bps, route.rate_bps, receiver_bps)
-        window_bytes = self._entry.tcp.window
+        window_bytes = self._window_bytes
         window_limit = window_bytes / round_trip_s if window_bytes and round_trip_s else math.inf
-        return round_trip_s, min(rate_bps / 8 / self._entry.header_factor, window_limit)
+        return round_trip_s, min(rate_bps / 8 / self._header_factor, window_limit)
 
     def sampled(self, sample: events.LinksSampled) -> None:
         self._sample = sample

@@ -93,7 +93,7 @@ class Replicas:
 
         known = (self.datasets[name] for name in datasets if name in self.datasets)
         sites = {each.name: {other: self.holds_whole(other, each.name) for other in best_first(each)} for each in known}
-        return Fallbacks(sites, sorted(self.lost))
+        return Fallbacks(sites, tuple(sorted(self.lost)))
 
     def _best_first(self, sources: Iterable[str], size_bytes: int, site: str) -> list[str]:
         return sorted(sources, key=lambda source: (source != site, self._paths.fetch_s(source, site, size_bytes)))

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import MappingProxyType
 
 import msgspec
 
 from testbed.broker.agenda import Agenda
-from testbed.broker.commands import KeepAttempt, KillAttempt, SendOutput, StartAttempt
+from testbed.broker.commands import Fallbacks, JobMessage, KeepAttempt, KillAttempt, SendOutput, StartAttempt
 from testbed.broker.data.locator import Locator
 from testbed.broker.data.replicas import Replicas
 from testbed.broker.ledger import Attempt, Entry, Setback, Slot, State
@@ -20,7 +21,7 @@ from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.jobs import JobSpec
 from testbed.model.units import format_duration
 
-_NOTHING: Mapping[str, str] = {}
+_NOTHING: Mapping[str, str] = MappingProxyType({})
 
 
 class Execution:
@@ -79,20 +80,18 @@ class Execution:
                 return f"{error} on {slot.name}"
         entry.state = State.RUNNING
         entry.attempts_made += 1
-        spools = (
-            spec.entry.async_output and site in self._spools - self._replicas.lost and (spec.writes or spec.command)
-        )
-        guarded = self._guarded(spec) if self._data_may_go else _NOTHING
-        compute_s = spec.compute_s / slot.speed
         order = StartAttempt(
-            slot.name, spec, entry.attempts_made, compute_s, sources, macros, guarded, site if spools else None
+            slot.name,
+            spec,
+            entry.attempts_made,
+            spec.compute_s / slot.speed,
+            tuple(sources),
+            macros,
+            self._guarded(spec) if self._data_may_go else _NOTHING,
+            site if spec.entry.async_output and self._can_spool(spec, site) else None,
+            self._messages(spec, slot) if spec.job.sends else (),
+            self._fallbacks(spec, site) if self._fallible else None,
         )
-        if self._fallible:
-            read = self._replicas.datasets if spec.command else (dataset_of(read.file) for read in spec.job.inputs)
-            order.fallbacks = self._replicas.fallbacks(dict.fromkeys(read), site)
-        if spec.job.sends:
-            others = ((job, self.booked_on[job], size_bytes) for job, size_bytes in spec.job.sends)
-            order.sends = [send for send in others if send[1] != slot.name]
         attempt = slot.running[spec.job.name] = Attempt(entry, slot, order)
         entry.running += (attempt,)
         slot.free_cpus -= spec.job.cpus
@@ -103,6 +102,19 @@ class Execution:
         if spec.entry.duplicate_after is not None and len(entry.running) == 1:
             self._agenda.at(self._agenda.now + spec.entry.duplicate_after, partial(self._note_overdue, attempt))
         return None
+
+    def _can_spool(self, spec: JobSpec, site: str) -> bool:
+        return bool(spec.writes or spec.command) and site in self._spools and site not in self._replicas.lost
+
+    def _messages(self, spec: JobSpec, slot: Slot) -> tuple[JobMessage, ...]:
+        """Return the job's messages, less those to jobs on the same worker, which cross no link."""
+        messages = (JobMessage(job, self.booked_on[job], size_bytes) for job, size_bytes in spec.job.sends)
+        return tuple(message for message in messages if message.worker != slot.name)
+
+    def _fallbacks(self, spec: JobSpec, site: str) -> Fallbacks:
+        if spec.command:  # A real command may read any dataset.
+            return self._replicas.fallbacks(self._replicas.datasets, site)
+        return self._replicas.fallbacks(dict.fromkeys(dataset_of(read.file) for read in spec.job.inputs), site)
 
     def _end_booking(self, attempt: Attempt, limit_s: float) -> None:
         if attempt in attempt.entry.running:
@@ -164,7 +176,7 @@ class Execution:
             self.under_way += 1
             self._delivering[entry] = order, not report.reason
             self._agenda.emit(msgspec.structs.replace(report, spooled=True))
-            self._agenda.order(SendOutput(order))
+            self._agenda.order(SendOutput(order, order.spool))
             self.fail_deliveries()
         else:
             self._agenda.emit(report)

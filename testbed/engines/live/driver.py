@@ -9,9 +9,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from testbed.broker.agenda import Output
 from testbed.broker.broker import Broker
-from testbed.broker.commands import Command, Disturbance, KeepAttempt, StartAttempt
+from testbed.broker.commands import Command, Disturbance, KeepAttempt, Output, StartAttempt
 from testbed.engines.journal import Journal
 from testbed.engines.live.control_server import ControlServer
 from testbed.engines.live.hosts import Hosts

@@ -1,15 +1,17 @@
 """From the broker's commands to agents' orders, scaled down to what is really done."""
 
 import posixpath
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from typing import assert_never
+
+from msgspec.structs import asdict
 
 from agents.control import protocol
 from agents.system.folders import MOUNT_POINT, SITE_FOLDER
 from testbed.broker.commands import (
+    AgentCommand,
     CallService,
     CancelCopy,
-    Command,
     CopyFiles,
     KillAttempt,
     ReadFrom,
@@ -34,7 +36,7 @@ class Orders:
         self._frozen = {host for event in experiment.events for host in event.freeze or ()}
         self._timeout_s = timeout_s(experiment)
 
-    def message_for(self, command: Command) -> tuple[str, Mapping[str, object]]:
+    def message_for(self, command: AgentCommand) -> tuple[str, Mapping[str, object]]:
         """The host to tell, and what."""
         match command:
             case StartAttempt():
@@ -51,9 +53,9 @@ class Orders:
                 return site, protocol.CancelOrder(kind="cancel", copy=copy, files=list(cancelled))
             case RemoveFiles(site, dataset, files):
                 return site, protocol.RemoveOrder(kind="remove", dataset=dataset, files=list(files) if files else None)
-            case SendOutput(order) if order.spool:
+            case SendOutput(order, site):
                 job, broker = order.spec.job.name, self._experiment.broker
-                return order.spool, protocol.SendOrder(
+                return site, protocol.SendOrder(
                     kind="send",
                     job=job,
                     attempt=order.attempt,
@@ -61,7 +63,8 @@ class Orders:
                     site=broker,
                     target=f"{OUTPUTS}/{folder_of(order)}",
                 )
-        raise TypeError(f"no agent takes {command}")
+            case _:
+                assert_never(command)
 
     def _run(self, order: StartAttempt) -> protocol.StartAttemptOrder:
         spec, job, scale = order.spec, order.spec.job, self._experiment.scale
@@ -82,7 +85,7 @@ class Orders:
             kind="start",
             job=job.name,
             attempt=order.attempt,
-            command=self._command(order),
+            command=self._command(order, [sites[0] for sites in order.sources]),
             cwd=self._hosts.start_folder(order.worker, spec.command.cwd) if spec.command else "/",
             env=env,
             reads=reads,
@@ -104,11 +107,12 @@ class Orders:
             peer_timeout_s=self._timeout_s,
         )
 
-    def _command(self, order: StartAttempt) -> str | None:
+    def _command(self, order: StartAttempt, sources: Sequence[str]) -> str | None:
+        """Return the text of the job's real command, if it has one. `sources` gives each input's site."""
         job, command = order.spec.job, order.spec.command
         if command is None:
             return None
-        paths = [f"{MOUNT_POINT}/{sites[0]}/{read.file}" for read, sites in zip(job.inputs, order.sources, strict=True)]
+        paths = [f"{MOUNT_POINT}/{site}/{read.file}" for read, site in zip(job.inputs, sources, strict=True)]
         values = {"index": str(job.index)} | ({"file": paths[0], "name": posixpath.basename(paths[0])} if paths else {})
         text = commands.fill(command.template, values, order.macros)
         if command.sandbox:
@@ -119,14 +123,13 @@ class Orders:
 
     def _source(self, answer: ReadFrom) -> protocol.Source:
         order, job = answer.order, answer.order.spec.job
-        order.sources[answer.index] = (answer.source,)
         return protocol.Source(
             kind="source",
             job=job.name,
             attempt=order.attempt,
             site=answer.source,
             dataset=dataset_of(job.inputs[answer.index].file),
-            command=self._command(order) if answer.index == len(job.inputs) - 1 else None,
+            command=self._command(order, answer.all_sources) if answer.all_sources else None,
         )
 
     def _copy(self, copy: CopyFiles) -> protocol.CopyOrder:
