@@ -13,10 +13,10 @@ from typing import Any
 from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import Error, InputError, suggestion
 from testbed.results import tables
-from testbed.results.comparison.choice import Choice
 from testbed.results.comparison.comparison import Comparison
 from testbed.results.comparison.findings import findings
-from testbed.results.judged import judge_all
+from testbed.results.comparison.report_options import ReportOptions
+from testbed.results.judging import judge_all
 from testbed.results.log.folders import unused_results_folder
 from testbed.results.log.saved_run import SavedRun
 
@@ -58,7 +58,7 @@ class Results:
         ]
 
     def _compared(self, metric: str | None, baseline: str | None) -> Comparison:
-        choice = Choice(metric, baseline).or_saved_in(self.folder)
+        choice = ReportOptions(metric, baseline).or_saved_in(self.folder)
         return Comparison(self._runs, choice.metric, choice.baseline)
 
     def _saved(self, run: str | None) -> "map[SavedRun]":

@@ -25,7 +25,7 @@ class Simulated:
         return [event for event in read_events(self.saved.folder / "events.jsonl") if event.kind == kind]
 
     def finished_s(self, job):
-        return self.jobs[job].span.finished_s
+        return self.jobs[job].final_attempt.finished_s
 
 
 def audit(experiment, saved):
@@ -42,10 +42,10 @@ def audit(experiment, saved):
         assert span.end.bytes_read == sum(read.size_bytes for read in job.inputs)
         # A real reader that fails over has lost what it had read ahead.
         wasted = fetched + span.end.bytes_from_cache - span.end.bytes_read
-        assert wasted == 0 or (wasted > 0 and experiment.has_faults and not saved.simulated)
+        assert wasted == 0 or (wasted > 0 and experiment.has_faults and not saved.engine_facts.is_modelled)
         assert delivered >= job.output_bytes == sum(each.size_bytes for each in written)
         assert job.site in (None, saved.site_of[worker].name)
-        assert all(saved.jobs[parent].span.finished_s <= span.started_s for parent in job.after)
+        assert all(saved.jobs[parent].final_attempt.finished_s <= span.started_s for parent in job.after)
     _audit_workers(saved, log, specs)
     _audit_storage(experiment, saved, log)
 

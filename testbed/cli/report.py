@@ -6,13 +6,14 @@ from pathlib import Path
 
 from testbed.cli.output import print_table
 from testbed.formats.saved_runs.run_files import RUNS
-from testbed.results.comparison.choice import Choice
 from testbed.results.comparison.comparison import Combination, Comparison
 from testbed.results.comparison.findings import findings
 from testbed.results.comparison.metric_text import format_estimate, format_metric
-from testbed.results.judged import JudgedRun
+from testbed.results.comparison.report_options import ReportOptions
+from testbed.results.judged_run import JudgedRun
+from testbed.results.judging import judge_folders
 from testbed.results.log.folders import new_results_folder
-from testbed.results.publish import judge_folders, publish
+from testbed.results.publish import publish
 
 _COLUMNS = {
     "jobs_done": "done",
@@ -25,7 +26,11 @@ _COLUMNS = {
 
 
 def rebuild(sources: Sequence[Path], metric: str | None, baseline: str | None, out: Path | None) -> None:
-    choice = Choice(metric, baseline).or_saved_in(sources[0]) if len(sources) == 1 else Choice(metric, baseline)
+    choice = (
+        ReportOptions(metric, baseline).or_saved_in(sources[0])
+        if len(sources) == 1
+        else ReportOptions(metric, baseline)
+    )
     runs = judge_folders(sources, with_tables=out is None and len(sources) == 1)
     comparison = Comparison(runs, choice.metric, choice.baseline)
     folder = sources[0]

@@ -21,13 +21,13 @@ from testbed.formats.experiment.runs import Run, check_baseline
 from testbed.formats.experiment.study import Study
 from testbed.formats.saved_runs.run_files import MANIFEST, RUNS
 from testbed.model.errors import Error, InputError, counted
-from testbed.results.comparison.choice import Choice
+from testbed.results.comparison.report_options import ReportOptions
 from testbed.results.log.folders import new_results_folder
 from testbed.studies import progress, runner
 from testbed.studies.needs import available_memory_bytes, require_room
 
 if TYPE_CHECKING:
-    from testbed.results.judged import JudgedRun
+    from testbed.results.judged_run import JudgedRun
 
 # Starting a local cluster and its processes takes a few seconds.
 _WORTH_A_CLUSTER_S = 10.0
@@ -139,14 +139,14 @@ class _Session:
         from testbed.cli.report import announce
         from testbed.results.comparison.comparison import Comparison
         from testbed.results.comparison.expectations import outcomes
-        from testbed.results.judged import judge_all
+        from testbed.results.judging import judge_all
         from testbed.results.publish import publish
 
         self._study.forget()  # A large experiment would otherwise be held beside its records.
         gc.unfreeze()
         gc.collect()
         runs = judge_all(self._results, with_tables=True, judged=self._judged)
-        choice = Choice(self._request.metric, self._request.baseline).or_saved_in(self._results)
+        choice = ReportOptions(self._request.metric, self._request.baseline).or_saved_in(self._results)
         try:
             comparison = Comparison(
                 runs, choice.metric, choice.baseline if len(runs) == len(self._study.runs) else None

@@ -5,14 +5,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from testbed.results.comparison.comparison import Comparison
+from testbed.results.judged_run import JudgedRun
 from testbed.results.log.files import replacing
 from testbed.results.log.saved_run import JobRecord, SavedRun
-
-if TYPE_CHECKING:
-    from testbed.results.comparison.comparison import Comparison
-    from testbed.results.judged import JudgedRun
 
 _JOB_COLUMNS = (
     *("job", "state", "reason", "site", "worker", "attempts", "submitted_s", "started_s", "finished_s"),
@@ -41,7 +38,7 @@ class Table:
             writer.writerows(map(_cell, row) for row in self.rows)
 
 
-def summary(runs: Sequence["JudgedRun"]) -> Table:
+def summary(runs: Sequence[JudgedRun]) -> Table:
     varied = list(dict.fromkeys(key for run in runs for key in run.varied if key not in ("seed", "engine")))
     added = list(dict.fromkeys(key for run in runs for key in run.policy_metrics))
     rows = (
@@ -57,7 +54,7 @@ def summary(runs: Sequence["JudgedRun"]) -> Table:
     return Table(("run", "engine", "seed", *varied, *runs[0].metrics, "fidelity", "outcome", *added), rows)
 
 
-def comparison(compared: "Comparison") -> Table:
+def comparison(compared: Comparison) -> Table:
     keys = list(dict.fromkeys(key for each in compared.combinations for key in each.setting))
     differences = {each.combination: each for each in compared.differences}
     rows = []
@@ -93,13 +90,13 @@ def transfers(run: SavedRun) -> Table:
 def _job_row(run: SavedRun, job: JobRecord) -> Sequence[object]:
     site = run.site_of[job.worker].name if job.worker else None
     row = (job.name, job.state, job.reason, site, job.worker, job.attempts, job.submitted_s, job.started_s)
-    if (span := job.span) is None:
+    if (attempt := job.final_attempt) is None:
         return (*row, *[None] * (len(_JOB_COLUMNS) - len(row)))
-    end = span.end
+    end = attempt.end
     return (
         *row,
-        span.finished_s,
-        span.io_s,
+        attempt.finished_s,
+        attempt.io_s,
         end.bytes_read,
         end.exit_code,
         end.compute_s,

@@ -15,7 +15,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 from testbed.formats.experiment.runs import Run
 from testbed.formats.experiment.study import Study
 from testbed.model.errors import Error, MachineError
-from testbed.results.judged import JudgedRun
+from testbed.results.judged_run import JudgedRun
 from testbed.studies import tasks
 from testbed.studies.bundle import StudyBundle
 from testbed.studies.outcome import Outcome

@@ -23,7 +23,7 @@ from testbed.engines.emulation import machine
 from testbed.formats.experiment.study import Study
 from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import Error
-from testbed.results.judged import judge_saved
+from testbed.results.judging import judge_saved
 from testbed.studies import runner
 from testbed.studies.needs import Needs, require_room
 from testbed.studies.outcome import Outcome

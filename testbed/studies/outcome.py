@@ -8,7 +8,7 @@ from pathlib import Path
 
 from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import MachineError
-from testbed.results.judged import JudgedRun
+from testbed.results.judged_run import JudgedRun
 
 
 @dataclass

@@ -49,7 +49,9 @@ jobs:
     replayed, modelled = run(write(text, "again.yaml")), simulate(text)
     for name in ("cut", "sum"):
         assert replayed.jobs[name]["bytes_read"] == real.jobs[name]["bytes_read"]
-        assert modelled.jobs[name].span.end.compute_s == pytest.approx(float(real.jobs[name]["compute_s"]), abs=1e-5)
+        assert modelled.jobs[name].final_attempt.end.compute_s == pytest.approx(
+            float(real.jobs[name]["compute_s"]), abs=1e-5
+        )
     assert int(replayed.summary["wan_bytes"]) == modelled.metrics["wan_bytes"] == int(real.summary["wan_bytes"])
     assert modelled.finished_s("sum") == pytest.approx(float(real.jobs["sum"]["finished_s"]), rel=0.3)
     assert modelled.experiment.skipped_jobs == 1

@@ -78,8 +78,13 @@ def test_a_tables_jobs_run_with_their_files_sites_and_order(simulate, write):
         "list.csv",
     )
     run = simulate("topology: {sites: {no: {workers: 1}}}\njobs: [{from: list.csv}]")
-    assert {name: round(job.span.finished_s) for name, job in run.jobs.items()} == {"first": 3600, "=second": 10800}
-    assert [(each.file, each.size_bytes) for each in run.jobs["=second"].span.transfers] == [("list-inputs/s_a", 10**6)]
+    assert {name: round(job.final_attempt.finished_s) for name, job in run.jobs.items()} == {
+        "first": 3600,
+        "=second": 10800,
+    }
+    assert [(each.file, each.size_bytes) for each in run.jobs["=second"].final_attempt.transfers] == [
+        ("list-inputs/s_a", 10**6)
+    ]
 
 
 def test_without_sizes_the_inputs_are_the_experiments_own(load, write):

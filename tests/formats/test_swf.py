@@ -4,7 +4,7 @@ import pytest
 
 from testbed.formats.jobs.swf import read_swf
 from testbed.model.errors import InputError
-from testbed.model.resolved.jobs import TraceJob
+from testbed.model.resolved.workload.job_list import ListedJob
 
 TRACE = """\
 ; Computer: a test
@@ -17,7 +17,7 @@ TRACE = """\
 
 def test_unknown_run_times_are_skipped_and_counted(write):
     trace = read_swf(write(TRACE, "t.swf"))
-    assert trace.jobs == (TraceJob(0, 50, 1, 60), TraceJob(30, 0, 8, None))
+    assert trace.jobs == (ListedJob(0, 50, 1, 60), ListedJob(30, 0, 8, None))
     assert trace.skipped == 1
     assert "1 job of several CPUs (up to 8)" in " ".join(trace.notes)
 

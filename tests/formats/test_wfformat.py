@@ -32,7 +32,7 @@ def test_files_flow_from_task_to_task_and_copies_are_planned_apart(write, simula
     write(instance(), "flow.json")
     text = "topology: {sites: {a: {workers: 2, cpus: 2}}}\njobs: [{name: w, from: flow.json, count: 2, every: 1 min}]"
     run = simulate(text, "allocator=reservations")
-    assert [(each.file, each.size_bytes) for each in run.jobs["w-1-right"].span.transfers] == [
+    assert [(each.file, each.size_bytes) for each in run.jobs["w-1-right"].final_attempt.transfers] == [
         ("outputs/w-1-split/a_x~2", 5)
     ]
     assert [(event.group, event.t) for event in run.logged("group_booked")] == [("w-0", 0), ("w-1", 60)]

@@ -90,7 +90,12 @@ def test_the_schemes_keep_their_order_and_ratios_in_small(simulate):
     assert overheads == sorted(overheads)
     assert 0.75 < overheads[0] / overheads[2] < 0.9
     assert (
-        len({tuple((job.submitted_s, round(job.span.end.compute_s, 4)) for job in run.jobs.values()) for run in runs})
+        len(
+            {
+                tuple((job.submitted_s, round(job.final_attempt.end.compute_s, 4)) for job in run.jobs.values())
+                for run in runs
+            }
+        )
         == 1
     )
 

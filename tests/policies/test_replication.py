@@ -81,7 +81,7 @@ def test_jobs_that_miss_together_share_a_copy_and_a_file_being_read_stays(simula
         "topology.sites.a.storage_rate=1 Gbit/s",
     )
     assert [copy.name for copy in run.logged("copy_started")] == ["d/double"]
-    assert run.jobs["late"].span.transfers[0].source == "master"
+    assert run.jobs["late"].final_attempt.transfers[0].source == "master"
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def booking(simulate, *jobs, settings=()):
 
 
 def placed(run):
-    return {name: (job.worker, job.started_s) for name, job in run.jobs.items() if job.span}
+    return {name: (job.worker, job.started_s) for name, job in run.jobs.items() if job.final_attempt}
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)

@@ -2,7 +2,7 @@
 
 from testbed.formats.saved_runs.run_files import Manifest
 from testbed.model import events
-from testbed.results.judged import JudgedRun
+from testbed.results.judged_run import JudgedRun
 from testbed.results.log.recording import Recorder
 from testbed.results.log.saved_run import SavedRun
 

@@ -1,7 +1,7 @@
 import pytest
 
 from testbed.results.comparison.expectations import outcomes
-from testbed.results.judged import judge_all
+from testbed.results.judging import judge_all
 from tests.support import cli
 
 STUDY = """

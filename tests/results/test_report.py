@@ -2,7 +2,8 @@ import re
 
 from testbed.model import events
 from testbed.results.comparison.comparison import Comparison
-from testbed.results.publish import judge_folders, publish
+from testbed.results.judging import judge_folders
+from testbed.results.publish import publish
 from tests.results.saved import GRID, ending, job, save, two_jobs
 from tests.support import cli, rows
 

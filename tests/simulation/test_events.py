@@ -29,7 +29,7 @@ def test_when_the_last_copy_is_gone_jobs_fail_naming_it(simulate):
     assert {run.jobs[job].reason for job in ("j", "later")} == {
         "no copy of only/0 is left: the appliance at near was lost"
     }
-    assert [transfer.source for transfer in run.jobs["spared"].span.transfers] == ["far"]
+    assert [transfer.source for transfer in run.jobs["spared"].final_attempt.transfers] == ["far"]
 
 
 @pytest.mark.parametrize(

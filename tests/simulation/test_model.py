@@ -20,7 +20,7 @@ HEADERS = 1514 / 1448
 
 
 def reading_s(simulate, file, *settings):
-    return simulate(f"{GRID}jobs: [{{name: j, reads: d/{file}}}]", *settings).jobs["j"].span.io_s
+    return simulate(f"{GRID}jobs: [{{name: j, reads: d/{file}}}]", *settings).jobs["j"].final_attempt.io_s
 
 
 def test_round_trips_headers_slow_start_and_the_window_count(simulate):

@@ -17,7 +17,7 @@ def check_simulable(experiment: Experiment) -> None:
             raise InputError(
                 "the simulator cannot run a program; declare its reads: (even []) and compute:, or run it once on "
                 "the emulator and replay that with jobs: [{from: RESULTS_DIR}]",
-                *("jobs", position, "from" if entry.trace else "command"),
+                *("jobs", position, "from" if entry.job_file else "command"),
             )
 
 

@@ -5,6 +5,7 @@ from testbed.model.file.emulation import Fabric
 from testbed.model.file.experiment import Scale, Tcp
 from testbed.model.file.inventory import Inventory
 from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.machines import machines_by_host
 
 _POSSIBLE_EVENTS = ("stage", "remove", "leave", "join")
 
@@ -25,4 +26,4 @@ def check_for_ssh(experiment: Experiment, *, has_services: bool) -> None:
             raise InputError(f"on real machines only {', '.join(_POSSIBLE_EVENTS)} can be done", "events", position)
     if has_services:
         raise InputError("it runs services of its own at the sites, which the ssh engine cannot start", "allocator")
-    inventory_of(experiment).placement(experiment.network, experiment.appliances)
+    machines_by_host(inventory_of(experiment), experiment.network, experiment.appliances)

@@ -28,6 +28,7 @@ from testbed.model import events
 from testbed.model.errors import Error, MachineError
 from testbed.model.resolved.datasets import OUTPUTS, Dataset
 from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.machines import machines_by_host
 from testbed.plugins.service import Service
 
 # Under a machine's own folder.
@@ -36,7 +37,7 @@ _RESULTS, _DATASETS, _SENT = "results", "datasets", "sent"
 
 def run_over_ssh(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
     inventory = inventory_of(experiment)
-    placement = inventory.placement(experiment.network, experiment.appliances)
+    placement = machines_by_host(inventory, experiment.network, experiment.appliances)
     with Fleet(inventory, placement.values(), experiment.entry.recovery.timeout) as fleet:
         hosts = RealHosts(experiment, fleet, placement)
         try:

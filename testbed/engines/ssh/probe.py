@@ -9,6 +9,7 @@ from testbed.engines.ssh.checks import inventory_of
 from testbed.engines.ssh.fleet import Fleet
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.machines import machines_by_site
 from testbed.model.resolved.routing import Ends, Routing, cost_of
 
 # A way through other sites accounts for a path if it is this close in round trip, and in rate.
@@ -25,7 +26,7 @@ class Measured:
 
 def site_pairs(experiment: Experiment) -> dict[Ends, tuple[str, str]]:
     """The machines that stand for each pair of sites. From a site to itself is its LAN, where it has two."""
-    sites = inventory_of(experiment).by_site(experiment.network)
+    sites = machines_by_site(inventory_of(experiment), experiment.network)
     pairs = {(one, other): (sites[one].head, sites[other].head) for one, other in itertools.permutations(sites, 2)}
     for name, site in sites.items():
         if other := next((machine for machine in site.workers if machine != site.head), None):
@@ -42,7 +43,7 @@ def measure_sites(experiment: Experiment, pairs: Mapping[Ends, tuple[str, str]])
 
 def topology_of(experiment: Experiment, paths: Mapping[Ends, Measured]) -> tuple[dict[str, Any], list[str]]:
     """With the fewest links that account for the paths, and a warning for each path that no links can give."""
-    names = list(inventory_of(experiment).by_site(experiment.network))
+    names = list(machines_by_site(inventory_of(experiment), experiment.network))
     kept: dict[Ends, Measured] = {}
     warnings = []
     for pair in sorted(itertools.combinations(names, 2), key=lambda pair: paths[pair].round_trip_s):

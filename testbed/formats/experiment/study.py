@@ -25,8 +25,8 @@ from testbed.model.file.inventory import Inventory
 from testbed.model.file.schema import validate
 from testbed.model.resolved.datasets import Listing
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.jobs import Trace
 from testbed.model.resolved.link_changes import RateTrace
+from testbed.model.resolved.workload.job_list import JobList
 
 _TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml", ".conf"}
 
@@ -47,7 +47,7 @@ class Study:
         self._flags = [Override.from_flag(assignment) for assignment in assignments]
         self._origins: dict[Key, str] = {}
         self._list_folder = functools.cache(list_folder)
-        self._read_trace = functools.lru_cache(8)(read_job_file)
+        self._read_job_file = functools.lru_cache(8)(read_job_file)
         self._last: Experiment | None = None
         self._labels: dict[str, list[str]] | None = None
         with self.locating():
@@ -97,9 +97,9 @@ class Study:
             if self._last and self._last.entry.model_copy(update=policies) == entry:  # A million jobs take a while.
                 return replace(self._last, entry=self._last.entry.model_copy(update=policies))
             self.forget()
-            listings, traces = self._listings(entry, notes), self._traces(entry, notes)
+            listings, job_lists = self._listings(entry, notes), self._job_lists(entry, notes)
             self._last = Experiment.of(
-                entry, folder.absolute(), listings, traces, self._rate_traces(entry), list(dict.fromkeys(notes))
+                entry, folder.absolute(), listings, job_lists, self._rate_traces(entry), list(dict.fromkeys(notes))
             )
             return self._last
 
@@ -136,24 +136,24 @@ class Study:
                     )
         return listings
 
-    def _traces(self, entry: ExperimentEntry, notes: list[str]) -> dict[int, Trace]:
-        traces = {}
+    def _job_lists(self, entry: ExperimentEntry, notes: list[str]) -> dict[int, JobList]:
+        job_lists = {}
         for position, job in enumerate(entry.jobs):
             with under("jobs", position):
-                if job.trace is not None:
+                if job.job_file is not None:
                     with under("from"):
-                        path = locate(self.path.parent, job.trace)
-                        traces[position] = self._read_trace(
+                        path = locate(self.path.parent, job.job_file)
+                        job_lists[position] = self._read_job_file(
                             path, job.first, job.count, entry.seed, tuple(job.columns.items())
                         )
-                    notes += traces[position].notes
-                if job.cwd is not None and entry.engine == "emulate":
+                    notes += job_lists[position].notes
+                if job.cwd is not None and entry.engine_facts.runs_commands_locally:
                     self._check_start_folder(job.cwd)
-                if job.command is not None and job.compute is not None and entry.engine != "simulate":
+                if job.command is not None and job.compute is not None and not entry.engine_facts.is_modelled:
                     notes.append(
                         f"jobs[{position}]: its command runs for as long as it takes; compute is for the simulator"
                     )
-        return traces
+        return job_lists
 
     def _check_start_folder(self, cwd: str) -> None:
         folder = self.path.parent / Path(cwd).expanduser()

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from testbed.model.errors import InputError
-from testbed.model.resolved.datasets import FILE_LIMIT, Listing
+from testbed.model.file.datasets import FILE_LIMIT
+from testbed.model.resolved.datasets import Listing
 
 
 def list_folder(path: Path) -> Listing:

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
+from testbed.formats.files import optorsim_rows
 from testbed.formats.files.text import kind_suffixes, read_bytes
+from testbed.formats.jobs import optorsim
 from testbed.formats.jobs.job_table import read_job_table
 from testbed.formats.jobs.replay import read_replay
 from testbed.formats.jobs.submit import read_submit
 from testbed.formats.jobs.swf import read_swf
 from testbed.formats.jobs.wfformat import read_wfformat
-from testbed.formats.topologies import optorsim
 from testbed.model.errors import InputError
-from testbed.model.resolved.jobs import Trace
+from testbed.model.resolved.workload.job_list import JobList
 
 _SUBMIT_SUFFIXES = {".sub", ".submit", ".condor", ".jdl", ".cmd"}
 _TABLE_SUFFIXES = {".csv", ".tsv"}
@@ -19,7 +20,7 @@ _TABLE_SUFFIXES = {".csv", ".tsv"}
 def is_job_file(path: Path) -> bool:
     suffixes = set(kind_suffixes(path))
     if ".conf" in suffixes and not path.is_dir():
-        return optorsim.is_job_file(path)
+        return optorsim_rows.is_job_file(path)
     if ".json" in suffixes and not path.is_dir():  # An experiment may be JSON too.
         return b'"schemaVersion"' in read_bytes(path)
     return path.is_dir() or bool(suffixes & {".swf", ".xlsx", ".xls", ".ods", *_SUBMIT_SUFFIXES, *_TABLE_SUFFIXES})
@@ -31,7 +32,7 @@ def read_job_file(
     count: int | None = None,
     seed: int = 1,
     columns: tuple[tuple[str, str], ...] = (),
-) -> Trace:
+) -> JobList:
     """`count` and `seed` matter only to a file that describes jobs to be drawn."""
     suffixes = set(kind_suffixes(path))
     if columns and not suffixes & _TABLE_SUFFIXES:

@@ -14,8 +14,8 @@ from testbed.model import units
 from testbed.model.errors import InputError, counted, suggestion
 from testbed.model.file.jobs import DEFAULT_OUTPUT, JOB_LIMIT, ReadEntry
 from testbed.model.file.schema import file_name
-from testbed.model.resolved.datasets import Brought
-from testbed.model.resolved.jobs import Trace, TraceJob
+from testbed.model.resolved.datasets import DatasetContents
+from testbed.model.resolved.workload.job_list import JobList, ListedJob
 
 _COLUMNS = {
     "name": Column(("id", "job_id", "jobid"), last_names=("job", "job_name", "jobname")),
@@ -42,13 +42,13 @@ _PATH_FORMS = (re.compile(r"(/|\w+://).+"), re.compile(r".+\.[A-Za-z]\w*"))
 _CLOCK_TIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 
 
-def read_job_table(path: Path, first: int | None = None, columns: Mapping[str, str] | None = None) -> Trace:
+def read_job_table(path: Path, first: int | None = None, columns: Mapping[str, str] | None = None) -> JobList:
     try:
         table = Table(path, _COLUMNS, None if first else JOB_LIMIT, columns)
     except HeadingsError as error:
         error.problem += ". Beside from: in an experiment, columns: {compute: HEADING, ...} names your own"
         raise
-    return _Reader(table, first).trace()
+    return _Reader(table, first).job_list()
 
 
 class _Reader:
@@ -59,7 +59,7 @@ class _Reader:
         self._numbers: dict[str, int] = {}
         self._submits: list[float | Date] = []
         self._reads: list[list[str]] = []
-        self._jobs: list[TraceJob] = []
+        self._jobs: list[ListedJob] = []
         self._totals, self._further_inputs = Totals(), 0
         for row in table:
             if self._adds_an_input(row):
@@ -91,11 +91,11 @@ class _Reader:
         self._submits.append(self._submit(row))
         self._reads.append(self._inputs(row))
 
-    def _job(self, row: Row) -> TraceJob:
+    def _job(self, row: Row) -> ListedJob:
         name, output_bytes = row.value("name", file_name), row.value("writes", units.parse_size)
         if name is None and "name" in self._table.positions:
             raise InputError("this cell is empty; fill it, or remove the row or the column", "name", place=row.place)
-        return TraceJob(
+        return ListedJob(
             0.0,
             row.value("compute", _duration) or 0.0,
             row.value("cpus", _count) or 1,
@@ -136,7 +136,7 @@ class _Reader:
                 raise InputError(problem, "size", place=row.place)
         return files
 
-    def trace(self) -> Trace:
+    def job_list(self) -> JobList:
         dataset, safe = dataset_name(self._path), safe_names(self._sizes)
         files = {file: None for some in self._reads for file in some}
         if "reads" in self._table.positions and files and all(map(str.isdecimal, files)):
@@ -157,8 +157,8 @@ class _Reader:
             for job, submit_s, reads in zip(self._jobs, submits_s, self._reads, strict=True)
         )
         notes = [*self._notes_on_columns(), *notes, *self._notes_on_rows(files)]
-        brought = {dataset: Brought({safe[file]: size for file, size in self._sizes.items()})} if safe else {}
-        return Trace(jobs, len(self._totals.lines), tuple(f"{self._path.name}: {note}" for note in notes), brought)
+        brought = {dataset: DatasetContents({safe[file]: size for file, size in self._sizes.items()})} if safe else {}
+        return JobList(jobs, len(self._totals.lines), tuple(f"{self._path.name}: {note}" for note in notes), brought)
 
     def _notes_on_columns(self) -> Iterator[str]:
         table = self._table

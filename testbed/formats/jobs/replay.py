@@ -8,18 +8,19 @@ from testbed.formats.files.user_files import note_use
 from testbed.formats.saved_runs.run_files import EVENTS, MANIFEST, RUNS, Manifest, read_events
 from testbed.model import events
 from testbed.model.errors import InputError, counted
+from testbed.model.file.datasets import DatasetEntry
 from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.jobs import ReadEntry
 from testbed.model.file.schema import validate
-from testbed.model.resolved.datasets import OUTPUTS, Brought, DatasetEntry
-from testbed.model.resolved.jobs import Trace, TraceJob
+from testbed.model.resolved.datasets import OUTPUTS, DatasetContents
 from testbed.model.resolved.network import Network
+from testbed.model.resolved.workload.job_list import JobList, ListedJob
 
 # Holds what was read that is neither in a dataset nor an earlier job's output.
 _OTHER = "other-files"
 
 
-def read_replay(folder: Path, first: int | None = None) -> Trace:
+def read_replay(folder: Path, first: int | None = None) -> JobList:
     found = (
         [folder]
         if (folder / MANIFEST).exists()
@@ -28,7 +29,7 @@ def read_replay(folder: Path, first: int | None = None) -> Trace:
     if len(found) != 1:
         advice = f"name one, such as {found[0]}" if found else "name the folder that `testbed run` made"
         raise InputError(f"{folder} holds {counted(len(found), 'run')}; {advice}")
-    return _Replay(found[0]).trace(first)
+    return _Replay(found[0]).job_list(first)
 
 
 class _Replay:
@@ -37,7 +38,7 @@ class _Replay:
         note_use(folder / MANIFEST)
         note_use(folder / EVENTS)
         self._entry = validate(ExperimentEntry, manifest.experiment)
-        if manifest.engine == "simulate" or self._entry.records != "all":
+        if manifest.engine_facts.is_modelled or self._entry.records != "all":
             raise InputError(f"{folder} did not measure what each job read; replay an emulated run, with records: all")
         self._submitted: dict[str, events.JobSubmitted] = {}
         self._started_s: dict[tuple[str, int], float] = {}
@@ -60,7 +61,7 @@ class _Replay:
         self._sizes: dict[str, dict[str, int]] = defaultdict(dict)
         self._writes: dict[str, dict[str, int]] = {}
 
-    def trace(self, first: int | None) -> Trace:
+    def job_list(self, first: int | None) -> JobList:
         names = [name for name in self._submitted if name in self._ends][:first]
         if not names:
             raise InputError(f"no job succeeded in {self._folder}, so there is nothing to replay")
@@ -69,14 +70,14 @@ class _Replay:
         notes = [f"replays {counted(len(jobs), 'job')}; each reads all its input, then computes, then writes"]
         notes += [f"{counted(skipped, 'job')} that did not succeed skipped"] * bool(skipped)
         notes += ["the run was cut short, so its jobs may be no fair sample"] * (not self._complete)
-        datasets = {name: Brought(sizes, place=self._place_of(name)) for name, sizes in self._sizes.items()}
-        return Trace(jobs, skipped, tuple(f"run {self._folder.name}: {note}" for note in notes), datasets)
+        datasets = {name: DatasetContents(sizes, place=self._place_of(name)) for name, sizes in self._sizes.items()}
+        return JobList(jobs, skipped, tuple(f"run {self._folder.name}: {note}" for note in notes), datasets)
 
     def _place_of(self, name: str) -> DatasetEntry | None:
         entry = self._entry.datasets.get(name)
         return entry and entry.model_copy(update={"folder": None, "files": None, "size": None})
 
-    def _job(self, name: str) -> TraceJob:
+    def _job(self, name: str) -> ListedJob:
         end, submitted = self._ends[name], self._submitted[name]
         reads = tuple(entry for read in end.reads for entry in self._reads(read, self._started_s[name, end.attempt]))
         written: Counter[str] = Counter()
@@ -91,7 +92,7 @@ class _Replay:
         # A job that waited for others was submitted when they had ended, unless its own time came later still.
         waited = after and submitted.t < max(self._ends[parent].t for parent in after) + self._entry.scale.time
         compute_s = end.compute_s * (1 if end.is_command else self._speeds[end.worker])
-        return TraceJob(
+        return ListedJob(
             0.0 if waited else submitted.t, compute_s, submitted.cpus, None, name, reads, dict(written), after
         )
 

@@ -14,16 +14,17 @@ from testbed.model.errors import InputError, counted
 from testbed.model.file.ads import JobAd, check_ad, check_expression, literal
 from testbed.model.file.jobs import ReadEntry
 from testbed.model.resolved.commands import quoted
-from testbed.model.resolved.datasets import Brought, Listing
-from testbed.model.resolved.jobs import Command, Trace, TraceJob
+from testbed.model.resolved.datasets import DatasetContents, Listing
+from testbed.model.resolved.jobs import Command
+from testbed.model.resolved.workload.job_list import JobList, ListedJob
 
 _UNIVERSES = ("vanilla", "docker", "container")
 _NO = ("false", "no", "f", "0")
 _MOST_NAMED = 5
 
 
-def read_submit(path: Path, first: int | None = None) -> Trace:
-    return _Reader(SubmitFile(path)).trace(first)
+def read_submit(path: Path, first: int | None = None) -> JobList:
+    return _Reader(SubmitFile(path)).job_list(first)
 
 
 class _Reader:
@@ -37,7 +38,7 @@ class _Reader:
         self._urls: dict[str, None] = {}
         self._remarks: dict[str, None] = {}
 
-    def trace(self, first: int | None) -> Trace:
+    def job_list(self, first: int | None) -> JobList:
         file = self._file
         jobs = tuple(map(self._job, file.jobs[:first]))
         unused = [setting.key for name, setting in file.settings.items() if name not in file.used]
@@ -52,8 +53,8 @@ class _Reader:
         notes = [*(f"{remark}: {', '.join(names)}" for remark, names in lists.items() if names), *self._remarks]
         sizes = {name: path.stat().st_size for name, path in self._gathered.items()}
         listing = Listing(file.path.parent, sizes, {}, frozenset(), self._gathered)
-        datasets = {self._dataset: Brought(sizes, listing)} if sizes else {}
-        return Trace(jobs, 0, tuple(f"{file.path.name}: {note}" for note in notes), datasets)
+        datasets = {self._dataset: DatasetContents(sizes, listing)} if sizes else {}
+        return JobList(jobs, 0, tuple(f"{file.path.name}: {note}" for note in notes), datasets)
 
     @contextmanager
     def _reading(self, job: Queued, *keys: str) -> Iterator[str | None]:
@@ -64,7 +65,7 @@ class _Reader:
             setting = next((job.settings[key] for key in keys if key in job.settings), None)
             raise InputError(str(error), setting.key if setting else keys[0], place=(setting or job).place) from None
 
-    def _job(self, job: Queued) -> TraceJob:
+    def _job(self, job: Queued) -> ListedJob:
         with self._reading(job, "universe") as universe:
             if (universe := (universe or "vanilla").lower()) not in _UNIVERSES:
                 raise ValueError(f"the {universe} universe is not supported; use vanilla")
@@ -74,7 +75,7 @@ class _Reader:
             if not re.fullmatch(r"[1-9][0-9]{0,5}", cpus or "1"):
                 raise ValueError("only a plain number of CPUs is supported")
         command, reads = self._command(job)
-        return TraceJob(0.0, 0.0, int(cpus or 1), None, reads=reads, command=command, ad=self._ad(job))
+        return ListedJob(0.0, 0.0, int(cpus or 1), None, reads=reads, command=command, ad=self._ad(job))
 
     def _ad(self, job: Queued) -> JobAd:
         attributes, expressions = {"cmd": literal(self._file.value(job, "executable") or "")}, []

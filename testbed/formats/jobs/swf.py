@@ -7,15 +7,15 @@ from pathlib import Path
 from testbed.formats.files.text import read_text
 from testbed.model.errors import InputError, counted
 from testbed.model.file.jobs import JOB_LIMIT
-from testbed.model.resolved.jobs import Trace, TraceJob
+from testbed.model.resolved.workload.job_list import JobList, ListedJob
 
 _FIELD_COUNT = 18
 _SUBMIT, _RUN, _ALLOCATED_CPUS, _REQUESTED_CPUS, _REQUESTED_TIME, _PRECEDING_JOB = 1, 3, 4, 7, 8, 16
 
 
-def read_swf(path: Path, first: int | None = None) -> Trace:
+def read_swf(path: Path, first: int | None = None) -> JobList:
     """The trace's jobs, or the `first` that can be run, with the earliest submitted at time 0."""
-    jobs: list[TraceJob] = []
+    jobs: list[ListedJob] = []
     no_run_time = no_submit_time = no_cpus = preceded = 0
     # Headers name people in many encodings, and only the numbers matter.
     text = read_text(path, errors="replace")
@@ -35,7 +35,7 @@ def read_swf(path: Path, first: int | None = None) -> Trace:
             no_cpus += not cpus
             preceded += values[_PRECEDING_JOB] > 0
             estimate_s = values[_REQUESTED_TIME] if values[_REQUESTED_TIME] > 0 else None
-            jobs.append(TraceJob(values[_SUBMIT], values[_RUN], math.ceil(cpus) or 1, estimate_s))
+            jobs.append(ListedJob(values[_SUBMIT], values[_RUN], math.ceil(cpus) or 1, estimate_s))
         if len(jobs) == first:
             break
     if not jobs:
@@ -55,7 +55,7 @@ def read_swf(path: Path, first: int | None = None) -> Trace:
         notes.append(f"submit times count from the earliest, {start_s:.15g} s")
     if first is not None and len(jobs) < first:
         notes.append(f"the first {first:,} jobs were asked for, but there are only {len(jobs):,}")
-    return Trace(
+    return JobList(
         tuple(replace(job, submit_s=job.submit_s - start_s) for job in jobs),
         no_run_time + no_submit_time,
         tuple(f"{path.name}: {note}" for note in notes),

@@ -12,8 +12,8 @@ from testbed.formats.files.text import read_text
 from testbed.formats.jobs.names import dataset_name, safe_names
 from testbed.model.errors import InputError, counted, suggestion
 from testbed.model.file.jobs import ReadEntry
-from testbed.model.resolved.datasets import OUTPUTS, Brought
-from testbed.model.resolved.jobs import Trace, TraceJob
+from testbed.model.resolved.datasets import OUTPUTS, DatasetContents
+from testbed.model.resolved.workload.job_list import JobList, ListedJob
 
 _VERSIONS = tuple(f"1.{minor}" for minor in range(6))
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
@@ -60,12 +60,12 @@ class _Instance(msgspec.Struct, rename="camel"):
     workflow: _Workflow
 
 
-def read_wfformat(path: Path) -> Trace:
+def read_wfformat(path: Path) -> JobList:
     try:
         instance = msgspec.json.decode(read_text(path), type=_Instance)
         if instance.schema_version not in _VERSIONS:
             raise InputError(f"WfFormat {instance.schema_version} is not known; {_VERSIONS[0]} to {_VERSIONS[-1]} are")
-        return _trace(_tasks_of(instance.workflow), path)
+        return _job_list(_tasks_of(instance.workflow), path)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"this is not a WfFormat instance: {error}", place=str(path)) from None
     except InputError as error:
@@ -106,7 +106,7 @@ def _parents_of(tasks: dict[str, _Task]) -> dict[str, dict[str, None]]:
     return parents
 
 
-def _trace(tasks: dict[str, _Task], path: Path) -> Trace:
+def _job_list(tasks: dict[str, _Task], path: Path) -> JobList:
     parents = _parents_of(tasks)
     writers: dict[str, list[str]] = defaultdict(list)
     sizes: dict[str, int] = {}
@@ -145,7 +145,7 @@ def _trace(tasks: dict[str, _Task], path: Path) -> Trace:
             raise InputError(f"{key} has no run time; only instances that record an execution can be run")
         writes = {files[file.name]: sizes[file.name] for file in task.files if file.link == "output"}
         after, cpus = tuple(jobs[parent] for parent in parents[key]), math.ceil(task.cores or task.core_count or 1)
-        traced.append(TraceJob(0.0, run_s, cpus, run_s, jobs[key], tuple(reads), writes, after))
+        traced.append(ListedJob(0.0, run_s, cpus, run_s, jobs[key], tuple(reads), writes, after))
     try:
         graphlib.TopologicalSorter(parents).prepare()
     except graphlib.CycleError as error:
@@ -153,5 +153,5 @@ def _trace(tasks: dict[str, _Task], path: Path) -> Trace:
     notes = ["recorded run times include the tasks' own I/O, and are all taken as computing"]
     notes += [f"{counted(len(conflicting), 'file')} with several sizes taken to have the largest"] * bool(conflicting)
     notes += [f"{counted(implied, 'task')} made to wait for the writer of an input too"] * bool(implied)
-    datasets = {dataset: Brought(brought)} if brought else {}
-    return Trace(tuple(traced), 0, tuple(f"{title}: {note}" for note in notes), datasets, is_workflow=True)
+    datasets = {dataset: DatasetContents(brought)} if brought else {}
+    return JobList(tuple(traced), 0, tuple(f"{title}: {note}" for note in notes), datasets, is_workflow=True)

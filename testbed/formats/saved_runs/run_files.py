@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 
 from testbed.model import events
+from testbed.model.engines import ENGINE_FACTS, EngineFacts, EngineName
 from testbed.model.errors import InputError
 from testbed.model.resolved.experiment import Experiment
 
 FORMAT_VERSION = 1
 RUNS, MANIFEST, EVENTS = "runs", "manifest.json", "events.jsonl"
 _LAST_LINE_BYTES = 1 << 20
-_LIBRARIES = {"emulate": ("mininet", "fusepy"), "simulate": ("simpy",), "ssh": ("paramiko", "fusepy")}
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -32,7 +32,7 @@ class Manifest(_Versioned, frozen=True):
 
     study: str
     run: str
-    engine: str
+    engine: EngineName
     seed: int
     varied: dict[str, str]
     began: str
@@ -51,9 +51,8 @@ class Manifest(_Versioned, frozen=True):
     def of(
         cls, experiment: Experiment, study: str, run: str, varied: dict[str, str], values: dict[str, str]
     ) -> "Manifest":
-        simulated = experiment.entry.engine == "simulate"
-        libraries = _LIBRARIES[experiment.entry.engine]
-        packages = {name: metadata.version(name) for name in ("grid-testbed", *libraries, "htcondor")}
+        facts = experiment.entry.engine_facts
+        packages = {name: metadata.version(name) for name in ("grid-testbed", *facts.libraries, "htcondor")}
         with_commands = {id(spec.entry) for spec in experiment.specs if spec.command}
         return cls(
             format_version=FORMAT_VERSION,
@@ -63,7 +62,7 @@ class Manifest(_Versioned, frozen=True):
             seed=experiment.entry.seed,
             varied=varied,
             varied_values=values,
-            began="" if simulated else datetime.now().astimezone().isoformat(timespec="seconds"),
+            began="" if facts.is_modelled else datetime.now().astimezone().isoformat(timespec="seconds"),
             job_count=len(experiment.specs),
             broker=experiment.broker,
             notes=list(experiment.notes),
@@ -74,6 +73,10 @@ class Manifest(_Versioned, frozen=True):
             experiment=experiment.entry.model_dump(mode="json", by_alias=True, exclude_none=True),
             command_entries=[place for place, entry in enumerate(experiment.entry.jobs) if id(entry) in with_commands],
         )
+
+    @property
+    def engine_facts(self) -> EngineFacts:
+        return ENGINE_FACTS[self.engine]
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

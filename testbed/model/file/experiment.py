@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
+from testbed.model.engines import ENGINE_FACTS, EngineFacts, EngineName
+from testbed.model.file.datasets import DatasetEntry
 from testbed.model.file.emulation import Captures, Fabric, FabricChoice
 from testbed.model.file.expectations import ExpectEntry
 from testbed.model.file.inventory import Inventory
@@ -25,7 +27,6 @@ from testbed.model.file.schema import (
 )
 from testbed.model.file.timed_events import EventEntry
 from testbed.model.file.topology import TopologyEntry
-from testbed.model.resolved.datasets import DatasetEntry
 
 
 class Scale(Section):
@@ -88,7 +89,7 @@ class ExperimentEntry(Section):
     fabric: FabricChoice = Fabric()
     capture: Captures = ()
     expect: tuple[ExpectEntry, ...] = ()
-    engine: Literal["emulate", "simulate", "ssh"] = "emulate"
+    engine: EngineName = "emulate"
     inventory: Inventory | None = None
     send: Texts = ()
     ideal_links: bool = False
@@ -112,6 +113,10 @@ class ExperimentEntry(Section):
         if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", clock):
             raise ValueError(f'"{clock}" is not a time of day; write, for example, "18:30"')
         return clock
+
+    @property
+    def engine_facts(self) -> EngineFacts:
+        return ENGINE_FACTS[self.engine]
 
     @property
     def clock_s(self) -> float:

@@ -1,14 +1,12 @@
 """The user's machines, and the part of an experiment that each plays."""
 
 import re
-from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from testbed.model.errors import InputError, suggestion, under
+from testbed.model.errors import suggestion
 from testbed.model.file.schema import Count, Misplaced, Section, Text, also, listed, takes
-from testbed.model.resolved.network import Network
 
 
 def _machine(name: str) -> str:
@@ -78,27 +76,3 @@ class Inventory(Section):
     def settings_of(self, machine: str) -> MachineEntry:
         own = self.machines.get(machine, MachineEntry())
         return self.each_machine.model_copy(update={key: value for key, value in own if key in own.model_fields_set})
-
-    def by_site(self, network: Network) -> dict[str, SiteMachines]:
-        """An inventory may serve several topologies, so sites that this one lacks are passed over."""
-        found = {
-            site.name: given
-            for site in network.sites.values()
-            if (given := self.sites.get(site.label) or self.sites.get(site.name))
-        }
-        for site in network.sites.values():
-            if (site.workers or site.storage_bytes or site.site_cache_bytes) and site.name not in found:
-                with under("inventory"):
-                    raise InputError(f"no machine is given for {site.label}; add it under sites:")
-        return found
-
-    def placement(self, network: Network, appliances: Sequence[str]) -> dict[str, str]:
-        """The machine of each appliance and each worker."""
-        sites = self.by_site(network)
-        if missing := [site for site in appliances if site not in sites]:
-            raise InputError(f"no machine is given for {missing[0]}, where the broker is; add it", "inventory")
-        placed = {site: sites[site].head for site in appliances}
-        for name, given in sites.items():
-            machines = given.workers or (given.head,)
-            placed |= {worker: machines[n % len(machines)] for n, worker in enumerate(network.sites[name].worker_names)}
-        return placed

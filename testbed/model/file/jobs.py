@@ -141,7 +141,7 @@ class TalksEntry(Section):
 
 class JobEntry(Section):
     name: FileName | None = None
-    trace: Text | None = Field(None, alias="from")
+    job_file: Text | None = Field(None, alias="from")
     first: PositiveCount | None = None
     columns: dict[Text, Text] = {}
     count: Annotated[PositiveCount, Field(le=JOB_LIMIT)] | None = None
@@ -176,7 +176,7 @@ class JobEntry(Section):
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        given = {"from" if name == "trace" else name for name, value in self if value not in (None, (), {})}
+        given = {"from" if name == "job_file" else name for name, value in self if value not in (None, (), {})}
         given -= {name for name, value in self if value is False} | {"submit"}
         if self.generate and (extra := given - {"generate", "name", "count", "site", "book_only", "burn"}):
             raise Misplaced("this cannot be combined with generate:; remove one", min(extra))

@@ -1,17 +1,12 @@
 """What an experiment makes happen at set times."""
 
-import fnmatch
-import math
-from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from testbed.model.errors import InputError, counted, suggestion, under
+from testbed.model.errors import counted
 from testbed.model.file.schema import Duration, Misplaced, PositiveCount, Rate, Section, Text, Texts
 from testbed.model.file.topology import DirectionEntry
-from testbed.model.resolved.datasets import Dataset
-from testbed.model.resolved.network import Network
 from testbed.model.units import format_duration, format_rate, format_size
 
 # Each action, the keys that it needs, and those that it may have.
@@ -30,7 +25,6 @@ _ACTIONS: dict[str, tuple[set[str], set[str]]] = {
     "leave": (set(), set()),
     "join": (set(), set()),
 }
-HOST_ACTIONS = ("kill", "freeze", "thaw", "restart")
 _LINK_FIELDS = {"rate": "rate_bps", "delay": "delay_s", "jitter": "jitter_s", "loss": "loss", "queue": "queue_bytes"}
 _MOST_NAMED = 4
 
@@ -83,16 +77,16 @@ class EventEntry(Section):
     lasting: Duration | None = Field(None, alias="for")
 
     @property
-    def _given(self) -> dict[str, Any]:
+    def given_keys(self) -> dict[str, Any]:
         return {EventEntry.model_fields[name].alias or name: value for name, value in self if value is not None}
 
     @property
     def action(self) -> str:
-        return next(action for action in _ACTIONS if action in self._given)
+        return next(action for action in _ACTIONS if action in self.given_keys)
 
     @model_validator(mode="after")
     def _one_action(self) -> Self:
-        given = self._given.keys() - {"at"}
+        given = self.given_keys.keys() - {"at"}
         if len(given & _ACTIONS.keys()) != 1:
             raise Misplaced(f"give exactly one of {', '.join(f'{action}:' for action in _ACTIONS)}")
         needed, optional = _ACTIONS[self.action]
@@ -100,10 +94,10 @@ class EventEntry(Section):
             raise Misplaced(f"{self.action}: needs this; add it", min(missing))
         if extra := given - needed - optional - {self.action}:
             raise Misplaced(f"this does not go with {self.action}:; remove it", min(extra))
-        if self._given[self.action] == ():
+        if self.given_keys[self.action] == ():
             raise Misplaced("name at least one", self.action)
         for key in given & {"link", "traffic"}:
-            if not len(self._given[key]) == len(set(self._given[key])) == 2:
+            if not len(self.given_keys[key]) == len(set(self.given_keys[key])) == 2:
                 raise Misplaced("name exactly two sites, as in [bologna, geneva]", key)
         if self.lasting == 0:
             raise Misplaced("this would end at once; remove it for no end", "for")
@@ -112,47 +106,9 @@ class EventEntry(Section):
     def heals(self, other: "EventEntry") -> bool:
         return self.at > other.at and bool(set(self.heal or ()) & set(other.partition or ()))
 
-    def resolved(self, network: Network, datasets: Mapping[str, Dataset], appliances: Sequence[str]) -> Self:
-        """With host names for sites and patterns, and workers for the sites in `leave` and `join`."""
-        changes: dict[str, Any] = {}
-        for key, given in self._given.items():
-            with under(key):
-                if key in ("stage", "remove") and given not in datasets:
-                    raise InputError(f'there is no dataset "{given}"; {suggestion(given, datasets)}')
-                if key in ("to", "from"):
-                    changes["source" if key == "from" else key] = network.storage_site(given).name
-                elif key in ("leave", "join"):
-                    changes[key] = tuple(worker for name in given for worker in network.workers_named(name))
-                elif key in HOST_ACTIONS:
-                    changes[key] = tuple(host for name in given for host in _hosts_named(name, network, appliances))
-                elif key in ("link", "traffic", "partition", "heal"):
-                    changes[key] = tuple(network.site(name).name for name in given)
-        event = self.model_copy(update=changes)
-        event._check_against(network, datasets)
-        return event
-
-    def _check_against(self, network: Network, datasets: Mapping[str, Dataset]) -> None:
-        if (
-            self.stage
-            and self.to
-            and (size_bytes := datasets[self.stage].size_bytes) > network.site(self.to).storage_bytes
-        ):
-            raise InputError(f"{self.to} has too little storage for {format_size(size_bytes)}", "to")
-        if self.link and self.link not in network.links:
-            peers = [target for source, target in network.links if source == self.link[0]]
-            raise InputError(f"{self.link[0]} has no link to {self.link[1]}; {suggestion(self.link[1], peers)}", "link")
-        inside = set(self.partition or ())
-        if inside and all((source in inside) == (target in inside) for source, target in network.links):
-            raise InputError("no link joins these sites to the others; name only those to cut off", "partition")
-        if self.traffic:
-            if (route := network.routes_to(self.traffic[1]).get(self.traffic[0])) is None:
-                raise InputError("no route joins these sites", "traffic")
-            if min(route.rate_bps, self.rate or math.inf) == math.inf:
-                raise InputError("its route has no limit, so give it a rate:", "traffic")
-
     def describe(self) -> str:
         """For a reader of the report."""
-        subject = self._given[self.action]
+        subject = self.given_keys[self.action]
         if isinstance(subject, tuple):
             more = len(subject) - _MOST_NAMED
             subject = ", ".join(subject[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
@@ -177,14 +133,3 @@ def _settings(way: DirectionEntry, suffix: str = "") -> list[str]:
         for key, value in way
         if value is not None and key != "back"
     ]
-
-
-def _hosts_named(name: str, network: Network, appliances: Sequence[str]) -> list[str]:
-    if site := next((site for site in network.sites.values() if name in (site.name, site.label)), None):
-        if site.name not in appliances:
-            raise InputError(f'a site\'s name means its appliance, and it has none; its workers are "{site.name}-w*"')
-        return [site.name]
-    hosts = [*appliances, *(worker for site in network.sites.values() for worker in site.worker_names)]
-    if not (found := fnmatch.filter(hosts, name)):
-        raise InputError(f'there is no worker or appliance "{name}"; {suggestion(name, hosts)}')
-    return found

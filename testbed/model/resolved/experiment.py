@@ -6,15 +6,18 @@ from functools import cached_property
 from pathlib import Path
 
 from testbed.model.errors import InputError, under
+from testbed.model.file.datasets import FILE_LIMIT, DatasetEntry
 from testbed.model.file.experiment import ExperimentEntry, Scale
 from testbed.model.file.timed_events import EventEntry
-from testbed.model.resolved import workload
-from testbed.model.resolved.catalogue import Catalogue
-from testbed.model.resolved.datasets import FILE_LIMIT, Brought, Dataset, DatasetEntry, Listing
-from testbed.model.resolved.jobs import Job, JobSpec, Trace
+from testbed.model.resolved.datasets import Dataset, DatasetContents, Listing
+from testbed.model.resolved.jobs import Job, JobSpec
 from testbed.model.resolved.link_changes import LinkTimeline, RateTrace
 from testbed.model.resolved.network import Network
+from testbed.model.resolved.timed_events import resolve_event
 from testbed.model.resolved.workflows import generate
+from testbed.model.resolved.workload.expansion import expand, name_of
+from testbed.model.resolved.workload.job_list import JobList
+from testbed.model.resolved.workload.readable_files import ReadableFiles
 from testbed.model.units import format_duration, format_size
 
 _ROUND_TRIPS_IN_A_TIMEOUT = 8
@@ -41,13 +44,13 @@ class Experiment:
         entry: ExperimentEntry,
         folder: Path,
         listings: Mapping[str, Listing],
-        traces: Mapping[int, Trace],
+        job_lists: Mapping[int, JobList],
         rate_traces: Mapping[int, RateTrace],
         notes: Sequence[str],
     ) -> "Experiment":
         with under("topology"):
             topology = entry.topology.with_copies_made().with_speeds_drawn(entry.seed)
-            if entry.engine == "ssh" and not topology.links and len(topology.sites) > 1:
+            if not entry.engine_facts.enforces_links and not topology.links and len(topology.sites) > 1:
                 topology = topology.with_unlimited_links()
                 notes = [*notes, "the topology has no links, so policies take every transfer to cost nothing"]
             entry = entry.model_copy(update={"topology": topology})
@@ -55,14 +58,14 @@ class Experiment:
         with under("broker"):
             broker = network.site(entry.broker).name if entry.broker else _default_broker(network)
         notes = list(notes)
-        datasets = _datasets(entry, network, broker, listings, traces.values(), notes)
+        datasets = _datasets(entry, network, broker, listings, job_lists.values(), notes)
         with under("jobs"):
-            specs = workload.expand(entry.jobs, traces, Catalogue(datasets.values()), network, folder, entry.seed)
+            specs = expand(entry.jobs, job_lists, ReadableFiles(datasets.values()), network, folder, entry.seed)
         events = []
         for position, event in enumerate(entry.events):
             with under("events", position):
-                events.append(event.resolved(network, datasets, _appliances(network, broker)))
-        skipped = sum(trace.skipped for trace in traces.values())
+                events.append(resolve_event(event, network, datasets, _appliances(network, broker)))
+        skipped = sum(job_list.skipped for job_list in job_lists.values())
         experiment = cls(
             entry, folder, network, broker, list(datasets.values()), specs, events, rate_traces, skipped, notes
         )
@@ -108,7 +111,7 @@ class Experiment:
         for position, entry in enumerate(self.entry.jobs):
             if entry.book_only:
                 site = self.network.site(entry.site).name if entry.site is not None else None
-                yield generate(workload.name_of(entry, position), entry, site, self.entry.seed)
+                yield generate(name_of(entry, position), entry, site, self.entry.seed)
 
     @property
     def locates_reads(self) -> bool:
@@ -181,11 +184,11 @@ def _datasets(
     network: Network,
     broker: str,
     listings: Mapping[str, Listing],
-    traces: Iterable[Trace],
+    job_lists: Iterable[JobList],
     notes: list[str],
 ) -> dict[str, Dataset]:
-    brought: dict[str, Brought] = {}
-    for name, content in (pair for trace in traces for pair in trace.datasets.items()):
+    brought: dict[str, DatasetContents] = {}
+    for name, content in (pair for job_list in job_lists for pair in job_list.datasets.items()):
         earlier = brought.get(name, content)
         if earlier.listing != content.listing:
             raise InputError(f"two files of jobs both bring a dataset {name}; rename one of the files", "jobs")
@@ -196,7 +199,7 @@ def _datasets(
     for name in dict.fromkeys([*entry.datasets, *brought]):
         declared, given = entry.datasets.get(name), brought.get(name)
         if declared and declared.has_files:
-            given = Brought(listings[name].sizes, listings[name]) if name in listings else None
+            given = DatasetContents(listings[name].sizes, listings[name]) if name in listings else None
         with under("datasets", name):
             if given and given.listing and entry.scale.data != 1:
                 raise InputError("your own files cannot be shrunk, so scale.data must be 1", "from")

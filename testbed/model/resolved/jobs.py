@@ -1,11 +1,10 @@
 """Single jobs: as a file of jobs lists them, as a policy sees them, and as a worker must run them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from testbed.model.file.ads import JobAd
-from testbed.model.file.jobs import JobEntry, ReadEntry
-from testbed.model.resolved.datasets import Brought
+from testbed.model.file.jobs import JobEntry
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,31 +60,3 @@ class JobSpec:
     command: Command | None
     ad: JobAd
     entry: JobEntry
-
-
-@dataclass(frozen=True, slots=True)
-class TraceJob:
-    """A job as a file of jobs gives it. `after` and `reads` name that file's other jobs by their own `name`."""
-
-    submit_s: float
-    run_s: float
-    cpus: int
-    estimate_s: float | None
-    name: str | None = None
-    reads: tuple[ReadEntry, ...] = ()
-    writes: Mapping[str, int] | None = None
-    after: tuple[str, ...] = ()
-    command: Command | None = None
-    ad: JobAd | None = None
-    site: str | None = None
-
-
-@dataclass(frozen=True)
-class Trace:
-    """One that `is_workflow` is submitted whole, and comes round again whole."""
-
-    jobs: tuple[TraceJob, ...]
-    skipped: int
-    notes: tuple[str, ...]
-    datasets: Mapping[str, Brought] = field(default_factory=dict)
-    is_workflow: bool = False

@@ -16,9 +16,9 @@ from testbed.model.units import (
     parse_rate,
     parse_size,
 )
-from testbed.results.comparison.choice import Choice
+from testbed.results.comparison.report_options import ReportOptions
 from testbed.results.comparison.statistics import CONFIDENCE, Estimate, holm
-from testbed.results.judged import JudgedRun
+from testbed.results.judged_run import JudgedRun
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class Comparison:
     """Without a `baseline`, it is the first value of the first varied key, preferring one that is not a number."""
 
     def __init__(self, runs: Sequence[JudgedRun], metric: str | None = None, baseline: str | None = None) -> None:
-        self.choice = Choice(metric, baseline)
+        self.options = ReportOptions(metric, baseline)
         known = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
         if metric is not None and metric not in known:
             raise InputError(f"there is no such metric; {suggestion(metric, known)}", place=f"--metric {metric}")

@@ -10,7 +10,7 @@ from typing import Literal
 from testbed.model.file.expectations import ExpectEntry, keyed
 from testbed.model.units import format_number
 from testbed.results.comparison.metric_text import format_metric, title_of
-from testbed.results.judged import JudgedRun
+from testbed.results.judged_run import JudgedRun
 
 Selector = Mapping[str, str]
 

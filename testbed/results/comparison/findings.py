@@ -11,7 +11,7 @@ from testbed.results.comparison.comparison import Combination, Comparison, Diffe
 from testbed.results.comparison.expectations import Outcome, outcomes
 from testbed.results.comparison.metric_text import format_estimate, format_metric, format_p, in_points, title_of
 from testbed.results.comparison.statistics import Estimate
-from testbed.results.judged import JudgedRun
+from testbed.results.judged_run import JudgedRun
 
 _MOST_LISTED = 4
 
@@ -27,7 +27,7 @@ def findings(comparison: Comparison) -> list[str]:
         *_listed(_shortfalls(runs)),
         *_expected(outcomes(runs)),
     ]
-    if simulated := sum(run.saved.simulated for run in runs):
+    if simulated := sum(run.saved.engine_facts.is_modelled for run in runs):
         whose = "These times" if simulated == len(runs) else f"The times of {counted(simulated, 'run')}"
         figures.append(f"{whose} are simulated, not measured.")
     if all(run.verdict.status == "ok" for run in runs):
@@ -130,7 +130,7 @@ def _shortfalls(runs: Sequence[JudgedRun]) -> Iterator[str]:
         elif failures := run.failures:
             reason = Counter(job.reason for job in failures).most_common(1)[0][0]
             example = next(job for job in failures if job.reason == reason)
-            has_log = example.span and example.span.end.is_command
+            has_log = example.final_attempt and example.final_attempt.end.is_command
             log = f" (see {RUNS}/{run.saved.manifest.run}/logs/{example.name}.err)" * bool(has_log)
             yield f"In {name}, {len(failures):,} of {total} did not succeed, such as {example.name}: {reason}{log}."
         if failed := [ending for ending in run.saved.copy_endings.values() if ending.reason]:

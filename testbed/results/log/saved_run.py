@@ -7,6 +7,7 @@ from pathlib import Path
 
 from testbed.formats.saved_runs.run_files import EVENTS, MANIFEST, Manifest, read_events
 from testbed.model import events
+from testbed.model.engines import EngineFacts
 from testbed.model.errors import InputError
 from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.jobs import JobEntry
@@ -18,7 +19,7 @@ _MOST_DRAWN_JOBS = 20_000
 
 
 @dataclass(slots=True)
-class Span:
+class AttemptRecord:
     """An attempt that ran to its end, well or badly. `delivery` is that of an output that was sent on after it."""
 
     cpus: int
@@ -60,11 +61,11 @@ class JobRecord:
     worker: str | None = None
     attempts: int = 0
     started_s: float | None = None
-    span: Span | None = None
+    final_attempt: AttemptRecord | None = None
 
 
 class SavedRun:
-    """`spans` are the attempts that counted, and `aborted` the others."""
+    """`finished` are the attempts that counted, and `aborted` the others."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -76,7 +77,7 @@ class SavedRun:
             error.place = str(folder / MANIFEST)
             raise
         self.jobs: dict[str, JobRecord] = {}
-        self.aborted: list[Span] = []
+        self.aborted: list[AttemptRecord] = []
         self.copies: dict[int, events.CopyStarted] = {}
         self.copy_endings: dict[int, events.CopyEnded] = {}
         self.copied: list[events.FileCopied] = []
@@ -96,8 +97,8 @@ class SavedRun:
         self._starts: dict[tuple[str, int], float] = {}
         for event in read_events(folder / EVENTS):
             self._note(event)
-        self.spans = [job.span for job in self.jobs.values() if job.span]
-        self.done = [job.span for job in self.jobs.values() if job.span and job.state == "done"]
+        self.finished = [job.final_attempt for job in self.jobs.values() if job.final_attempt]
+        self.done = [job.final_attempt for job in self.jobs.values() if job.final_attempt and job.state == "done"]
         self.transfers = [transfer for _, transfer in self.moves()]
 
     def _note(self, event: events.Event) -> None:
@@ -112,16 +113,16 @@ class SavedRun:
                 self._starts[event.job, event.attempt] = event.t
             case events.JobFinished():
                 job = self._job(event.job)
-                job.span = self._span(job, event)
-                job.reason, job.worker, job.started_s = event.reason, event.worker, job.span.started_s
+                job.final_attempt = self._attempt(job, event)
+                job.reason, job.worker, job.started_s = event.reason, event.worker, job.final_attempt.started_s
                 if not event.spooled:
                     job.state = "failed" if job.reason else "done"
             case events.JobPlaced():
                 self._job(event.job).worker = event.worker
             case events.AttemptAborted():
-                self.aborted.append(self._span(self._job(event.job), event))
-            case events.OutputDelivered() if (job := self._job(event.job)).span:
-                job.span.delivery, job.reason = event, job.reason or event.reason
+                self.aborted.append(self._attempt(self._job(event.job), event))
+            case events.OutputDelivered() if (job := self._job(event.job)).final_attempt:
+                job.final_attempt.delivery, job.reason = event, job.reason or event.reason
                 job.state = "failed" if job.reason else "done"
             case events.JobRequeued():
                 job = self._job(event.job)
@@ -141,9 +142,9 @@ class SavedRun:
                 self.link_samples.append(event)
             case events.MachineSampled():
                 self.machine_samples.append(event)
-            case events.OutputLost() if (job := self._job(event.job)).span:
-                self.aborted.append(replace(job.span, end=job.span.end.aborted(event.reason)))
-                job.span = None
+            case events.OutputLost() if (job := self._job(event.job)).final_attempt:
+                self.aborted.append(replace(job.final_attempt, end=job.final_attempt.end.aborted(event.reason)))
+                job.final_attempt = None
             case events.WorkerLost() | events.ApplianceLost():
                 self.losses.append(event)
             case events.Intervened():
@@ -164,33 +165,33 @@ class SavedRun:
     def _job(self, name: str) -> JobRecord:
         return self.jobs.get(name) or self.jobs.setdefault(name, JobRecord(name))
 
-    def _span(self, job: JobRecord, end: events.AttemptEnded) -> Span:
+    def _attempt(self, job: JobRecord, end: events.AttemptEnded) -> AttemptRecord:
         started_s = self._starts.pop((end.job, end.attempt), None)
         if started_s is None or job.submitted_s is None:
             raise InputError(
                 f"{end.job} ends without having started; lines are missing", place=str(self.folder / EVENTS)
             )
-        return Span(job.cpus, job.submitted_s, started_s, end, job.warm_up)
+        return AttemptRecord(job.cpus, job.submitted_s, started_s, end, job.warm_up)
 
     def moves(self) -> Iterator[tuple[str | None, events.Transfer]]:
         """Every transfer, with the job that made it if one did."""
-        for span in (*self.spans, *self.aborted):
-            for transfer in span.transfers:
-                yield span.end.job, transfer
+        for attempt in (*self.finished, *self.aborted):
+            for transfer in attempt.transfers:
+                yield attempt.end.job, transfer
         yield from ((None, copy.transfer) for copy in self.copied)
 
     def keep_only_what_is_drawn(self, *, is_drawn: bool) -> None:
         """Once it has been judged, so that a study fits memory. A large run keeps only some workers' jobs."""
         self.jobs, self.done, self.transfers, self.copied = {}, [], [], []
         if not is_drawn:
-            self.spans, self.aborted, self.link_samples, self.link_changes = [], [], [], []
+            self.finished, self.aborted, self.link_samples, self.link_changes = [], [], [], []
         self.machine_samples = []
-        if (step := -(-len(self.spans) // _MOST_DRAWN_JOBS)) > 1:
+        if (step := -(-len(self.finished) // _MOST_DRAWN_JOBS)) > 1:
             self.drawn_workers = [name for site in self.network.sites.values() for name in site.worker_names][::step]
             kept = set(self.drawn_workers)
-            self.spans, self.aborted = (
-                [span for span in spans if span.end.worker in kept][: 2 * _MOST_DRAWN_JOBS]
-                for spans in (self.spans, self.aborted)
+            self.finished, self.aborted = (
+                [attempt for attempt in attempts if attempt.end.worker in kept][: 2 * _MOST_DRAWN_JOBS]
+                for attempts in (self.finished, self.aborted)
             )
 
     @property
@@ -199,13 +200,8 @@ class SavedRun:
         return self.ending.outcome if self.ending else "killed"
 
     @property
-    def simulated(self) -> bool:
-        return self.manifest.engine == "simulate"
-
-    @property
-    def on_real_machines(self) -> bool:
-        """Its topology's links were then only told to the policies."""
-        return self.manifest.engine == "ssh"
+    def engine_facts(self) -> EngineFacts:
+        return self.manifest.engine_facts
 
     @property
     def has_steady_network(self) -> bool:

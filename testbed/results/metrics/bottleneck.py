@@ -9,11 +9,11 @@ _BUSY = 0.6
 
 
 def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
-    busy_s = sum(span.busy_s for span in run.spans)
+    busy_s = sum(attempt.busy_s for attempt in run.finished)
     if run.outcome != "complete" or not busy_s:
         return None
-    makespan_s = max(span.finished_s for span in run.spans)
-    io_share = sum(span.io_s for span in run.spans) / busy_s
+    makespan_s = max(attempt.finished_s for attempt in run.finished)
+    io_share = sum(attempt.io_s for attempt in run.finished) / busy_s
     had_faults = (
         any(event.kill or event.freeze for event in run.entry.events)
         or run.losses
@@ -34,14 +34,14 @@ def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
             f"I/O ({io_share:.0%} of the jobs' time on a worker), held back more by round trips and TCP than by "
             f"bandwidth: the busiest link, {heaviest.channel}, was {link_share:.0%} used while files moved"
         )
-    if io_share >= 0.5 and run.on_real_machines:
+    if io_share >= 0.5 and not run.engine_facts.enforces_links:
         return f"I/O, {io_share:.0%} of the jobs' time on a worker"
     if io_share >= 0.5:
         return f"round trips: jobs spent {io_share:.0%} of their time on I/O that moved no file data"
     cpus = sum(site.workers * site.cpus for site in run.network.sites.values())
-    utilization = sum(span.cpus * span.busy_s for span in run.spans) / (cpus * makespan_s)
-    waiting_share = 1 - busy_s / sum(span.response_s for span in run.spans)
-    computing_share = sum(span.end.compute_s for span in run.spans) / busy_s
+    utilization = sum(attempt.cpus * attempt.busy_s for attempt in run.finished) / (cpus * makespan_s)
+    waiting_share = 1 - busy_s / sum(attempt.response_s for attempt in run.finished)
+    computing_share = sum(attempt.end.compute_s for attempt in run.finished) / busy_s
     if computing_share + io_share < 0.5:
         return "starting the jobs, which took longer than their work"
     if waiting_share < 0.25:

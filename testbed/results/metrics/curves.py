@@ -24,11 +24,11 @@ class Curves:
 
     @classmethod
     def of(cls, run: SavedRun) -> "Curves":
-        completions = np.sort([0.0, *(span.finished_s for span in run.done)])
+        completions = np.sort([0.0, *(attempt.finished_s for attempt in run.done)])
         return cls(
             _thinned(completions, np.arange(len(completions))),
             _workers_busy(run),
-            _cumulative(span.response_s for span in run.done if not span.warm_up),
+            _cumulative(attempt.response_s for attempt in run.done if not attempt.warm_up),
             _cumulative(each.finished_s - each.started_s for each in run.transfers if each.file),
         )
 
@@ -45,14 +45,14 @@ def _cumulative(values: Iterable[float]) -> Curve:
 
 
 def _workers_busy(run: SavedRun) -> Curve:
-    spans = [*run.spans, *run.aborted]
-    times = np.array([*(span.end.t for span in spans), *(span.started_s for span in spans)])
+    attempts = [*run.finished, *run.aborted]
+    times = np.array([*(attempt.end.t for attempt in attempts), *(attempt.started_s for attempt in attempts)])
     order = np.argsort(times, kind="stable")
     running: Counter[str] = Counter()
     counts = [0]
     for position in order.tolist():
-        worker = spans[position % len(spans)].end.worker
+        worker = attempts[position % len(attempts)].end.worker
         was_busy = running[worker] > 0
-        running[worker] += 1 if position >= len(spans) else -1
+        running[worker] += 1 if position >= len(attempts) else -1
         counts.append(counts[-1] + (running[worker] > 0) - was_busy)
     return _thinned(np.concatenate([[0.0], times[order]]), np.array(counts))

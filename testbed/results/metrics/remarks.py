@@ -38,7 +38,7 @@ def remarks_on(run: SavedRun) -> Iterator[str]:
         missed = f", and lacks {capture.missed:,} for want of room or time" * bool(capture.missed)
         yield f"{capture.file} holds {counted(capture.packets, 'packet')}{missed}."
     if run.aborted:
-        held = format_duration(sum(span.cpus * span.busy_s for span in run.aborted))
+        held = format_duration(sum(attempt.cpus * attempt.busy_s for attempt in run.aborted))
         yield (
             f"{counted(len(run.aborted), 'attempt')} that did not count held CPUs for {held} in all, "
             f"the first since {run.aborted[0].end.reason}."
@@ -47,9 +47,9 @@ def remarks_on(run: SavedRun) -> Iterator[str]:
 
 def slips_in(run: SavedRun) -> Iterator[str]:
     """What a program's owner has most likely not meant."""
-    commands = [span.end for span in run.spans if span.end.is_command]
+    commands = [attempt.end for attempt in run.finished if attempt.end.is_command]
     own = [(name, each) for name, each in run.entry.datasets.items() if each.folder is not None]
-    if own and commands and not any(span.end.bytes_read for span in run.spans):
+    if own and commands and not any(attempt.end.bytes_read for attempt in run.finished):
         name, dataset = own[0]
         path = f"/chirp/{run.network.site((dataset.at or dataset.spread)[0]).name}/{name}"
         yield f"No job read a file under /chirp, so none of the data crossed a link. Your folder is at {path}."

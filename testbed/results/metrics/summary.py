@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable
 
-from testbed.results.log.saved_run import SavedRun, Span
+from testbed.results.log.saved_run import AttemptRecord, SavedRun
 
 Metrics = dict[str, float | None]
 
@@ -13,17 +13,18 @@ Metrics = dict[str, float | None]
 def measure(run: SavedRun) -> Metrics:
     states = Counter(job.state for job in run.jobs.values())
     counts: Metrics = {"jobs_done": states["done"], "jobs_failed": states["failed"] + states["unplaced"]}
-    makespan_s = max((span.finished_s for span in run.spans), default=None)
-    done = [span for span in run.done if not span.warm_up]
-    attempts = [span for span in (*run.spans, *run.aborted) if not span.warm_up]
-    completions = sorted(span.finished_s for span in done)
+    makespan_s = max((attempt.finished_s for attempt in run.finished), default=None)
+    done = [attempt for attempt in run.done if not attempt.warm_up]
+    attempts = [attempt for attempt in (*run.finished, *run.aborted) if not attempt.warm_up]
+    completions = sorted(attempt.finished_s for attempt in done)
     copied = [copy.transfer for copy in run.copied if copy.transfer.started_s >= (run.warmed_up_s or 0)]
-    transfers = [*(transfer for span in attempts for transfer in span.transfers), *copied]
-    read_bytes = sum(span.end.bytes_read for span in attempts)
+    transfers = [*(transfer for attempt in attempts for transfer in attempt.transfers), *copied]
+    read_bytes = sum(attempt.end.bytes_read for attempt in attempts)
     from_s, to_s = _window(run, makespan_s or 0.0)
     per_s = 1 / (to_s - from_s) if to_s > from_s else None
     held_s = sum(
-        span.cpus * max(0.0, min(span.end.t, to_s) - max(span.started_s, from_s)) for span in (*run.spans, *run.aborted)
+        attempt.cpus * max(0.0, min(attempt.end.t, to_s) - max(attempt.started_s, from_s))
+        for attempt in (*run.finished, *run.aborted)
     )
     cpus = sum(site.workers * site.cpus for site in run.network.sites.values())
     charged = run.ending.policy_metrics if run.ending else {}
@@ -31,15 +32,15 @@ def measure(run: SavedRun) -> Metrics:
     figures: Metrics = {
         "makespan_s": makespan_s,
         "p95_completion_s": completions[math.ceil(95 * len(completions) / 100) - 1] if completions else None,
-        "mean_response_s": _mean(span.response_s for span in done),
-        "mean_overhead_s": _mean(span.response_s - span.end.compute_s for span in done),
+        "mean_response_s": _mean(attempt.response_s for attempt in done),
+        "mean_overhead_s": _mean(attempt.response_s - attempt.end.compute_s for attempt in done),
         "utilization": per_s and held_s * per_s / cpus,
         "wan_bytes": sum(
             each.size_bytes for each in transfers if run.site_of[each.source] is not run.site_of[each.destination]
         ),
-        "worker_hit_ratio": sum(span.end.bytes_from_cache for span in attempts) / (read_bytes or 1),
-        "site_hit_ratio": sum(_site_hit_bytes(run, span) for span in attempts) / (read_bytes or 1),
-        "allocated_cpu_s": sum(span.cpus * span.busy_s for span in attempts) / len(done) if done else None,
+        "worker_hit_ratio": sum(attempt.end.bytes_from_cache for attempt in attempts) / (read_bytes or 1),
+        "site_hit_ratio": sum(_site_hit_bytes(run, attempt) for attempt in attempts) / (read_bytes or 1),
+        "allocated_cpu_s": sum(attempt.cpus * attempt.busy_s for attempt in attempts) / len(done) if done else None,
         "copied_bytes": sum(transfer.size_bytes for transfer in copied),
         "traffic_per_worker_bps": per_s and traffic_bytes * 8 * per_s / run.network.worker_count,
         "directory_nodes": per_s and charged.get("directory_busy_s", 0) * per_s,
@@ -56,9 +57,9 @@ def _window(run: SavedRun, makespan_s: float) -> tuple[float, float]:
     return run.warmed_up_s, last_submitted_s if last_submitted_s > run.warmed_up_s else 0.0
 
 
-def _site_hit_bytes(run: SavedRun, span: Span) -> float:
+def _site_hit_bytes(run: SavedRun, attempt: AttemptRecord) -> float:
     """Read-ahead fetches more than some jobs read, so a job's reading is shared out by what it fetched."""
-    end, own_site = span.end, run.site_of[span.end.worker].name
+    end, own_site = attempt.end, run.site_of[attempt.end.worker].name
     downloads = [transfer for transfer in end.transfers if transfer.destination == end.worker]
     near_bytes = sum(transfer.size_bytes for transfer in downloads if transfer.source == own_site)
     if not near_bytes:

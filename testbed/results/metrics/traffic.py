@@ -69,7 +69,7 @@ def channel_named(run: SavedRun, key: str) -> Channel:
 
 def loads(run: SavedRun) -> list[Load]:
     """The links that carried files, the one that needs longest first."""
-    if run.on_real_machines:
+    if not run.engine_facts.enforces_links:
         return []
     between: Counter[tuple[str, str]] = Counter()
     for transfer in run.transfers:

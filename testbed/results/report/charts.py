@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import StepPatch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from testbed.results.judged import JudgedRun
+from testbed.results.judged_run import JudgedRun
 from testbed.results.log.saved_run import SavedRun
 from testbed.results.metrics import traffic
 from testbed.results.report.event_marks import mark_events

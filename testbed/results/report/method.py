@@ -1,7 +1,8 @@
 """How a run's figures came about, in sentences that a paper could repeat."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
+from testbed.model.engines import EngineName
 from testbed.model.errors import counted
 from testbed.model.units import format_duration, format_size
 from testbed.results.log.saved_run import SavedRun
@@ -10,7 +11,7 @@ _MOST_LISTED = 12
 
 
 def method(run: SavedRun) -> Iterator[str]:
-    yield from {"simulate": _simulated, "emulate": _emulated, "ssh": _on_real_machines}[run.manifest.engine](run)
+    yield from _METHODS[run.manifest.engine](run)
     if run.losses:
         yield f"A host that was silent for {format_duration(run.entry.recovery.timeout)} was given up."
     if run.entry.warm_up:
@@ -73,6 +74,13 @@ def _on_real_machines(run: SavedRun) -> Iterator[str]:
         listed = ", ".join(f"{ends.replace('>', ' to ')} {format_duration(each_s)}" for ends, each_s in round_trips)
         yield f"Round trips measured before time 0: {listed}. TCP used {facts['congestion']}."
     yield from _jobs(run)
+
+
+_METHODS: Mapping[EngineName, Callable[[SavedRun], Iterator[str]]] = {
+    "emulate": _emulated,
+    "simulate": _simulated,
+    "ssh": _on_real_machines,
+}
 
 
 def _jobs(run: SavedRun) -> Iterator[str]:

@@ -13,7 +13,8 @@ from testbed.results.comparison.comparison import Comparison
 from testbed.results.comparison.expectations import outcomes
 from testbed.results.comparison.findings import findings
 from testbed.results.comparison.metric_text import format_estimate, format_metric, format_p, in_points, title_of
-from testbed.results.judged import MOST_DRAWN_RUNS, JudgedRun
+from testbed.results.judged_run import JudgedRun
+from testbed.results.judging import MOST_DRAWN_RUNS
 from testbed.results.report import charts, reservation_charts, sweep_charts
 from testbed.results.report.method import method
 from testbed.results.report.style import house_style, pdf_of, svg_of
@@ -53,7 +54,7 @@ def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
     runs = comparison.runs
     # The first repeat of each combination.
     drawn = [each.runs[0] for each in comparison.combinations] if len(runs) > MOST_DRAWN_RUNS else list(runs)
-    drawn = [run for run in drawn if run.saved.spans][:MOST_DRAWN_RUNS]
+    drawn = [run for run in drawn if run.saved.finished][:MOST_DRAWN_RUNS]
     with house_style():
         page = environment.get_template("template.html").render(
             comparison=comparison,

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from testbed.model.events import Booked
-from testbed.results.log.reservations import BIN
 from testbed.results.log.saved_run import SavedRun
 from testbed.results.report.style import COLOURS, line_style, new_figure, shortened, time_unit
 
 _MOST_POINTS = 300
+_BIN_WIDTH = 0.05
 _FEWEST_IN_A_BIN = 10
 _MOST_NAMED_WORKERS = 22
 
@@ -81,7 +81,7 @@ def schedule_chart(run: SavedRun) -> Figure:
 
 def rejection_chart(runs: Sequence[SavedRun]) -> Figure | None:
     _, utilization, fragmentation, rejected = np.array([each for run in runs for each in run.reservations.samples]).T
-    edges = np.linspace(0, 1, round(1 / BIN) + 1)
+    edges = np.linspace(0, 1, round(1 / _BIN_WIDTH) + 1)
     counts = np.histogram2d(fragmentation, utilization, [edges, edges])[0]
     if counts.max() < _FEWEST_IN_A_BIN:
         return None
@@ -92,7 +92,7 @@ def rejection_chart(runs: Sequence[SavedRun]) -> Figure | None:
     mesh = axes.pcolormesh(edges, edges, rates, cmap="cividis", vmin=0, vmax=1)
     rows, columns = np.nonzero(counts >= _FEWEST_IN_A_BIN)
     for row, column in zip(rows, columns, strict=True):
-        rate, x, y = rates[row, column], edges[column] + BIN / 2, edges[row] + BIN / 2
+        rate, x, y = rates[row, column], edges[column] + _BIN_WIDTH / 2, edges[row] + _BIN_WIDTH / 2
         axes.text(
             x, y, f"{100 * rate:.0f}", ha="center", va="center", fontsize=7, color="black" if rate > 0.55 else "white"
         )

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from testbed.model.events import AttemptAborted
-from testbed.results.log.saved_run import SavedRun, Span
+from testbed.results.log.saved_run import AttemptRecord, SavedRun
 from testbed.results.report.event_marks import mark_events
 from testbed.results.report.style import ABORTED, COMPUTING, FAILED, IO, WAITING, new_figure, shortened, time_unit
 
@@ -37,25 +37,25 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
         height = 0.68 / len(lanes)
         for number, lane in enumerate(lanes):
             top = rows[worker] - 0.44 + number * height
-            for span in lane:
-                if isinstance(span.end, AttemptAborted):
-                    add(ABORTED, span.started_s, span.end.t, top, top + height)
+            for attempt in lane:
+                if isinstance(attempt.end, AttemptAborted):
+                    add(ABORTED, attempt.started_s, attempt.end.t, top, top + height)
                     continue
                 computing_from_s, computing_to_s = (
-                    span.started_s + span.end.read_s,
-                    span.end.t - span.end.write_s,
+                    attempt.started_s + attempt.end.read_s,
+                    attempt.end.t - attempt.end.write_s,
                 )
-                add(WAITING, span.submitted_s, span.started_s, rows[worker] + 0.28, rows[worker] + 0.42)
-                add(IO, span.started_s, computing_from_s, top, top + height)
+                add(WAITING, attempt.submitted_s, attempt.started_s, rows[worker] + 0.28, rows[worker] + 0.42)
+                add(IO, attempt.started_s, computing_from_s, top, top + height)
                 add(COMPUTING, computing_from_s, computing_to_s, top, top + height)
-                add(IO, computing_to_s, span.end.t, top, top + height)
-                starts.append([(span.started_s / unit_s, top), (span.started_s / unit_s, top + height)])
-                if span.end.reason:
-                    failures.append((span.end.t / unit_s, top + height / 2))
+                add(IO, computing_to_s, attempt.end.t, top, top + height)
+                starts.append([(attempt.started_s / unit_s, top), (attempt.started_s / unit_s, top + height)])
+                if attempt.end.reason:
+                    failures.append((attempt.end.t / unit_s, top + height / 2))
 
     figure = new_figure(min(0.95 + 0.2 * len(rows), 6.0))
     axes = figure.subplots()
-    many = len(run.spans) > _MOST_SHAPES
+    many = len(run.finished) > _MOST_SHAPES
     for colour, shapes in boxes.items():
         axes.add_collection(PolyCollection(shapes, facecolors=colour, linewidths=0, rasterized=many))
     if not many:
@@ -83,13 +83,13 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
     return figure
 
 
-def _lanes(run: SavedRun) -> dict[str, list[list[Span]]]:
+def _lanes(run: SavedRun) -> dict[str, list[list[AttemptRecord]]]:
     """Each worker's jobs, in as many lanes as it ran at once."""
-    lanes: dict[str, list[list[Span]]] = defaultdict(list)
-    for span in sorted([*run.spans, *run.aborted], key=lambda span: span.started_s):
-        own = lanes[span.end.worker]
-        if free := next((lane for lane in own if lane[-1].end.t <= span.started_s), None):
-            free.append(span)
+    lanes: dict[str, list[list[AttemptRecord]]] = defaultdict(list)
+    for attempt in sorted([*run.finished, *run.aborted], key=lambda attempt: attempt.started_s):
+        own = lanes[attempt.end.worker]
+        if free := next((lane for lane in own if lane[-1].end.t <= attempt.started_s), None):
+            free.append(attempt)
         else:
-            own.append([span])
+            own.append([attempt])
     return lanes

@@ -12,27 +12,28 @@ from testbed.model.errors import InputError, suggestion, under
 from testbed.model.file.ads import JobAd, attributes_of, check_expression
 from testbed.model.file.distributions import Distribution, drawn
 from testbed.model.file.jobs import JOB_LIMIT, JobEntry, ReadEntry
-from testbed.model.resolved.catalogue import Catalogue
 from testbed.model.resolved.commands import macros_in, placeholders, split_macro
 from testbed.model.resolved.datasets import OUTPUTS
-from testbed.model.resolved.jobs import Command, Input, Job, JobSpec, Trace, TraceJob
+from testbed.model.resolved.jobs import Command, Input, Job, JobSpec
 from testbed.model.resolved.network import Network
 from testbed.model.resolved.workflows import generate, synchronous_groups
+from testbed.model.resolved.workload.job_list import JobList, ListedJob
+from testbed.model.resolved.workload.readable_files import ReadableFiles
 
 # The inputs and dependencies of all the jobs of one entry.
 TIE_LIMIT = 100_000_000
-_PLAIN = TraceJob(0.0, 0.0, 1, None)
+_PLAIN = ListedJob(0.0, 0.0, 1, None)
 
 
 def expand(
     entries: Sequence[JobEntry],
-    traces: Mapping[int, Trace],
-    catalogue: Catalogue,
+    job_lists: Mapping[int, JobList],
+    readable: ReadableFiles,
     network: Network,
     folder: Path,
     seed: int,
 ) -> list[JobSpec]:
-    """`traces` holds what each `from:` named, by the entry's position. `folder` is where commands start."""
+    """`job_lists` holds what each `from:` named, by the entry's position. `folder` is where commands start."""
     if sum(entry.count or 0 for entry in entries if not entry.book_only) > JOB_LIMIT:
         raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
     groups: list[_Group | _Generated] = []
@@ -43,7 +44,7 @@ def expand(
             group = (
                 _Generated(entry, position, network, seed, room)
                 if entry.generate
-                else _Group(entry, position, traces.get(position), catalogue, room)
+                else _Group(entry, position, job_lists.get(position), readable, room)
             )
             named: dict[str, Sequence[str]] = {group.name: group.job_names}
             for name, jobs in (named | {job: (job,) for job in group.job_names}).items():
@@ -106,19 +107,21 @@ class _Generated:
 class _Group:
     """The jobs of one entry. With `count`, a file's jobs come round again until there are that many."""
 
-    def __init__(self, entry: JobEntry, position: int, trace: Trace | None, catalogue: Catalogue, room: int) -> None:
+    def __init__(
+        self, entry: JobEntry, position: int, job_list: JobList | None, readable: ReadableFiles, room: int
+    ) -> None:
         self.name = name_of(entry, position)
-        self._entry, self._catalogue = entry, catalogue
+        self._entry, self._readable = entry, readable
         with under("each"):
-            self._each = catalogue.matching(entry.each) if entry.each is not None else []
-        self._traced = trace.jobs if trace else (_PLAIN,)
+            self._each = readable.matching(entry.each) if entry.each is not None else []
+        self._listed = job_list.jobs if job_list else (_PLAIN,)
         # How many jobs arrive at once, and are planned together.
-        self._batch = len(trace.jobs) if trace and trace.is_workflow else 1
-        count = (entry.count or 0) * self._batch or len(self._each) or (len(trace.jobs) if trace else 0)
+        self._batch = len(job_list.jobs) if job_list and job_list.is_workflow else 1
+        count = (entry.count or 0) * self._batch or len(self._each) or (len(job_list.jobs) if job_list else 0)
         if count > room:
             raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
-        self._numbers = {job.name: number for number, job in enumerate(self._traced) if job.name}
-        if self._numbers and count == len(self._traced):
+        self._numbers = {job.name: number for number, job in enumerate(self._listed) if job.name}
+        if self._numbers and count == len(self._listed):
             self.job_names = [f"{entry.name}-{name}" if entry.name else name for name in self._numbers]
         elif self._batch > 1:
             self.job_names = [
@@ -126,14 +129,14 @@ class _Group:
             ]
         else:
             self.job_names = [f"{self.name}-{index}" for index in range(count)] or [self.name]
-        for name, own in zip(self.job_names, itertools.cycle(self._traced), strict=False):
+        for name, own in zip(self.job_names, itertools.cycle(self._listed), strict=False):
             for output, size_bytes in (entry.writes or own.writes or {}).items():
-                catalogue.add_output(name, output, size_bytes)
+                readable.add_output(name, output, size_bytes)
 
     def specs(
         self, members: Mapping[str, Sequence[str]], network: Network, folder: Path, seed: int
     ) -> Iterator[JobSpec]:
-        entry, catalogue = self._entry, self._catalogue
+        entry, readable = self._entry, self._readable
         with under("site"):
             site = network.site(entry.site).name if entry.site is not None else None
         command, ahead_s = _command(entry, folder), entry.book_ahead or 0.0
@@ -142,12 +145,12 @@ class _Group:
         # A stream for each kind of draw, so that changing one leaves the others as they were.
         reading, arrivals, running = (random.Random(f"{seed}/{use}/{self.name}") for use in ("reads", "every", "run"))
         arrival_s, in_copies = 0.0, 1 < self._batch < len(self.job_names)
-        for index, (name, own) in enumerate(zip(self.job_names, itertools.cycle(self._traced), strict=False)):
+        for index, (name, own) in enumerate(zip(self.job_names, itertools.cycle(self._listed), strict=False)):
             inputs = self._inputs(index, own, reading)
-            parents = [catalogue.writers[read.file] for read in inputs if read.file in catalogue.writers]
+            parents = [readable.writers[read.file] for read in inputs if read.file in readable.writers]
             parents += (self._sibling(parent, index) for parent in own.after)
             parents += _named(entry.after, index, members, "after")
-            if (ties := len(inputs) + len(parents)) * len(self.job_names) > TIE_LIMIT and not self._entry.trace:
+            if (ties := len(inputs) + len(parents)) * len(self.job_names) > TIE_LIMIT and not self._entry.job_file:
                 raise InputError(
                     f"{len(self.job_names):,} jobs with {ties:,} inputs and dependencies each are past the limit of "
                     f"{TIE_LIMIT:,}; draw some with per_job:, or wait for one job that waits for the rest"
@@ -184,13 +187,13 @@ class _Group:
         names, talks = self.job_names, self._entry.talks
         return tuple((names[other], size) for other, size in talks.sent_by(index, len(names))) if talks else ()
 
-    def _inputs(self, index: int, own: TraceJob, rng: random.Random) -> list[Input]:
-        inputs = [self._catalogue.whole(self._each[index])] if self._each else []
+    def _inputs(self, index: int, own: ListedJob, rng: random.Random) -> list[Input]:
+        inputs = [self._readable.whole(self._each[index])] if self._each else []
         for read in own.reads:
-            inputs += self._catalogue.inputs(self._of_sibling(read, index), index, rng)
+            inputs += self._readable.inputs(self._of_sibling(read, index), index, rng)
         for position, read in enumerate(self._entry.reads):
             try:
-                inputs += self._catalogue.inputs(read, index, rng)
+                inputs += self._readable.inputs(read, index, rng)
             except InputError as error:  # As `under` would, which costs too much for a million jobs.
                 error.key = ("reads", position, *error.key)
                 raise
@@ -198,10 +201,10 @@ class _Group:
 
     def _sibling(self, name: str, index: int) -> str:
         """The job that has this name in the file, in the same round as the job numbered `index`."""
-        number = index - index % len(self._traced) + self._numbers[name]
+        number = index - index % len(self._listed) + self._numbers[name]
         if number >= len(self.job_names):
             raise InputError(
-                f"this leaves out {name}, which others wait for; use a multiple of {len(self._traced)}", "count"
+                f"this leaves out {name}, which others wait for; use a multiple of {len(self._listed)}", "count"
             )
         return self.job_names[number]
 

@@ -1,21 +1,15 @@
 """A saved run with all that is concluded from it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
-from testbed.results import tables
 from testbed.results.fidelity.verdict import Verdict, judge
-from testbed.results.log.folders import run_folders
 from testbed.results.log.saved_run import JobRecord, SavedRun
 from testbed.results.metrics.bottleneck import bottleneck
 from testbed.results.metrics.curves import Curves
 from testbed.results.metrics.remarks import remarks_on, slips_in
+from testbed.results.metrics.reservations import reservation_metrics
 from testbed.results.metrics.summary import Metrics, measure
 from testbed.results.metrics.traffic import Load, loads
-
-# As many as there are colours to tell apart.
-MOST_DRAWN_RUNS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +37,7 @@ class JudgedRun:
         metrics = measure(saved)
         taken = {"run", "engine", "seed", "fidelity", "outcome", *varied, *metrics}
         added = (
-            saved.reservations.metrics() | saved.ending.policy_metrics
+            reservation_metrics(saved.reservations) | saved.ending.policy_metrics
             if saved.ending and saved.outcome == "complete"
             else {}
         )
@@ -81,28 +75,3 @@ class JudgedRun:
 
     def metric(self, name: str) -> float | None:
         return self.metrics.get(name, self.policy_metrics.get(name))
-
-
-def judge_saved(folder: Path, position: int, source: str | None = None, *, with_tables: bool = False) -> JudgedRun:
-    """Its records are then let go, so that a study fits memory. This is the only chance to write their tables."""
-    saved = SavedRun(folder)
-    judged = JudgedRun.of(saved, source)
-    if with_tables:
-        tables.jobs(saved).write(folder / "jobs.csv")
-        tables.transfers(saved).write(folder / "transfers.csv")
-    saved.keep_only_what_is_drawn(is_drawn=position < MOST_DRAWN_RUNS)
-    return judged
-
-
-def judge_all(
-    results: Path,
-    source: str | None = None,
-    *,
-    with_tables: bool = False,
-    judged: Mapping[str, JudgedRun] | None = None,
-) -> list[JudgedRun]:
-    """Those that have been `judged` already are not read again."""
-    return [
-        (judged or {}).get(folder.name) or judge_saved(folder, position, source, with_tables=with_tables)
-        for position, folder in enumerate(run_folders(results))
-    ]

@@ -10,20 +10,20 @@ from testbed.results.log.files import replacing
 _FILE = "report.json"
 
 
-class Choice(msgspec.Struct, frozen=True):
+class ReportOptions(msgspec.Struct, frozen=True):
     metric: str | None = None
     baseline: str | None = None
 
-    def or_saved_in(self, folder: Path) -> "Choice":
+    def or_saved_in(self, folder: Path) -> "ReportOptions":
         try:
-            saved = msgspec.json.decode((folder / _FILE).read_bytes(), type=Choice)
+            saved = msgspec.json.decode((folder / _FILE).read_bytes(), type=ReportOptions)
         except (FileNotFoundError, NotADirectoryError):
             return self
         except (OSError, msgspec.DecodeError) as error:
             raise InputError(f"cannot be read: {error}; remove it", place=str(folder / _FILE)) from None
-        return Choice(self.metric or saved.metric, self.baseline or saved.baseline)
+        return ReportOptions(self.metric or saved.metric, self.baseline or saved.baseline)
 
     def save_in(self, folder: Path) -> None:
-        if self != Choice():
+        if self != ReportOptions():
             with replacing(folder / _FILE) as draft:
                 draft.write_bytes(msgspec.json.encode(self) + b"\n")

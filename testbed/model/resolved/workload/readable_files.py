@@ -14,7 +14,7 @@ from testbed.model.resolved.datasets import OUTPUTS, Dataset, File, dataset_of
 from testbed.model.resolved.jobs import Input
 
 
-class Catalogue:
+class ReadableFiles:
     """Every file that a job may read: those of the datasets, and those that jobs declare they write."""
 
     def __init__(self, datasets: Iterable[Dataset]) -> None:

@@ -1,0 +1,48 @@
+"""The table of facts about each engine that the readers and the reports need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+EngineName = Literal["emulate", "simulate", "ssh"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineFacts:
+    """What is true of every run on one engine. Code asks for one of these facts, and not for the engine's name."""
+
+    # How a report says that the figures came about.
+    description: str
+    # A model computes the times: no command is run, no clock is read, and one seed always gives the same log.
+    is_modelled: bool
+    # Transfers cross the topology's links at their declared rates. Otherwise the links only inform the policies.
+    enforces_links: bool
+    # Commands start on the machine that reads the experiment, so their folders can be checked there.
+    runs_commands_locally: bool
+    # The packages whose versions a run's manifest records.
+    libraries: tuple[str, ...]
+
+
+ENGINE_FACTS: Mapping[EngineName, EngineFacts] = {
+    "emulate": EngineFacts(
+        description="measured on an emulated network",
+        is_modelled=False,
+        enforces_links=True,
+        runs_commands_locally=True,
+        libraries=("mininet", "fusepy"),
+    ),
+    "simulate": EngineFacts(
+        description="simulated",
+        is_modelled=True,
+        enforces_links=True,
+        runs_commands_locally=False,
+        libraries=("simpy",),
+    ),
+    "ssh": EngineFacts(
+        description="measured on real machines",
+        is_modelled=False,
+        enforces_links=False,
+        runs_commands_locally=False,
+        libraries=("paramiko", "fusepy"),
+    ),
+}

@@ -1,0 +1,1 @@
+"""From the entries under `jobs:`, and the files that they name, to single jobs with their inputs."""

@@ -1,0 +1,37 @@
+"""The jobs that a table, a trace, a workflow or a submit file lists. Every reader of jobs returns a `JobList`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from testbed.model.file.ads import JobAd
+from testbed.model.file.jobs import ReadEntry
+from testbed.model.resolved.datasets import DatasetContents
+from testbed.model.resolved.jobs import Command
+
+
+@dataclass(frozen=True, slots=True)
+class ListedJob:
+    """A job as a file of jobs gives it. `after` and `reads` name that file's other jobs by their own `name`."""
+
+    submit_s: float
+    run_s: float
+    cpus: int
+    estimate_s: float | None
+    name: str | None = None
+    reads: tuple[ReadEntry, ...] = ()
+    writes: Mapping[str, int] | None = None
+    after: tuple[str, ...] = ()
+    command: Command | None = None
+    ad: JobAd | None = None
+    site: str | None = None
+
+
+@dataclass(frozen=True)
+class JobList:
+    """One that `is_workflow` is submitted whole, and comes round again whole."""
+
+    jobs: tuple[ListedJob, ...]
+    skipped: int
+    notes: tuple[str, ...]
+    datasets: Mapping[str, DatasetContents] = field(default_factory=dict)
+    is_workflow: bool = False

@@ -1,0 +1,218 @@
+"""The fidelity checks: each looks in a run's log for one way in which the testbed could have changed the times."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from testbed.model import events
+from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
+from testbed.model.errors import counted
+from testbed.model.units import format_duration, format_size
+from testbed.results.fidelity.evidence import Evidence
+from testbed.results.fidelity.scale_advice import overload_of
+from testbed.results.log.saved_run import AttemptRecord, SavedRun
+from testbed.results.metrics import traffic
+
+SATURATED_LIMIT = 0.10
+# Sound runs stay near 0.1 ms; throughput and round trips go wrong from here on.
+LATENESS_LIMIT_S = 0.00025
+OWN_COST_LIMIT = 0.05
+# Wider, since it bounds an error that only a path with all its delay one way would reach.
+CLOCK_ERROR_LIMIT = 0.10
+# Or a hundredth of the run, if that is more.
+CHANGE_LATENESS_LIMIT_S = 0.15
+# A crossing of the delay line adds about a tenth of this.
+SHORTEST_SCALED_DELAY_S = 0.001
+# Under this, slow start's ten packets and the links' bursts decide a transfer's time, and they do not scale.
+SMALLEST_SCALED_TRANSFER_BYTES = 100 * SEGMENT_BYTES
+# Fewer frames than this cannot overload the line, and one late wake-up would decide their mean.
+_FEW_FRAMES = 200
+_BULK_BYTES = 4 << 20
+
+
+def check_measured_run(run: SavedRun) -> Iterator[Evidence]:
+    """Make the checks that apply wherever jobs really ran."""
+    yield from _losses(run)
+    yield from _own_cost(run)
+    yield from _scaling(run)
+    yield from _commands(run)
+
+
+def _check(subject: str, failed: bool, finding: str, **relief: float) -> Evidence:
+    return Evidence(subject, "degraded", finding, **relief) if failed else Evidence(subject, "ok", finding)
+
+
+def check_emulating_machine(run: SavedRun) -> Iterator[Evidence]:
+    overload = overload_of(run)
+    of_run, of_transfers = _saturated_shares(run)
+    yield _check(
+        "CPU",
+        max(of_run, of_transfers) > SATURATED_LIMIT,
+        f"the machine's {counted(run.manifest.cores, 'core')} had no time to spare for {of_run:.0%} of the run and "
+        f"{of_transfers:.0%} of the time in transfers (limit {SATURATED_LIMIT:.0%})",
+        overload=overload,
+    )
+    if frames := sum(sample.frames for sample in run.machine_samples):
+        lateness_s = sum(sample.lateness_real_s for sample in run.machine_samples)
+        yield _check(
+            "Delay line",
+            lateness_s / max(frames, _FEW_FRAMES) > LATENESS_LIMIT_S,
+            f"{counted(frames, 'frame')} left {lateness_s / frames * 1e3:.2f} ms late on average "
+            f"(limit {LATENESS_LIMIT_S * 1e3:.2f} ms)",
+            overload=overload,
+        )
+    bound_share = _share_of_busy_time(run, sum(attempt.io_s for attempt in run.finished if _agent_bound(run, attempt)))
+    yield _check(
+        "/chirp agents",
+        bound_share > OWN_COST_LIMIT,
+        f"the agents' CPU, not the links, set the pace for {bound_share:.0%} of the jobs' time "
+        f"(limit {OWN_COST_LIMIT:.0%})",
+        overload=overload,
+    )
+    if drops := sum(sample.stray_drops for sample in run.machine_samples):
+        yield _check("Packets", True, f"the machine dropped {counted(drops, 'packet')} unasked", overload=overload)
+    if run.changes_late_real_s:
+        limit_s = max(CHANGE_LATENESS_LIMIT_S, run.entry.scale.real_s(run.last_s) / 100)
+        latest_s, stretch = max(run.changes_late_real_s), run.entry.scale.time
+        finding = f"the slowest took effect after {format_duration(latest_s * stretch)}"
+        yield _check(
+            "Timed changes", latest_s > limit_s, f"{finding} (limit {format_duration(limit_s * stretch)})", too_fast=4
+        )
+
+
+def check_real_machines(run: SavedRun) -> Iterator[Evidence]:
+    facts = run.manifest.network
+    detour_s = facts["broker_round_trip_s"]
+    share = _share_of_busy_time(run, detour_s * len(run.finished))
+    yield _check(
+        "Broker's place",
+        share > OWN_COST_LIMIT,
+        f"this command ran {format_duration(detour_s)} of round trip from the broker's site, which adds {share:.1%} "
+        f"to the jobs' time (limit {OWN_COST_LIMIT:.0%}; running it at that site adds least)",
+    )
+    error_s = max(machine["clock_error_s"] for machine in facts["machines"].values())
+    share = error_s * len(run.finished) / (sum(attempt.response_s for attempt in run.finished) or math.inf)
+    yield _check(
+        "Clocks",
+        share > CLOCK_ERROR_LIMIT,
+        f"the machines' clocks are known to {format_duration(error_s)} at worst, {share:.1%} of the mean response "
+        f"(limit {CLOCK_ERROR_LIMIT:.0%})",
+    )
+
+
+def _losses(run: SavedRun) -> Iterator[Evidence]:
+    if unasked := [loss for loss in run.losses if not loss.asked]:
+        first = unasked[0]
+        host = first.worker if isinstance(first, events.WorkerLost) else first.site
+        yield _check("Hosts", True, f"{counted(len(unasked), 'host')} lost unasked, first {host}: {first.reason}")
+
+
+def _saturated_shares(run: SavedRun) -> tuple[float, float]:
+    samples = run.machine_samples
+    times = [samples[0].t - samples[0].interval_s, *(sample.t for sample in samples)]
+    saturated_s = np.cumsum([0.0, *(sample.interval_s * sample.saturated_share for sample in samples)])
+    of_run = float(saturated_s[-1] / (times[-1] - times[0]))
+    if not run.transfers:
+        return of_run, 0.0
+    ends = np.array([(transfer.started_s, transfer.finished_s) for transfer in run.transfers])
+    return of_run, float(np.diff(np.interp(ends, times, saturated_s)).sum() / np.diff(ends).sum())
+
+
+def _agent_bound(run: SavedRun, attempt: AttemptRecord) -> bool:
+    """Whether the job's agent was busy for most of its I/O, which still went slower than its path allows."""
+    moved_bytes = sum(transfer.size_bytes for transfer in attempt.end.transfers)
+    scale = run.entry.scale
+    if attempt.end.own_cost is None or scale.real_bytes(moved_bytes) < _BULK_BYTES:
+        return False
+    least_s = 0.0
+    for transfer in attempt.end.transfers:
+        rates_bps = [
+            traffic.channel_named(run, key).rate_bps for key in (f"{transfer.source}>", f">{transfer.destination}")
+        ]
+        route = run.network.route(run.site_of[transfer.source].name, run.site_of[transfer.destination].name)
+        least_s += transfer.size_bytes * 8 * FRAME_BYTES / SEGMENT_BYTES / min(route.rate_bps, *rates_bps)
+    return attempt.end.own_cost.agent_cpu_real_s > 0.6 * scale.real_s(attempt.io_s) and least_s < 0.9 * attempt.io_s
+
+
+def _share_of_busy_time(run: SavedRun, duration_s: float) -> float:
+    return duration_s / (sum(attempt.busy_s for attempt in run.finished) or math.inf)
+
+
+def _own_cost(run: SavedRun) -> Iterator[Evidence]:
+    stretch = run.entry.scale.time
+    own_s = run.ending.broker_cpu_real_s if run.ending else 0.0
+    overrun_s = 0.0
+    for attempt in run.finished:
+        if cost := attempt.end.own_cost:
+            cached_share = attempt.end.bytes_from_cache / (attempt.end.bytes_read or 1)
+            own_s += cost.launch_real_s + cost.lookup_cpu_real_s + cached_share * cost.agent_cpu_real_s
+            overrun_s += cost.overrun_real_s
+    # Unscaled, starting a job costs what it would on a real grid. Only the magnified part is an error.
+    share = _share_of_busy_time(run, own_s * max(stretch - 1, 0) + overrun_s * stretch)
+    yield _check(
+        "Own overhead",
+        share > OWN_COST_LIMIT,
+        f"magnified start-up and bookkeeping, and computing that overran, make {share:.1%} of the jobs' time "
+        f"(limit {OWN_COST_LIMIT:.0%})",
+        too_fast=min(2 * share / (OWN_COST_LIMIT * max(1 - share, 0.01)), max(stretch, 1)),
+    )
+
+
+def _scaling(run: SavedRun) -> Iterator[Evidence]:
+    scale = run.entry.scale
+    pairs = {(run.site_of[each.source].name, run.site_of[each.destination].name) for each in run.transfers}
+    pairs |= {(run.manifest.broker, run.site_of[attempt.end.worker].name) for attempt in run.finished}
+    delays_s = [delay_s for pair in pairs if (delay_s := run.network.round_trip_s(*pair) / 2)]
+    if scale.time > 1 and delays_s:
+        shortest_s = scale.real_s(min(delays_s))
+        yield _check(
+            "Scaled delays",
+            shortest_s < SHORTEST_SCALED_DELAY_S * (1 - 1e-9),
+            f"the shortest delay in use became {format_duration(shortest_s)} "
+            f"(least {format_duration(SHORTEST_SCALED_DELAY_S)})",
+            too_fast=min(SHORTEST_SCALED_DELAY_S / shortest_s, scale.time),
+        )
+    if scale.data > 1 and run.transfers:
+        # Weighted by bytes, since the large transfers are the ones that take the time.
+        sizes = np.array([transfer.size_bytes for transfer in run.transfers], dtype=float)
+        typical_bytes = float((sizes**2).sum() / sizes.sum() / scale.data)
+        yield _check(
+            "Scaled sizes",
+            typical_bytes < SMALLEST_SCALED_TRANSFER_BYTES,
+            f"a typical transfer became {format_size(typical_bytes)} "
+            f"(least {format_size(SMALLEST_SCALED_TRANSFER_BYTES)}); packets do not shrink",
+            too_small=SMALLEST_SCALED_TRANSFER_BYTES / typical_bytes,
+        )
+    queue_bytes = min((link.queue_bytes for link in run.network.links.values() if link.queue_bytes), default=None)
+    for name, size_bytes in {"queue": queue_bytes, "TCP window": run.entry.tcp.window}.items():
+        if scale.data > 1 and size_bytes and (packets := size_bytes / scale.data / SEGMENT_BYTES) < 10:
+            yield _check(
+                f"Scaled {name}",
+                True,
+                f"the {name} became {packets:.1f} packets (least 10)",
+                too_small=10 / packets,
+            )
+    losses = [*(link.loss for link in run.network.links.values()), *(change.loss for change in run.link_changes)]
+    if scale.data != 1 and any(losses):
+        yield _check(
+            "Scaled loss",
+            True,
+            "loss is by the packet, so TCP's loss-limited rate does not scale with data",
+            too_small=math.inf,
+        )
+
+
+def _commands(run: SavedRun) -> Iterator[Evidence]:
+    commands = run.command_entries
+    if commands and (run.entry.scale.time, run.entry.scale.data) != (1, 1):
+        yield _check("Commands", True, "a real command cannot be scaled, so its computing and its output are misstated")
+    sites = {run.network.site(entry.site) for entry in commands if entry.site}
+    if any(entry.site is None for entry in commands):
+        sites |= {run.site_of[attempt.end.worker] for attempt in run.finished}
+    if other_speed := sorted(site.label for site in sites if set(site.speeds) != {1}):
+        yield _check(
+            "Speed",
+            True,
+            f"commands ran at their machine's speed, not at the speed given for {', '.join(other_speed)}",
+        )
