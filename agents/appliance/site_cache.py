@@ -1,11 +1,10 @@
-"""A site's shared cache: whole files, fetched when a worker first opens one, least recently used first out."""
+"""The site cache: a server that fetches files for the workers of its site. `agents.datapath` decides what it keeps."""
 
 import errno
 import os
 import socket
 import threading
 import time
-from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
@@ -14,6 +13,8 @@ from typing import Any
 
 from agents.control.peers import Peer, is_secret
 from agents.control.protocol import Read, Transfer
+from agents.datapath.connections import ConnectionPool
+from agents.datapath.site_cache import Decision, SiteCacheState
 from agents.protocols.chirp import wire
 from agents.remotes.accounts import Account
 from agents.remotes.chirp import ChirpRemote
@@ -24,10 +25,14 @@ from agents.system.sockets import send_at_once
 from agents.system.threads import in_background
 
 _CHUNK_BYTES = 128 << 10
+_REQUEST_KINDS = ("stat", "readlink", "fetch")
 
 
 class SiteCache:
-    """Files never change, so they are known by path alone, and what was learnt of a path is kept."""
+    """The cache that a site's workers share. It stores files in a folder of the appliance, where workers read them.
+
+    Cached files never change, so they are known by path alone, and what was learnt of a path is kept.
+    """
 
     def __init__(
         self,
@@ -38,20 +43,20 @@ class SiteCache:
         timeout_s: float,
         tell: Callable[[Mapping[str, Any]], None],
     ) -> None:
-        self._folder, self._capacity_bytes, self._tell = shown_folder / CACHE_FOLDER, capacity_bytes, tell
+        self._folder, self._tell = shown_folder / CACHE_FOLDER, tell
         self._secret, self._hosts, self._timeout_s = own.secret, hosts, timeout_s
         self._listener = socket.create_server(("", own.cache_port), backlog=socket.SOMAXCONN)
         self._lock, self._answering = threading.Lock(), threading.Lock()
         self._waiting: set[Channel] = set()
-        self._sizes: OrderedDict[str, int] = OrderedDict()
-        self._held_bytes = 0
-        self._learnt: dict[tuple[str, str], Any] = {}
-        self._under_way: dict[tuple[str, str], Future[Any]] = {}
-        self._idle: dict[str, list[ChirpRemote]] = defaultdict(list)
+        self._state = SiteCacheState(capacity_bytes)
+        self._fetches: dict[str, Future[None]] = {}
+        # By the kind of lookup and the path. A lookup that fails is removed.
+        self._lookups: dict[tuple[str, str], Future[Any]] = {}
+        self._connections = ConnectionPool(self._connect)
 
     def held(self) -> dict[str, int]:
         with self._lock:
-            return {path[1:]: size_bytes for path, size_bytes in self._sizes.items()}
+            return self._state.index.contents()
 
     def serve_forever(self) -> None:
         in_background(self._reassure)
@@ -61,7 +66,7 @@ class SiteCache:
             in_background(self._converse, Channel(connection))
 
     def _reassure(self) -> None:
-        """A fetch may take any time, and those who wait must be able to tell it from a frozen host."""
+        """Send empty replies to the mounts that wait, so that they can tell a long fetch from a frozen host."""
         while True:
             time.sleep(self._timeout_s / 4)
             with self._answering:
@@ -70,103 +75,105 @@ class SiteCache:
                         mount.send({})
 
     def _converse(self, mount: Channel) -> None:
-        with mount.socket, suppress(ConnectionError, ValueError, LookupError, TypeError):
-            while is_secret((request := mount.receive())["secret"], self._secret):
-                answer = self._fetch if request["kind"] == "fetch" else self._look_up
-                path = os.path.normpath("/" + request["path"].lstrip("/"))
+        with mount.socket:
+            while request := self._next_request(mount):
                 with self._answering:
                     self._waiting.add(mount)
                 try:
-                    with without_retries():  # The mount may know another replica.
-                        reply = {"value": answer(request["kind"], request["origin"], path)}
-                except OSError as error:
-                    reply = {"errno": error.errno or errno.EIO}
-                with self._answering:
-                    self._waiting.remove(mount)
+                    reply = self._answer(*request)
+                finally:
+                    with self._answering:
+                        self._waiting.remove(mount)
+                with suppress(OSError):
                     mount.send(reply)
 
-    def _look_up(self, kind: str, origin: str, path: str) -> Any:
-        def ask() -> None:
-            with self._connection_to(origin) as remote:
-                self._learnt[kind, path] = remote.stat(path) if kind == "stat" else remote.readlink(path)
-
-        while (kind, path) not in self._learnt:
-            self._once((kind, path), ask, lambda: (kind, path) in self._learnt)
-        return self._learnt[kind, path]
-
-    def _fetch(self, kind: str, origin: str, path: str) -> dict[str, Any]:
-        """Whether the file is now held, and the transfer if it was this request that fetched it."""
-        found: wire.Stat = self._look_up("stat", origin, path)
-        if found.size > self._capacity_bytes:
-            return {"held": False, "stat": found, "transfer": None}
-        transfer = self._once((kind, path), lambda: self._download(origin, path, found), lambda: self._touch(path))
-        return {"held": True, "stat": found, "transfer": transfer}
-
-    def _once(self, key: tuple[str, str], work: Callable[[], Any], is_done: Callable[[], bool]) -> Any:
-        """Concurrent misses share one piece of work, and its failure. Only the one who did it gets its result."""
-        with self._lock:
-            if is_done():
-                return None
-            shared = self._under_way.get(key)
-            own = self._under_way.setdefault(key, Future())
-        if shared:
-            return shared.result()
+    def _next_request(self, mount: Channel) -> tuple[str, str, str] | None:
+        """Return a request's kind, origin and path, or None if the peer has left or is not one of the run's mounts."""
         try:
-            result = work()
+            request = mount.receive()
+            kind, origin, path = request["kind"], request["origin"], request["path"].lstrip("/")
+            if is_secret(request["secret"], self._secret) and kind in _REQUEST_KINDS and origin in self._hosts:
+                return kind, origin, os.path.normpath(f"/{path}")
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            pass
+        return None
+
+    def _answer(self, kind: str, origin: str, path: str) -> dict[str, Any]:
+        try:
+            with without_retries():  # The mount may know another replica.
+                return {"value": self._fetch(origin, path) if kind == "fetch" else self._look_up(kind, origin, path)}
         except OSError as error:
-            own.set_exception(error)
-            raise
-        else:
-            own.set_result(None)
-            return result
-        finally:
-            with self._lock:
-                del self._under_way[key]
+            return {"errno": error.errno or errno.EIO}
 
-    def _touch(self, path: str) -> bool:
-        if path in self._sizes:
-            self._sizes.move_to_end(path)
-        return path in self._sizes
+    def _look_up(self, kind: str, origin: str, path: str) -> Any:
+        """Return a path's attributes or a link's target. Concurrent requests share one lookup, and its failure."""
+        own: Future[Any] = Future()
+        lookup = self._lookups.setdefault((kind, path), own)
+        if lookup is own:
+            try:
+                with self._connection_to(origin) as remote:
+                    own.set_result(remote.stat(path) if kind == "stat" else remote.readlink(path))
+            except Exception as error:
+                del self._lookups[kind, path]
+                own.set_exception(error)
+        return lookup.result()
 
-    def _download(self, origin: str, path: str, found: wire.Stat) -> Transfer:
-        account, target = Account([]), self._folder / path.lstrip("/")
+    def _fetch(self, origin: str, path: str) -> dict[str, Any]:
+        """Return whether the file is now held, its attributes, and the transfer if this request fetched the file."""
+        found: wire.Stat = self._look_up("stat", origin, path)
+        file, transfer = path[1:], None
+        with self._lock:
+            decision = self._state.request(file, found.size)
+            if decision is Decision.FETCH:
+                self._fetches[file] = Future()
+            fetch = self._fetches.get(file)
+        if fetch and decision is Decision.WAIT:
+            fetch.result()
+        elif decision is Decision.FETCH:
+            try:
+                transfer = self._download(origin, file, found)
+            except Exception as error:
+                with self._lock:
+                    self._state.fetch_failed(file)
+                    self._fetches.pop(file).set_exception(error)
+                raise
+            self._admit(file, found.size)
+        return {"held": decision is not Decision.BYPASS, "stat": found, "transfer": transfer}
+
+    def _download(self, origin: str, file: str, found: wire.Stat) -> Transfer:
+        account, target = Account([]), self._folder / file
         target.parent.mkdir(parents=True, exist_ok=True)
-        whole = Read(file=path[1:], sources=[origin], offset=0, length=None)
+        whole = Read(file=file, sources=[origin], offset=0, length=None)
         try:
             with self._connection_to(origin) as remote, target.open("wb") as copy:
-                remote.remember(path, found)
-                with closing(remote.open(path, os.O_RDONLY, 0, account, whole)) as file:
-                    while data := file.read(copy.tell(), _CHUNK_BYTES, found.size, afresh=False):
+                with closing(remote.open(f"/{file}", os.O_RDONLY, 0, account, whole)) as original:
+                    while data := original.read(copy.tell(), _CHUNK_BYTES, found.size, afresh=False):
                         copy.write(data)
                 if copy.tell() != found.size:
                     raise wire.os_error(errno.EIO)
         except OSError:
             target.unlink(missing_ok=True)
             raise
-        self._admit(path, found.size)
         return account.transfers[0]
 
-    def _admit(self, path: str, size_bytes: int) -> None:
+    def _admit(self, file: str, size_bytes: int) -> None:
         with self._lock:
-            self._sizes[path] = size_bytes
-            self._held_bytes += size_bytes
-            self._tell({"kind": "cached", "file": path[1:], "held_bytes": size_bytes})
-            while self._held_bytes > self._capacity_bytes:
-                victim, victim_bytes = self._sizes.popitem(last=False)
-                self._held_bytes -= victim_bytes
-                (self._folder / victim.lstrip("/")).unlink()  # Those who have it open read on.
-                self._tell({"kind": "cached", "file": victim[1:], "held_bytes": 0})
+            for changed, held_bytes in self._state.fetched(file, size_bytes).items():
+                if changed != file:
+                    (self._folder / changed).unlink()  # Workers that have the file open read on.
+                self._tell({"kind": "cached", "file": changed, "held_bytes": held_bytes})
+            self._fetches.pop(file).set_result(None)
+
+    def _connect(self, origin: str) -> ChirpRemote:
+        peer = self._hosts[origin]
+        remote = ChirpRemote(origin, (peer.host, peer.chirp_port), self._timeout_s, 1.0, ("address",))
+        remote.peer = peer
+        return remote
 
     @contextmanager
     def _connection_to(self, origin: str) -> Iterator[ChirpRemote]:
-        """One to itself for each request under way, so that none waits behind another's file."""
-        try:
-            remote = self._idle[origin].pop()
-        except IndexError:
-            peer = self._hosts[origin]
-            remote = ChirpRemote(origin, (peer.host, peer.chirp_port), self._timeout_s, 1.0, ("address",))
-            remote.peer = peer
+        remote = self._connections.take(origin)
         try:
             yield remote
         finally:
-            self._idle[origin].append(remote)
+            self._connections.give_back(origin, remote)

@@ -1,12 +1,23 @@
-"""Sets of byte ranges."""
+"""Ranges of bytes within a file."""
+
+from collections.abc import Sequence
+
+# The offset of the first byte, and the offset just past the last byte.
+ByteRange = tuple[int, int]
 
 
-def merged(ranges: list[tuple[int, int]], start: int, end: int) -> list[tuple[int, int]]:
-    """`ranges` with one more, joined to those that it touches."""
-    apart = []
+def merged(ranges: Sequence[ByteRange], start: int, end: int) -> list[ByteRange]:
+    """Return the ranges with one more, which is joined to the ranges that it touches. The order is by offset."""
+    before, after = [], []
     for low, high in ranges:
-        if high < start or end < low:
-            apart.append((low, high))
+        if high < start:
+            before.append((low, high))
+        elif end < low:
+            after.append((low, high))
         else:
             start, end = min(start, low), max(end, high)
-    return [*apart, (start, end)]
+    return [*before, (start, end), *after]
+
+
+def total_bytes(ranges: Sequence[ByteRange]) -> int:
+    return sum([end - start for start, end in ranges])

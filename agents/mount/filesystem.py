@@ -39,7 +39,7 @@ def _to_fuse(name: str) -> str:
 
 
 class ChirpFileSystem:
-    """fusepy's operations. Only files in the top-level folders `unchanging`, or declared, are cached."""
+    """fusepy's operations."""
 
     use_ns = True
     flag_nullpath_ok = 1
@@ -108,9 +108,6 @@ class ChirpFileSystem:
     def _locate(self, fuse_path: str) -> tuple[Remote, str]:
         return self._hosts.locate(_from_fuse(fuse_path))
 
-    def _in_unchanging_folder(self, path: str) -> bool:
-        return path.split("/")[1] in self._settings.unchanging
-
     def _open_at(self, remote: Remote, path: str) -> list[OpenFile]:
         """The open files at `path` or under it."""
         files = (file for file in list(self._open.values()) if file.remote is remote and not file.unlinked)
@@ -151,7 +148,12 @@ class ChirpFileSystem:
         if path == "/":  # Asking the host would cost every path a round trip.
             return self._attributes(fuse_path, self._top)
         found = self._cache.stat(path[1:]) or self._cached_folders.get(path) or remote.stat(path)
-        if self._cache.capacity_bytes and stat.S_ISDIR(found.mode) and self._in_unchanging_folder(path):
+        rules = self._settings.cache_rules
+        if (
+            self._cache.capacity_bytes
+            and stat.S_ISDIR(found.mode)
+            and rules.worker_keeps_folders_of(path.split("/")[1])
+        ):
             self._cached_folders[path] = found  # Or a cache hit would still cost round trips.
         return self._attributes(remote.name, found)
 
@@ -183,8 +185,8 @@ class ChirpFileSystem:
         account = self._account()
         reading_only = not info.flags & (os.O_ACCMODE | os.O_TRUNC)
         planned = account.take_planned(path[1:]) if reading_only else None
-        declared = planned and path.split("/")[1] not in self._settings.uncached
-        cacheable = self._cache.capacity_bytes and reading_only and (declared or self._in_unchanging_folder(path))
+        may_cache = self._settings.cache_rules.worker_may_cache(path.split("/")[1], declared=planned is not None)
+        cacheable = self._cache.capacity_bytes and reading_only and may_cache
         try:
             file = OpenFile(remote, path, info.flags, mode, account, planned, self._cache if cacheable else None)
         except FileNotFoundError:

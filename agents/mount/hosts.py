@@ -1,4 +1,4 @@
-"""Which server a path under the mount means."""
+"""Finds the server that a path under the mount belongs to."""
 
 import errno
 import socket
@@ -6,16 +6,17 @@ import time
 from collections.abc import Mapping
 from functools import partial
 
-from agents.control.peers import CHIRP_PORT, GRIDFTP_PORT
+from agents.control.peers import CHIRP_PORT, GRIDFTP_PORT, Peer
 from agents.control.protocol import Fallbacks
-from agents.datapath.failover import Avoidance
+from agents.datapath.connections import SharedConnections
+from agents.datapath.failover import FailedSites
 from agents.mount.settings import MountSettings
 from agents.protocols.chirp import wire
 from agents.remotes.chirp import ChirpRemote
 from agents.remotes.failing_over import FailingOver
 from agents.remotes.gridftp import GridFtpRemote
 from agents.remotes.remote import Remote
-from agents.remotes.site_cache import CachedRemote
+from agents.remotes.site_cache import SiteCacheRemote
 from agents.system.folders import GRIDFTP_FOLDER
 from agents.system.sockets import split_address
 
@@ -23,71 +24,93 @@ _HOST_LIMIT = 10_000
 
 
 class Hosts:
-    """With known addresses those are all the hosts; without, any HOST or HOST:PORT that resolves is one."""
+    """The servers that appear as the top-level folders of the mount.
+
+    If the settings list hosts, those are the only servers. Otherwise any HOST or HOST:PORT that resolves is a server.
+    """
 
     def __init__(self, settings: MountSettings) -> None:
-        self._settings, self._known = settings, settings.hosts
-        self._timing = settings.timeout_s, settings.remember_attributes_s
-        self._remotes: dict[tuple[bool, str], Remote] = {}
-        self._cached: dict[Remote, Remote] = {}
+        self._settings = settings
+        self._chirp = SharedConnections(self._new_chirp_remote)
+        self._gridftp = SharedConnections(self._new_gridftp_remote)
+        self._through_site_cache = SharedConnections(self._new_site_cache_remote)
         self._failing_over: dict[tuple[str, str], Remote] = {}
+        # For each dataset, its sites, best first, and whether each has the whole dataset.
         self._replicas: Mapping[str, Mapping[str, bool]] = {}
-        self._avoidance = Avoidance(settings.timeout_s)
+        self._failures = FailedSites(settings.timeout_s)
 
     def learn(self, fallbacks: Fallbacks) -> None:
-        self._replicas, self._avoidance.lost = {**self._replicas, **fallbacks["sites"]}, fallbacks["lost"]
+        """Take the broker's word on where datasets have replicas, and on which appliances are lost."""
+        self._replicas = {**self._replicas, **fallbacks["sites"]}
+        self._failures.lost = fallbacks["lost"]
 
     def names(self) -> list[str]:
-        return list(self._known or dict.fromkeys(name for _, name in list(self._remotes)))
+        return list(self._settings.hosts or dict.fromkeys([*self._chirp.opened, *self._gridftp.opened]))
 
     def forget_attributes(self) -> None:
-        for remote in [*self._remotes.values(), *self._cached.values()]:
-            remote.forget_all()
+        for remotes in (self._chirp, self._gridftp, self._through_site_cache):
+            for remote in list(remotes.opened.values()):
+                remote.forget_all()
 
     def locate(self, path: str) -> tuple[Remote, str]:
-        over_gridftp = path.startswith(f"/{GRIDFTP_FOLDER}/")
-        name, _, rest = path[len(GRIDFTP_FOLDER) + 2 if over_gridftp else 1 :].partition("/")
-        remote, dataset = self._remote(over_gridftp, name.lower()), rest.split("/")[0]
-        if not over_gridftp and dataset in self._replicas:
-            if (key := (remote.name, dataset)) not in self._failing_over:
-                ways = (lambda: self._replicas[dataset]), partial(self._way_to, dataset)
-                self._failing_over.setdefault(key, FailingOver(remote, *ways, self._avoidance))
-            remote = self._failing_over[key]
-        elif not over_gridftp:
-            remote = self._way_to(dataset, name.lower())
-        return remote, f"/{rest}"
+        """Return the server that a path under the mount belongs to, and the path on that server."""
+        if path.startswith(f"/{GRIDFTP_FOLDER}/"):
+            name, _, rest = path.removeprefix(f"/{GRIDFTP_FOLDER}/").partition("/")
+            return self._gridftp.to(name.lower()), f"/{rest}"
+        name, _, rest = path[1:].partition("/")
+        site, dataset = name.lower(), rest.partition("/")[0]
+        if dataset not in self._replicas:
+            return self._remote_for(dataset, site), f"/{rest}"
+        if (site, dataset) not in self._failing_over:
+            remote = FailingOver(
+                self._chirp.to(site),
+                lambda: self._replicas[dataset],
+                partial(self._remote_for, dataset),
+                self._failures,
+            )
+            self._failing_over.setdefault((site, dataset), remote)
+        return self._failing_over[site, dataset], f"/{rest}"
 
-    def _way_to(self, dataset: str, site: str) -> Remote:
-        """Through the cache of the worker's own site, if that takes the dataset and is working."""
-        remote, cache = self._remote(False, site), self._settings.site_cache
-        if cache in (None, remote.name) or dataset not in self._settings.unchanging:
-            return remote
-        if self._avoidance.avoids(str(cache), time.monotonic()):
-            return remote
-        if remote not in self._cached:
-            self._cached.setdefault(remote, CachedRemote(remote, self._remote(False, str(cache)), self._timing[1]))
-        return self._cached[remote]
+    def _remote_for(self, dataset: str, site: str) -> Remote:
+        """Return the server through which to read a site's copy of a dataset."""
+        if self._settings.cache_rules.goes_through_site_cache(dataset, site, self._failures, time.monotonic()):
+            return self._through_site_cache.to(site)
+        return self._chirp.to(site)
 
-    def _remote(self, over_gridftp: bool, name: str) -> Remote:
-        key = over_gridftp, name
-        return self._remotes.get(key) or self._remotes.setdefault(key, self._new_remote(*key))
-
-    def _new_remote(self, over_gridftp: bool, name: str) -> Remote:
-        peer = (self._known or {}).get(name)
-        if peer:
-            address = peer.host, peer.gridftp_port if over_gridftp else peer.chirp_port
-        # Desktops look for .Trash and the like.
-        elif self._known is not None or name.startswith(".") or len(self._remotes) >= _HOST_LIMIT:
-            raise wire.os_error(errno.ENOENT)
-        else:
-            try:
-                socket.getaddrinfo(*(address := split_address(name, GRIDFTP_PORT if over_gridftp else CHIRP_PORT)))
-            except (ValueError, OSError):
-                raise wire.os_error(errno.ENOENT) from None
-        remote = (
-            GridFtpRemote(name, address, *self._timing)
-            if over_gridftp
-            else ChirpRemote(name, address, *self._timing, self._settings.logins)
-        )
+    def _new_chirp_remote(self, name: str) -> Remote:
+        settings, peer = self._settings, self._peer(name)
+        address = (peer.host, peer.chirp_port) if peer else self._resolve(name, CHIRP_PORT)
+        remote = ChirpRemote(name, address, settings.timeout_s, settings.remember_attributes_s, settings.logins)
         remote.peer = peer
         return remote
+
+    def _new_gridftp_remote(self, name: str) -> Remote:
+        settings, peer = self._settings, self._peer(name)
+        address = (peer.host, peer.gridftp_port) if peer else self._resolve(name, GRIDFTP_PORT)
+        remote = GridFtpRemote(name, address, settings.timeout_s, settings.remember_attributes_s)
+        remote.peer = peer
+        return remote
+
+    def _new_site_cache_remote(self, origin: str) -> Remote:
+        own_site = self._settings.cache_rules.site_cache
+        assert own_site
+        return SiteCacheRemote(self._chirp.to(origin), self._chirp.to(own_site), self._settings.remember_attributes_s)
+
+    def _peer(self, name: str) -> Peer | None:
+        """Return a listed host's addresses, or None if the settings list no hosts."""
+        if self._settings.hosts is None:
+            return None
+        if name not in self._settings.hosts:
+            raise wire.os_error(errno.ENOENT)
+        return self._settings.hosts[name]
+
+    def _resolve(self, name: str, default_port: int) -> tuple[str, int]:
+        # Desktops look for .Trash and the like.
+        if name.startswith(".") or len(self._chirp.opened) + len(self._gridftp.opened) >= _HOST_LIMIT:
+            raise wire.os_error(errno.ENOENT)
+        try:
+            address = split_address(name, default_port)
+            socket.getaddrinfo(*address)
+        except (ValueError, OSError):
+            raise wire.os_error(errno.ENOENT) from None
+        return address

@@ -1,17 +1,15 @@
 """How a mount is set up. Apart from the mount itself, whose import needs libfuse."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agents.control.peers import Peer
+from agents.datapath.read_plan import CacheRules
 
 
 @dataclass(frozen=True)
 class MountSettings:
-    """`hosts` gives the only hosts' addresses; None admits any. A server silent for `timeout_s` is dead.
-
-    The top-level folders `unchanging` may be cached, also by the host `site_cache`. Those `uncached` never are.
-    """
+    """`hosts` gives the only hosts' addresses; None admits any. A server silent for `timeout_s` is dead."""
 
     mount_point: str
     hosts: Mapping[str, Peer] | None
@@ -19,9 +17,7 @@ class MountSettings:
     timeout_s: float
     remember_attributes_s: float
     remember_names_s: float = 0.0
-    unchanging: frozenset[str] = frozenset()
-    uncached: frozenset[str] = frozenset()
-    site_cache: str | None = None
+    cache_rules: CacheRules = field(default_factory=CacheRules)
     cache_folder: str = ""
     cache_bytes: int = 0
     auto_unmount: bool = False

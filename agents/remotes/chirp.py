@@ -9,16 +9,15 @@ from contextlib import suppress
 from typing import TypeVar
 
 from agents.control.protocol import Read
+from agents.datapath.read_ahead import first_block
 from agents.protocols.chirp.client import Connection
 from agents.protocols.chirp.wire import ConnectionLost, Stat, StatFs, os_error
 from agents.remotes.accounts import Account
-from agents.remotes.remote import Remote, RemoteFile
+from agents.remotes.remote import Remote, RemoteFile, end_of
 from agents.remotes.streams import ReadAhead, Session, WriteBehind
 
 T = TypeVar("T")
 
-# A file up to this size is fetched with its open, since it is most likely opened to be read.
-_SMALL_FILE_BYTES = 64 << 10
 _REPEATABLE = {"chmod", "utime", "lutime", "truncate"}
 
 
@@ -86,20 +85,20 @@ class _ChirpFile(RemoteFile):
     ) -> None:
         self.path, self._remote, self._flags = path, remote, flags
         began = time.monotonic()
-        known, first = remote.remembered(path), None
-        if known and not flags & (os.O_ACCMODE | os.O_TRUNC) and (planned or known.size <= _SMALL_FILE_BYTES):
-            start = planned["offset"] if planned else 0
-            length = min(_end_of(planned, known.size) or known.size, start + _SMALL_FILE_BYTES) - start
-            first = (start, length) if length > 0 else None
+        first = None
+        if not flags & (os.O_ACCMODE | os.O_TRUNC):
+            known = remote.remembered(path)
+            first = first_block(_range_of(planned), known.size if known else None)
+        offset_and_length = first and (first[0], first[1] - first[0])
         self._session, (self._fd, self.stat, block) = remote.ask(
-            lambda session: (session, session.connection.open(path, flags, mode, first)),
+            lambda session: (session, session.connection.open(path, flags, mode, offset_and_length)),
             repeatable=not flags & os.O_EXCL,
         )
         self._download = account.new_transfer(remote.name, path, began, upload=False)
-        self._planned_end = _end_of(planned, self.stat.size)
+        self._planned_end = end_of(planned, self.stat.size) if planned else None
         self._reader = ReadAhead(self._session, self._fd, self._download, self._planned_end)
-        if first and block:
-            self._reader.adopt(first[0], sum(first), block)
+        if first and block and first[0] < self.stat.size:
+            self._reader.adopt(first[0], min(first[1], self.stat.size), block)
         self._writer = WriteBehind(self._session, self._fd, account.new_transfer(remote.name, path, began, upload=True))
         if flags & os.O_CREAT and not self.stat.size and self.stat.mode & 0o777 != mode:
             self._session.connection.start("fchmod", self._fd, mode)  # Servers add rights or mask them.
@@ -155,7 +154,7 @@ class _ChirpFile(RemoteFile):
             self._session.connection.close_file(self._fd)
 
 
-def _end_of(planned: Read | None, file_size: int) -> int | None:
+def _range_of(planned: Read | None) -> tuple[int, int | None] | None:
     if planned is None:
         return None
-    return file_size if planned["length"] is None else planned["offset"] + planned["length"]
+    return planned["offset"], None if planned["length"] is None else planned["offset"] + planned["length"]

@@ -1,4 +1,4 @@
-"""A dataset on one appliance, read from another replica when that one fails."""
+"""Reads a dataset from another replica when its appliance fails. `agents.datapath.failover` chooses the replica."""
 
 import errno
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from agents.control.protocol import Read
-from agents.datapath.failover import RETRIES, Avoidance
+from agents.datapath.failover import FailedSites, ReplicaSearch
 from agents.protocols.chirp.wire import Stat, os_error
 from agents.remotes.accounts import Account
 from agents.remotes.remote import Remote, RemoteFile, rest_of, without_retries
@@ -15,42 +15,42 @@ T = TypeVar("T")
 
 
 class FailingOver(Remote):
-    """`replicas` gives the dataset's sites, best first, and whether each has it whole."""
+    """A dataset on the appliance `origin`, with the dataset's other replicas behind it.
+
+    `replicas` returns the dataset's sites, best first, and whether each has the whole dataset. `remote_at` returns
+    the server through which to read a site's replica.
+    """
 
     def __init__(
         self,
         origin: Remote,
         replicas: Callable[[], Mapping[str, bool]],
-        way_to: Callable[[str], Remote],
-        avoidance: Avoidance,
+        remote_at: Callable[[str], Remote],
+        failures: FailedSites,
     ) -> None:
         super().__init__(origin.name, origin.address, origin.timeout_s, 0.0)
-        self._replicas, self._way_to, self._avoidance = replicas, way_to, avoidance
+        self._replicas, self._remote_at, self._failures = replicas, remote_at, failures
 
     def ask(self, request: Callable[[Remote], T], *, since_s: float | None = None, whole_only: bool = False) -> T:
-        since_s = since_s or time.monotonic()
-        others = (site for site, whole in self._replicas().items() if whole or not whole_only)
-        sites, failed = list(dict.fromkeys([self.name, *others])), False
-        while site := self._avoidance.choose(sites, since_s, time.monotonic()):
-            if failed and self._avoidance.avoids(site, time.monotonic(), since_s):
-                time.sleep(self.timeout_s / RETRIES)
+        """Make a request of each replica in turn, until one answers. The timeout counts from `since_s`."""
+        others = (site for site, is_whole in self._replicas().items() if is_whole or not whole_only)
+        search = ReplicaSearch(self._failures, self.name, others, since_s or time.monotonic())
+        while next_try := search.next_try(time.monotonic()):
+            if next_try.pause_s:
+                time.sleep(next_try.pause_s)
             try:
                 with without_retries():
-                    return request(self._way_to(site))
+                    return request(self._remote_at(next_try.site))
             except FileNotFoundError:
-                if site == self.name:
+                if next_try.site == self.name:
                     raise
-                sites.remove(site)
+                search.note_missing(next_try.site)
             except OSError as error:
-                failed = True
-                self.blame(error, site)
+                search.note_failure(_failed_host(error, next_try.site), time.monotonic())
         raise os_error(errno.EIO)
 
-    def blame(self, error: OSError, site: str) -> None:
-        """Raises any error that is not the failure of a host."""
-        if error.errno != errno.EIO:
-            raise error
-        self._avoidance.note_failure(error.filename or site, time.monotonic())
+    def note_failure(self, error: OSError, site: str) -> None:
+        self._failures.note_failure(_failed_host(error, site), time.monotonic())
 
     def _lstat(self, path: str) -> Stat:
         def look(remote: Remote) -> Stat | None:
@@ -79,10 +79,19 @@ class FailingOver(Remote):
             rest = planned if planned is None or offset is None else rest_of(planned, offset)
             return remote.open(path, flags, mode, account, rest)
 
-        return _File(self, path, open_on)
+        return _FailingOverFile(self, path, open_on)
 
 
-class _File(RemoteFile):
+def _failed_host(error: OSError, site: str) -> str:
+    """Return the host that an error blames. An error that is not the failure of a host is raised again."""
+    if error.errno != errno.EIO:
+        raise error
+    return str(error.filename or site)
+
+
+class _FailingOverFile(RemoteFile):
+    """An open file that goes on from another replica, at the same offset, when a read fails."""
+
     def __init__(self, dataset: FailingOver, path: str, open_on: Callable[[Remote, int | None], RemoteFile]) -> None:
         self.path, self._dataset, self._open_on = path, dataset, open_on
         self._site, self._copy = dataset.ask(lambda remote: (remote.name, open_on(remote, None)))
@@ -94,7 +103,7 @@ class _File(RemoteFile):
             with without_retries():
                 return self._copy.read(offset, size, file_size, afresh=afresh)
         except OSError as error:
-            self._dataset.blame(error, self._site)
+            self._dataset.note_failure(error, self._site)
 
         def read_from(remote: Remote) -> bytes:
             copy = self._open_on(remote, offset)

@@ -7,20 +7,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from agents.control.peers import Peer
 from agents.control.protocol import Read
-from agents.datapath.failover import RETRIES
+from agents.datapath.failover import Retries
+from agents.datapath.lookups import RememberedPaths
 from agents.protocols.chirp.wire import ConnectionLost, Stat, StatFs, os_error
 from agents.remotes.accounts import Account
 
 T = TypeVar("T")
 
-_REMEMBERED_LIMIT = 100_000
 # The kernel and programs try a failed call again at once, and each try must not wait out the deadline anew.
 _HOLD_OFF_S = 1.0
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 1.0
 
 
 _retrying = ContextVar("retrying", default=True)
@@ -39,6 +38,11 @@ def without_retries() -> Iterator[None]:
 def rest_of(planned: Read, offset: int) -> Read:
     length = planned["length"] and max(0, planned["offset"] + planned["length"] - offset)
     return Read(file=planned["file"], sources=planned["sources"], offset=offset, length=length)
+
+
+def end_of(planned: Read, file_size: int) -> int:
+    """Return the offset at which a declared read ends."""
+    return file_size if planned["length"] is None else min(planned["offset"] + planned["length"], file_size)
 
 
 class RemoteFile(ABC):
@@ -64,11 +68,6 @@ class RemoteFile(ABC):
         raise os_error(errno.EROFS)
 
 
-class _Remembered(NamedTuple):
-    stat: Stat
-    until: float
-
-
 class Remote(ABC):
     """One that is a run's `peer` is waited for even if it has never answered."""
 
@@ -76,8 +75,7 @@ class Remote(ABC):
 
     def __init__(self, name: str, address: tuple[str, int], timeout_s: float, remember_s: float) -> None:
         self.name, self.address, self.timeout_s = name, address, timeout_s
-        self._remember_s = remember_s
-        self._attributes: dict[str, _Remembered] = {}
+        self._attributes: RememberedPaths[Stat] = RememberedPaths(remember_s)
         self._was_up = False
         self._held_off_until = 0.0
 
@@ -106,7 +104,7 @@ class Remote(ABC):
 
     def persist(self, attempt: Callable[[], T]) -> T:
         """Repeat an attempt while a server that was up is away, for at most `timeout_s`."""
-        deadline, pause_s = None, _FIRST_RETRY_S
+        retries = None
         self._was_up |= self.peer is not None
         while True:
             self._require_hope()
@@ -115,14 +113,13 @@ class Remote(ABC):
             except ConnectionLost as lost:
                 if not _retrying.get():
                     raise OSError(errno.EIO, lost.strerror, self.name) from lost
-                now = time.monotonic()
-                deadline = deadline or now + self.timeout_s
-                if lost.timed_out or (self._was_up and now >= deadline):
+                retries = retries or Retries(self.timeout_s, time.monotonic())
+                pause_s = retries.next_pause_s(time.monotonic())
+                if lost.timed_out or (self._was_up and pause_s is None):
                     self._give_up()
-                if not self._was_up:
+                if not self._was_up or pause_s is None:
                     raise
-                time.sleep(min(pause_s, deadline - now))
-                pause_s = min(2 * pause_s, _LONGEST_RETRY_S, self.timeout_s / RETRIES)
+                time.sleep(pause_s)
             else:
                 return result
 
@@ -136,8 +133,7 @@ class Remote(ABC):
     # Attributes
 
     def remembered(self, path: str) -> Stat | None:
-        known = self._attributes.get(path)
-        return known.stat if known and time.monotonic() < known.until else None
+        return self._attributes.get(path, time.monotonic())
 
     def stat(self, path: str) -> Stat:
         if (found := self.remembered(path)) is None:
@@ -159,29 +155,28 @@ class Remote(ABC):
         return entries
 
     def remember(self, path: str, found: Stat) -> None:
-        if len(self._attributes) >= _REMEMBERED_LIMIT:
-            self.forget_all()
-        self._attributes[path] = _Remembered(found, time.monotonic() + self._remember_s)
+        self._attributes.remember(path, found, time.monotonic())
 
     def forget(self, path: str) -> None:
         """Forget what a change to `path` may have changed: its other names too, if it has any."""
-        known = self._attributes.pop(path, None)
-        if known is None or (known.stat.nlink > 1 and not stat.S_ISDIR(known.stat.mode)):
+        known = self._attributes.last_known(path)
+        self._attributes.forget(path)
+        if known is None or (known.nlink > 1 and not stat.S_ISDIR(known.mode)):
             self.forget_all()
 
     def forget_tree(self, path: str) -> None:
-        known = self._attributes.get(path)
-        if known and stat.S_ISDIR(known.stat.mode):
+        known = self._attributes.last_known(path)
+        if known and stat.S_ISDIR(known.mode):
             self.forget_all()
         else:
             self.forget(path)
 
     def forget_all(self) -> None:
-        self._attributes = {}
+        self._attributes.forget_all()
 
     def entry_changed(self, path: str, subdirectories: int = 0) -> None:
         """Keep a directory's attributes true when a name in it comes or goes, without asking again."""
         directory, now = path.rpartition("/")[0], int(time.time())
-        if known := self._attributes.get(directory):
-            changed = known.stat._replace(mtime=now, ctime=now, nlink=max(1, known.stat.nlink + subdirectories))
-            self._attributes[directory] = known._replace(stat=changed)
+        if known := self._attributes.last_known(directory):
+            changed = known._replace(mtime=now, ctime=now, nlink=max(1, known.nlink + subdirectories))
+            self._attributes.correct(directory, changed)

@@ -1,4 +1,4 @@
-"""A distant appliance's datasets, read through the cache of the worker's own site."""
+"""The worker's side of the site cache. The cache itself is in `agents.appliance.site_cache`."""
 
 import errno
 import os
@@ -17,8 +17,11 @@ from agents.system.folders import CACHE_FOLDER, SITE_FOLDER
 _FETCH_LIMIT = 3
 
 
-class CachedRemote(Remote):
-    """Listings, and files too large for the cache, still come from `origin` itself."""
+class SiteCacheRemote(Remote):
+    """A distant appliance's datasets, read through the cache on the `local` appliance of the worker's own site.
+
+    Listings, and files that are too large for the cache, still come from `origin` itself.
+    """
 
     def __init__(self, origin: Remote, local: Remote, remember_s: float) -> None:
         super().__init__(origin.name, origin.address, origin.timeout_s, remember_s)
@@ -34,7 +37,7 @@ class CachedRemote(Remote):
             except IndexError:
                 cache = Channel(socket.create_connection(self._cache_address, self.timeout_s))
             cache.send({"kind": kind, "origin": self.name, "path": path, "secret": self._local.secret})
-            while not (reply := cache.receive()):  # It is still at work.
+            while not (reply := cache.receive()):  # An empty reply says that the cache is still at work.
                 pass
         except OSError as error:
             self._idle.clear()
@@ -70,12 +73,14 @@ class CachedRemote(Remote):
             with suppress(FileNotFoundError):
                 copy = self._local.open(f"/{SITE_FOLDER}/{CACHE_FOLDER}{path}", flags, mode, account, planned)
                 if copy.stat.size == Stat(*fetched["stat"]).size:
-                    return _CachedFile(copy, path, Stat(*fetched["stat"]), account if missed else None)
-                copy.close()  # It was pushed out, and is being fetched again.
+                    return _SiteCacheFile(copy, path, Stat(*fetched["stat"]), account if missed else None)
+                copy.close()  # The file was pushed out, and is being fetched again.
         return self._origin.open(path, flags, mode, account, planned)
 
 
-class _CachedFile(RemoteFile):
+class _SiteCacheFile(RemoteFile):
+    """The site cache's copy of a file. `missed_by` is the account of the job whose open made the cache fetch it."""
+
     def __init__(self, copy: RemoteFile, path: str, found: Stat, missed_by: Account | None) -> None:
         self.path, self.stat, self._copy, self._missed_by = path, found, copy, missed_by
 

@@ -58,10 +58,10 @@ def test_the_least_recently_used_file_is_evicted(tmp_path):
     cache, stat = WorkerCache(str(tmp_path), 250), Stat(*[100] * 13)
     for name in "ab":
         cache.add(name, stat, 0, bytes(100))
-    assert cache.read("a", 0, 100) == bytes(100)
+    cache.plan("a", 0, 100).release()
     cache.add("c", stat, 0, bytes(100))
     assert cache.take_changes() == {"a": 100, "b": 0, "c": 100}
-    assert cache.read("b", 0, 100) is None
+    assert cache.stat("b") is None
     assert len(os.listdir(tmp_path)) == 2
 
 
@@ -69,3 +69,29 @@ def test_a_file_larger_than_the_cache_evicts_nothing(open_big, tmp_path_factory)
     cache = WorkerCache(str(tmp_path_factory.mktemp("cache")), 10**6)
     open_big(cache=cache).read(0, 65536)
     assert cache.take_changes() == {}
+
+
+def read_range(file, start, end):
+    data = b"".join(file.read(offset, min(131_072, end - offset)) for offset in range(start, end, 131_072))
+    file.close()
+    return data
+
+
+@pytest.mark.parametrize("declared", [True, False], ids=["declared", "by a program"])
+def test_a_read_fetches_only_the_gaps_between_cached_ranges(open_big, tmp_path_factory, declared):
+    cache = WorkerCache(str(tmp_path_factory.mktemp("cache")), len(CONTENT))
+    for start, end in ((10**6, 1_500_000), (2_000_001, 3_900_000)):
+        read_range(open_big({"offset": start, "length": end - start, "sources": []}, cache), start, end)
+    whole = open_big({"offset": 0, "length": None, "sources": []} if declared else None, cache)
+    assert read_range(whole, 0, len(CONTENT)) == CONTENT
+    assert (fetched_bytes(whole), whole.account.bytes_from_cache) == (1_600_001, 2_399_999)
+    assert cache.held() == {"data/big": len(CONTENT)}
+
+
+def test_a_declared_read_survives_the_eviction_of_its_file(open_big, tmp_path_factory):
+    cache = WorkerCache(str(tmp_path_factory.mktemp("cache")), len(CONTENT))
+    read_range(open_big(cache=cache), 0, len(CONTENT))
+    again = open_big({"offset": 0, "length": None, "sources": []}, cache)
+    cache.add("other", again.stat, 0, bytes(10))
+    assert cache.held() == {"other": 10}
+    assert read_range(again, 0, len(CONTENT)) == CONTENT

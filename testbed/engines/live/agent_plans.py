@@ -8,6 +8,7 @@ from agents.appliance.copier import CopierSettings
 from agents.appliance.store.tree import Folder
 from agents.control.peers import Peer
 from agents.control.protocol import Contact
+from agents.datapath.read_plan import CacheRules
 from agents.launch import AppliancePlan, WorkerPlan
 from agents.mount.settings import MountSettings
 from agents.system.folders import MOUNT_POINT
@@ -69,9 +70,7 @@ def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
                 hosts=layout.appliances,
                 logins=("address",),
                 timeout_s=timeout_s(experiment),
-                unchanging=cacheable,
-                uncached=uncached,
-                site_cache=site.name if site.site_cache_bytes else None,
+                cache_rules=CacheRules(cacheable, uncached, site.name if site.site_cache_bytes else None),
                 cache_folder=str(layout.scratch(host) / "caches" / host),
                 cache_bytes=experiment.scale.real_bytes(site.worker_cache_bytes),
                 remember_attributes_s=experiment.scale.real_s(REMEMBER_ATTRIBUTES_S),

@@ -7,7 +7,7 @@ from typing import Any
 
 import simpy
 
-from agents.datapath.failover import RETRIES, Avoidance
+from agents.datapath.failover import FailedSites, ReplicaSearch
 from testbed.broker.commands import StartAttempt
 from testbed.engines.simulation.appliances import Appliances, Tell
 from testbed.engines.simulation.caches import SiteCache, WorkerCache
@@ -41,11 +41,11 @@ class SimulatedWorker:
         self._connections: dict[tuple[str, bool], Connection] = {}
         self._connected: set[str] = set()
         self._kept_folders: set[str] = set()
-        self._avoidance: Avoidance | None = None
+        self._avoidance: FailedSites | None = None
 
     @property
-    def avoidance(self) -> Avoidance:
-        self._avoidance = self._avoidance or Avoidance(self.network.timeout_s)
+    def avoidance(self) -> FailedSites:
+        self._avoidance = self._avoidance or FailedSites(self.network.timeout_s)
         return self._avoidance
 
     def drop_attempts(self) -> None:
@@ -205,21 +205,21 @@ class Attempt:
     def _read_failing_over(self, read: Input, origin: str) -> Steps:
         assert self.order.fallbacks
         env, avoidance, holds = self._worker.network.env, self._worker.avoidance, self._worker.appliances.holds
-        others = (site for site in self.order.fallbacks.sites.get(dataset_of(read.file), ()) if holds(site, read.file))
-        sites, since_s, failed, done_bytes = list(dict.fromkeys([origin, *others])), env.now, False, 0
-        while source := avoidance.choose(sites, since_s, env.now):
-            if failed and avoidance.avoids(source, env.now, since_s):
-                yield env.timeout(avoidance.timeout_s / RETRIES)
+        others = [site for site in self.order.fallbacks.sites.get(dataset_of(read.file), ()) if holds(site, read.file)]
+        search, failed, done_bytes = ReplicaSearch(avoidance, origin, others, env.now), False, 0
+        while next_try := search.next_try(env.now):
+            if next_try.pause_s:
+                yield env.timeout(next_try.pause_s)
             before_bytes = self._read_bytes
             try:
-                yield from self._read(read, source, done_bytes)
+                yield from self._read(read, next_try.site, done_bytes)
                 return
             except Unreachable as silence:
-                avoidance.note_failure(
-                    silence.host if silence.host in self._worker.appliances.sites else source, env.now
-                )
                 if not failed or self._read_bytes > before_bytes:
-                    since_s = silence.since_s
+                    search = ReplicaSearch(avoidance, origin, others, silence.since_s)
+                search.note_failure(
+                    silence.host if silence.host in self._worker.appliances.sites else next_try.site, env.now
+                )
                 failed, done_bytes = True, done_bytes + self._read_bytes - before_bytes
         raise _Gone(f"{read.file} could not be reached at {origin}")
 
@@ -307,7 +307,7 @@ class Attempt:
                     raise _Gone(
                         f"{OUTPUTS}/{self.order.spec.job.name} could not be reached at {silence.host}"
                     ) from None
-            yield network.env.timeout(network.timeout_s / RETRIES)
+            yield network.env.timeout(network.timeout_s / 50)
 
     def _write(self, name: str, size_bytes: int) -> Steps:
         worker, folder = self._worker, f"{OUTPUTS}/{self.order.spec.job.name}"
