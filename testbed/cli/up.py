@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from testbed.cli.output import JOB_FAILED, exit_statuses
 from testbed.engines.emulation import machine
-from testbed.engines.emulation.engine import prompt
+from testbed.engines.emulation.hosts import prompt
 from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.schema import validate
 from testbed.model.file.topology import Topology

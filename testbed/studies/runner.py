@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from testbed.broker.broker import Broker
-from testbed.engines.emulation.engine import emulate
-from testbed.engines.emulation.planner import NetworkPlanner
+from testbed.engines.emulation.hosts import emulate
+from testbed.engines.emulation.planning import NetworkPlanner
 from testbed.engines.simulation.engine import check_simulable, simulate
 from testbed.engines.ssh.checks import check_for_ssh
 from testbed.formats.experiment.runs import Run
@@ -83,7 +83,7 @@ def execute(
         if experiment.entry.engine == "emulate":
             emulate(experiment, broker, recorder, folder)
         elif experiment.entry.engine == "ssh":
-            from testbed.engines.ssh.engine import run_over_ssh  # paramiko takes a while to load.
+            from testbed.engines.ssh.hosts import run_over_ssh  # paramiko takes a while to load.
 
             run_over_ssh(experiment, broker, recorder, folder)
         else:
