@@ -12,12 +12,11 @@ from typing import Annotated
 import typer
 
 from testbed.cli.output import exit_statuses
+from testbed.engines.registry import ENGINE_NAMES, INVENTORY_ENGINE_NAME
 from testbed.formats.experiment import bundled
 from testbed.model.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-_ENGINES = ("emulate", "simulate", "ssh")
 
 
 def _files_like(incomplete: str) -> list[str]:
@@ -74,7 +73,7 @@ def run(
         typer.Option(
             metavar="E",
             help="emulate, simulate or ssh; by default the file's, else emulate.",
-            autocompletion=lambda: _ENGINES,
+            autocompletion=lambda: ENGINE_NAMES,
         ),
     ] = None,
     out: Out = None,
@@ -91,14 +90,16 @@ def run(
     from testbed.cli.run import Request, run_study
 
     with exit_statuses():
-        if engine not in (None, *_ENGINES):
-            raise InputError(f"there is no such engine; choose from {', '.join(_ENGINES)}", place=f"--engine {engine}")
+        if engine not in (None, *ENGINE_NAMES):
+            raise InputError(
+                f"there is no such engine; choose from {', '.join(ENGINE_NAMES)}", place=f"--engine {engine}"
+            )
         settings = _with_engine(settings, engine, inventory)
         sys.exit(run_study(Request(bundled.find(file), settings, out, cluster, resume, metric, baseline)))
 
 
 def _with_engine(settings: list[str] | None, engine: str | None, inventory: Path | None) -> list[str]:
-    engine = engine or ("ssh" if inventory else None)
+    engine = engine or (INVENTORY_ENGINE_NAME if inventory else None)
     chosen = {"engine": engine, "inventory": inventory and json.dumps(str(inventory.absolute()))}
     return [*(settings or []), *(f"{key}={value}" for key, value in chosen.items() if value)]
 

@@ -9,6 +9,7 @@ from testbed.cli.output import JOB_FAILED, print_table
 from testbed.cli.progress import showing
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.probe import Measurement, probe
+from testbed.engines.registry import engine_named
 from testbed.formats.experiment.study import Study
 from testbed.formats.files.yaml_file import as_yaml
 from testbed.model.errors import InputError
@@ -20,7 +21,7 @@ from testbed.results.log.files import replacing
 def probe_links(path: Path, settings: Sequence[str], out: Path | None) -> int:
     study = Study(path, settings)
     experiment = study.experiment(study.runs[0])
-    if experiment.entry.engine == "ssh":
+    if engine_named(experiment.entry.engine).uses_real_machines:
         with study.locating():
             _probe_machines(experiment, out)
         return 0

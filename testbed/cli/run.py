@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 
 from testbed.cli.output import JOB_FAILED
 from testbed.cli.progress import following, showing
-from testbed.engines.emulation import machine
 from testbed.formats.experiment.runs import Run, check_baseline
 from testbed.formats.experiment.study import Study
 from testbed.formats.saved_runs.run_files import MANIFEST, RUNS
@@ -24,7 +23,7 @@ from testbed.model.errors import Error, InputError, counted
 from testbed.results.comparison.report_options import ReportOptions
 from testbed.results.log.folders import new_results_folder
 from testbed.studies import progress, runner
-from testbed.studies.needs import available_memory_bytes, require_room
+from testbed.studies.room import available_memory_bytes, require_room
 
 if TYPE_CHECKING:
     from testbed.results.judged_run import JudgedRun
@@ -54,8 +53,9 @@ def run_study(request: Request) -> int:
         print(f"note: {note}", file=sys.stderr)
     runs = progress.resume(request.out, study, checked.files) if request.resume and request.out else study.runs
     where = _where_to_run(request.cluster, checked, len(runs))
-    if checked.using("emulate") and not isinstance(where, str):
-        machine.require(*checked.using("emulate"))
+    if not isinstance(where, str):
+        for engine, entries in checked.entries_by_engine().items():
+            engine.require_machine(entries)
     if runs:
         needs = list(itertools.islice(itertools.cycle(checked.needs), len(runs)))
         require_room(needs, request.out or Path("results"), here=not isinstance(where, str))
@@ -77,7 +77,7 @@ def run_study(request: Request) -> int:
 
 def _where_to_run(cluster: str | None, checked: runner.Checked, run_count: int) -> str | int | None:
     """A scheduler, how many at once on a local cluster, or None for one after another in this process."""
-    if cluster not in (None, "none") and checked.using("ssh"):
+    if cluster not in (None, "none") and any(engine.uses_real_machines for engine in checked.entries_by_engine()):
         raise InputError(
             "runs on real machines must take turns, and so start from this one", place=f"--cluster {cluster}"
         )
@@ -87,7 +87,11 @@ def _where_to_run(cluster: str | None, checked: runner.Checked, run_count: int) 
     fitting = int(available_memory_bytes() / (2 * max(each.memory_bytes for each in checked.needs)))
     at_once = max(1, min(len(os.sched_getaffinity(0)), run_count, fitting))
     work_s = sum(each.simulating_s for each in checked.needs) / len(checked.needs) * run_count
-    repays = at_once > 1 and work_s > _WORTH_A_CLUSTER_S and checked.using("simulate") == checked.entries
+    repays = (
+        at_once > 1
+        and work_s > _WORTH_A_CLUSTER_S
+        and all(engine.shares_machine for engine in checked.entries_by_engine())
+    )
     return at_once if repays or cluster == "local" else None
 
 
@@ -124,7 +128,9 @@ class _Session:
 
         self._study.forget()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        bundle = StudyBundle.of(self._study, checked.files, with_data=bool(checked.using("emulate")))
+        bundle = StudyBundle.of(
+            self._study, checked.files, with_data=any(engine.reads_datasets for engine in checked.entries_by_engine())
+        )
         title = f"on {where}" if isinstance(where, str) else f"on {counted(where, 'core')}"
         with (
             showing(title, len(runs), "runs") as show,

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from testbed.cli.output import JOB_FAILED, exit_statuses
-from testbed.engines.emulation import machine
-from testbed.engines.emulation.hosts import prompt
+from testbed.engines.emulation.engine import give_prompt
 from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.schema import validate
 from testbed.model.file.topology import Topology
@@ -21,5 +20,4 @@ def up(topology: Topology) -> NoReturn:
 
 
 def bring_up(experiment: Experiment) -> int:
-    machine.require(experiment.entry)
-    return 0 if prompt(experiment) else JOB_FAILED
+    return 0 if give_prompt(experiment) else JOB_FAILED

@@ -1,4 +1,4 @@
-"""Where an engine writes a run down."""
+"""The interface through which an engine records a run."""
 
 from typing import Any, Protocol
 
@@ -6,7 +6,10 @@ from testbed.model import events
 
 
 class Journal(Protocol):
-    def begin(self, facts: dict[str, Any]) -> None:
-        """The grid is ready."""
+    """The record of one run, to which an engine writes as the run goes on."""
 
-    def record(self, *happened: events.Event) -> None: ...
+    def begin(self, facts: dict[str, Any]) -> None:
+        """Record that the grid is ready, with the engine's facts about its network. Time 0 comes after this call."""
+
+    def record(self, *happened: events.Event) -> None:
+        """Add the events to the run's log."""

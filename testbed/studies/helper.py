@@ -19,14 +19,14 @@ from pathlib import Path
 import cloudpickle
 
 from agents.system.threads import in_background
-from testbed.engines.emulation import machine
+from testbed.engines.registry import engine_named
 from testbed.formats.experiment.study import Study
 from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import Error
 from testbed.results.judging import judge_saved
 from testbed.studies import runner
-from testbed.studies.needs import Needs, require_room
 from testbed.studies.outcome import Outcome
+from testbed.studies.room import require_room
 
 # Its study's client may have gone without a word.
 _IDLE_LIMIT_S = 120.0
@@ -63,11 +63,11 @@ def main(line: Connection, lifeline: Connection) -> None:
 def _carry_out(study: Study, number: int, results: Path, outcome: Outcome) -> None:
     run = study.runs[number]
     experiment = study.experiment(run)
-    is_emulated = experiment.entry.engine == "emulate"
-    with _sharing_the_machine(alone=is_emulated):
-        if is_emulated:
-            machine.require(experiment.entry)
-            require_room([Needs.of(experiment)], results, here=True)
+    engine = engine_named(experiment.entry.engine)
+    with _sharing_the_machine(alone=not engine.shares_machine):
+        engine.require_machine([experiment.entry])
+        if not engine.shares_machine:  # Beside other runs, what is free at this moment says little.
+            require_room([engine.needs(experiment)], results, here=True)
         runner.execute(study, run, experiment, results)
         outcome.judged = judge_saved(results / RUNS / run.name, number, with_tables=True)
 

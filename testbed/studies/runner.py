@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from testbed.broker.broker import Broker
-from testbed.engines.emulation.hosts import emulate
-from testbed.engines.emulation.planning import NetworkPlanner
-from testbed.engines.simulation.engine import check_simulable, simulate
-from testbed.engines.ssh.checks import check_for_ssh
+from testbed.engines.interface import Engine
+from testbed.engines.needs import Needs
+from testbed.engines.registry import engine_named
 from testbed.formats.experiment.runs import Run
 from testbed.formats.experiment.study import Study
 from testbed.formats.files.scripts import forget_scripts
@@ -18,9 +17,7 @@ from testbed.model.events import Event
 from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.resolved.experiment import Experiment
 from testbed.plugins.loader import load_policy, load_replication
-from testbed.plugins.placement import Policy
 from testbed.results.log.recording import Recorder
-from testbed.studies.needs import Needs
 
 
 @dataclass
@@ -32,8 +29,11 @@ class Checked:
     needs: list[Needs] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
 
-    def using(self, engine: str) -> list[ExperimentEntry]:
-        return [entry for entry in self.entries if entry.engine == engine]
+    def entries_by_engine(self) -> dict[Engine, list[ExperimentEntry]]:
+        grouped: dict[Engine, list[ExperimentEntry]] = {}
+        for entry in self.entries:
+            grouped.setdefault(engine_named(entry.engine), []).append(entry)
+        return grouped
 
 
 def check_study(study: Study) -> Checked:
@@ -46,7 +46,7 @@ def check_study(study: Study) -> Checked:
             with study.locating():
                 check_experiment(experiment)
             checked.entries.append(experiment.entry)
-            checked.needs.append(Needs.of(experiment))
+            checked.needs.append(engine_named(experiment.entry.engine).needs(experiment))
             checked.notes |= dict.fromkeys(experiment.notes)
     return checked
 
@@ -58,12 +58,7 @@ def check_experiment(experiment: Experiment) -> None:
     load_replication(experiment)
     for path, _ in walk_sent(experiment.folder, experiment.entry.send):
         note_use(path)
-    if experiment.entry.engine == "emulate":
-        NetworkPlanner(experiment, Path())
-    elif experiment.entry.engine == "ssh":
-        check_for_ssh(experiment, has_services=type(policy).services is not Policy.services)
-    else:
-        check_simulable(experiment)
+    engine_named(experiment.entry.engine).check(experiment, policy)
 
 
 def execute(
@@ -80,11 +75,4 @@ def execute(
     broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
     manifest = Manifest.of(experiment, study.name, run.name, run.varied, run.values)
     with Recorder(folder, manifest, on_events, on_ready) as recorder:
-        if experiment.entry.engine == "emulate":
-            emulate(experiment, broker, recorder, folder)
-        elif experiment.entry.engine == "ssh":
-            from testbed.engines.ssh.hosts import run_over_ssh  # paramiko takes a while to load.
-
-            run_over_ssh(experiment, broker, recorder, folder)
-        else:
-            simulate(experiment, broker, recorder)
+        engine_named(experiment.entry.engine).run(experiment, broker, recorder, folder)

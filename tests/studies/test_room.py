@@ -3,9 +3,10 @@ import subprocess
 
 import pytest
 
+from testbed.engines.needs import Needs
 from testbed.model.errors import MachineError
 from testbed.results.log.saved_run import SavedRun
-from testbed.studies.needs import Needs, require_room
+from testbed.studies.room import require_room
 from tests.support import COMMAND, cli
 
 GRID = "topology: {sites: {a: {workers: 2}}}\n"
@@ -18,7 +19,7 @@ def test_a_run_that_cannot_fit_the_disk_says_so_before_it_starts(emulator, write
 
 
 def test_a_run_that_cannot_fit_the_memory_is_refused_only_where_it_is_to_run(tmp_path):
-    huge = [Needs(1, 1e15, 0, 0)]
+    huge = [Needs(memory_bytes=1e15, kept_bytes=0)]
     require_room(huge, tmp_path, here=False)
     with pytest.raises(MachineError, match="at least 1 PB of memory"):
         require_room(huge, tmp_path, here=True)

@@ -1,11 +1,9 @@
-"""The emulate engine: an experiment's hosts, made inside a seal."""
+"""The emulator's hosts as the live driver sees them: starting their agents, applying faults and taking samples."""
 
 import asyncio
 import os
 import shutil
-import signal
 import socket
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -17,58 +15,36 @@ from typing import Any
 from agents.appliance import datasets
 from agents.control.peers import Peer
 from agents.control.protocol import Contact
-from agents.system.folders import MOUNT_POINT
 from agents.worker.messages import ReceiverAddress
 from testbed.broker import commands
-from testbed.broker.broker import Broker
 from testbed.broker.commands import StartAttempt
 from testbed.engines.emulation import messages
 from testbed.engines.emulation.machine import foreign_cpu_s
 from testbed.engines.emulation.planner import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
-from testbed.engines.journal import Journal
 from testbed.engines.live import job_files
 from testbed.engines.live.agent_plans import Layout, plan_appliance, plan_workers, real_sizes
-from testbed.engines.live.driver import drive
 from testbed.engines.live.job_files import JobFiles
 from testbed.engines.live.timeouts import timeout_s
 from testbed.model import events
 from testbed.model.errors import Error, MachineError
-from testbed.model.resolved.datasets import OUTPUTS, Dataset
+from testbed.model.resolved.datasets import Dataset
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.host_names import broker_name, traffic_name
 from testbed.plugins.service import Service
 
 
-def emulate(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
-    folder = run_folder.absolute()
-    planner = NetworkPlanner(experiment, folder)
-    with Seal(planner.plan, folder / "scratch") as seal:
-        drive(experiment, broker, EmulatedHosts(experiment, planner, seal, folder), journal)
-    JobFiles(folder).drop_unkept()
-
-
-def prompt(experiment: Experiment) -> bool:
-    """Bring the grid up and give Mininet's prompt. Returns whether every command succeeded."""
-    with (
-        tempfile.TemporaryDirectory(prefix="testbed-", ignore_cleanup_errors=True) as scratch,
-        Seal((planner := NetworkPlanner(experiment, Path(scratch))).plan, Path(scratch), interactive=True) as seal,
-    ):
-        hosts = EmulatedHosts(experiment, planner, seal, seal.scratch)
-        seal.ask(hosts.agents(None, fill=True))
-        before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the prompt's command.
-        try:
-            return bool(seal.ask(messages.Prompt(f"{MOUNT_POINT}/{experiment.broker}/{OUTPUTS}"), timeout_s=None))
-        finally:
-            signal.signal(signal.SIGINT, before)
-
-
 class EmulatedHosts:
-    """The live driver's `Hosts`. Logs and outputs go straight to their places in `folder`."""
+    """The hosts inside a seal, which implement the live driver's `Hosts`.
+
+    The jobs' logs and outputs go straight to their places in `folder`.
+    """
 
     def __init__(self, experiment: Experiment, planner: NetworkPlanner, seal: Seal, folder: Path) -> None:
         self._experiment, self._planner, self._seal = experiment, planner, seal
-        self._news: deque[object] = deque()
+        # Messages from the seal that are not recorded yet.
+        self._unrecorded: deque[object] = deque()
+        # When each change was ordered that the seal has not yet applied.
         self._ordered_at: deque[float] = deque()
         self._files = JobFiles(folder)
 
@@ -82,12 +58,13 @@ class EmulatedHosts:
         return 0.0
 
     def agents(self, broker: Contact | None, *, fill: bool) -> messages.StartAgents:
+        """Make the datasets' files, and return the order that starts every agent. `fill` gives the files content."""
         experiment, seal = self._experiment, self._seal
         folders = {dataset.name: self._prepare(dataset, fill) for dataset in experiment.datasets}
-        talking = experiment.network.sites.values() if experiment.has_talks else ()
+        talking_sites = experiment.network.sites.values() if experiment.has_talks else ()
         layout = Layout(
             appliances={site: Peer(seal.address_of(site)) for site in experiment.appliances},
-            receivers={worker: ReceiverAddress(worker) for site in talking for worker in site.worker_names},
+            receivers={worker: ReceiverAddress(worker) for site in talking_sites for worker in site.worker_names},
             broker=broker,
             scratch=lambda _host: seal.scratch,
             results=lambda _host: self._files.folder,
@@ -97,15 +74,16 @@ class EmulatedHosts:
         return messages.StartAgents(appliances, plan_workers(experiment, layout))
 
     def _prepare(self, dataset: Dataset, fill: bool) -> Path:
-        """The user's own folder is served in place."""
+        """Return the folder that holds a dataset's files. A folder of the user's own is served in place."""
         folder, listing = self._seal.scratch / "datasets" / dataset.name, dataset.listing
         if listing and listing.gathered is None:
             return listing.path
         try:
             datasets.generate(folder, {} if listing else real_sizes(self._experiment, dataset), fill=fill)
-            for name, source in ((listing and listing.gathered) or {}).items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, folder / name)
+            if listing and listing.gathered:
+                for name, source in listing.gathered.items():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(source, folder / name)
         except OSError as error:
             raise MachineError(f"{dataset.name} cannot be made: {error.filename or folder}: {error.strerror}") from None
         return folder
@@ -155,7 +133,7 @@ class EmulatedHosts:
 
     def disturb(self, disturbance: commands.Disturbance) -> None:
         self._ordered_at.append(time.monotonic())
-        self._take_news()  # Or each side could wait for the other to read.
+        self._receive_messages()  # Otherwise this process and the seal could each wait for the other to read.
         self._seal.tell(self._change_for(disturbance))
 
     def _change_for(self, disturbance: commands.Disturbance) -> messages.TimedChange:
@@ -174,28 +152,28 @@ class EmulatedHosts:
     def watch(self, on_failure: Callable[[Error], None]) -> None:
         def on_readable() -> None:
             try:
-                self._take_news()
+                self._receive_messages()
             except MachineError as error:
                 asyncio.get_running_loop().remove_reader(self._seal.channel)
                 on_failure(error)
 
         asyncio.get_running_loop().add_reader(self._seal.channel, on_readable)
 
-    def _take_news(self) -> None:
-        """It is recorded later, since the broker may be in the middle of a step."""
+    def _receive_messages(self) -> None:
+        """Read what the seal has sent, but record it later, since the broker may be in the middle of a step."""
         while self._seal.channel.poll():
-            self._news.append(self._seal.receive())
-            asyncio.get_running_loop().call_soon(self._record_news)
+            self._unrecorded.append(self._seal.receive())
+            asyncio.get_running_loop().call_soon(self._record_messages)
 
-    def _record_news(self) -> None:
-        while self._news:
-            match news := self._news.popleft():
+    def _record_messages(self) -> None:
+        while self._unrecorded:
+            match message := self._unrecorded.popleft():
                 case messages.Applied(at):
                     self._record(events.ChangeApplied(self._time_of(at), at - self._ordered_at.popleft()))
                 case messages.Captured(path, packets, missed):
                     self._record(events.CaptureEnded(self._time_of(self._stopped_at), Path(path).name, packets, missed))
                 case messages.Sample():
-                    self._record_sample(news)
+                    self._record_sample(message)
 
     def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None:
         self._time_of, self._record = time_of, record
@@ -205,11 +183,11 @@ class EmulatedHosts:
     def stop_sampling(self) -> float:
         asyncio.get_running_loop().remove_reader(self._seal.channel)
         self._stopped_at = time.monotonic()
-        with suppress(MachineError):  # It has failed, and the run already says so.
+        with suppress(MachineError):  # The seal has failed, and the run already says so.
             self._seal.tell(messages.StopSampling())
-            while not (self._news and getattr(self._news[-1], "last", False)):
-                self._news.append(self._seal.receive())
-        self._record_news()
+            while not (self._unrecorded and getattr(self._unrecorded[-1], "last", False)):
+                self._unrecorded.append(self._seal.receive())
+        self._record_messages()
         return max(0.0, foreign_cpu_s() - self._foreign_at_start_s) / (time.monotonic() - self._sampling_since)
 
     def _record_sample(self, sample: messages.Sample) -> None:

@@ -1,4 +1,4 @@
-"""What cannot be asked of real machines."""
+"""The ssh engine's checks of an experiment, which refuse what cannot be asked of real machines."""
 
 from testbed.model.errors import InputError
 from testbed.model.file.emulation import Fabric
@@ -17,13 +17,16 @@ def inventory_of(experiment: Experiment) -> Inventory:
 
 
 def check_for_ssh(experiment: Experiment, *, has_services: bool) -> None:
+    """Raise InputError for what real machines cannot do. `has_services` says that the allocator runs services."""
     entry = experiment.entry
-    for key, plain in {"scale": Scale(), "tcp": Tcp(), "fabric": Fabric(), "capture": (), "ideal_links": False}.items():
-        if getattr(entry, key) != plain:
+    defaults = {"scale": Scale(), "tcp": Tcp(), "fabric": Fabric(), "capture": (), "ideal_links": False}
+    for key, default in defaults.items():
+        if getattr(entry, key) != default:
             raise InputError("real machines and their links are taken as they are; remove this", key)
     for position, event in enumerate(entry.events):
         if event.action not in _POSSIBLE_EVENTS:
             raise InputError(f"on real machines only {', '.join(_POSSIBLE_EVENTS)} can be done", "events", position)
     if has_services:
         raise InputError("it runs services of its own at the sites, which the ssh engine cannot start", "allocator")
+    # Placing the hosts refuses an inventory that does not fit the topology.
     machines_by_host(inventory_of(experiment), experiment.network, experiment.appliances)

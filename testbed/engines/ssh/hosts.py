@@ -1,10 +1,9 @@
-"""An experiment's hosts, played by the user's machines."""
+"""The user's machines as the live driver sees them: sending data, starting agents and fetching results."""
 
 import asyncio
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,57 +11,42 @@ from typing import Any
 from agents.control.peers import Peer
 from agents.control.protocol import Contact
 from agents.worker.messages import ReceiverAddress
-from testbed.broker.broker import Broker
 from testbed.broker.commands import Disturbance, StartAttempt
-from testbed.engines.journal import Journal
 from testbed.engines.live import job_files
 from testbed.engines.live.agent_plans import Layout, plan_appliance, plan_workers, real_sizes
-from testbed.engines.live.driver import drive
 from testbed.engines.live.job_files import LOGS, JobFiles
-from testbed.engines.ssh.checks import inventory_of
 from testbed.engines.ssh.fleet import Fleet
 from testbed.engines.ssh.machine import Machine
 from testbed.engines.ssh.relay import Relay
 from testbed.formats.files.user_files import walk_sent
 from testbed.model import events
-from testbed.model.errors import Error, MachineError
+from testbed.model.errors import Error
 from testbed.model.resolved.datasets import OUTPUTS, Dataset
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.machines import machines_by_host
 from testbed.plugins.service import Service
 
-# Under a machine's own folder.
+# The folders that a run makes under its own folder on each machine.
 _RESULTS, _DATASETS, _SENT = "results", "datasets", "sent"
 
 
-def run_over_ssh(experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
-    inventory = inventory_of(experiment)
-    placement = machines_by_host(inventory, experiment.network, experiment.appliances)
-    with Fleet(inventory, placement.values(), experiment.entry.recovery.timeout) as fleet:
-        hosts = RealHosts(experiment, fleet, placement)
-        try:
-            drive(experiment, broker, hosts, journal)
-        except (Error, KeyboardInterrupt):
-            with suppress(MachineError):  # The first failure is the one to tell.
-                hosts.gather(run_folder)
-            raise
-        hosts.gather(run_folder)
-
-
 class RealHosts:
-    """The live driver's `Hosts`. Outputs and logs stay on the machines until `gather`."""
+    """The experiment's hosts on real machines, which implement the live driver's `Hosts`.
+
+    The jobs' outputs and logs stay on the machines until `gather` is called.
+    """
 
     def __init__(self, experiment: Experiment, fleet: Fleet, placement: Mapping[str, str]) -> None:
         self._experiment, self._fleet = experiment, fleet
         self._machine_of = {host: fleet.machines[name] for host, name in placement.items()}
         self._kept: list[StartAttempt] = []
         self._round_trips_s = fleet.round_trips_s(placement[site] for site in experiment.appliances)
-        fleet.on_each(self._furnish)
+        fleet.on_each(self._prepare)
 
     def _hosted_by(self, machine: Machine) -> list[str]:
         return [host for host, own in self._machine_of.items() if own is machine]
 
-    def _furnish(self, machine: Machine) -> None:
+    def _prepare(self, machine: Machine) -> None:
+        """Give a machine its folders, the files under `send`, and the datasets of the sites that it plays."""
         experiment = self._experiment
         machine.ask("make_folders", [f"{_RESULTS}/{LOGS}", f"{_RESULTS}/{OUTPUTS}", _SENT]).result()
         if experiment.entry.send:
@@ -79,11 +63,10 @@ class RealHosts:
         return str(self._machine_of[worker].folder / "work")
 
     def start_folder(self, worker: str, asked: str) -> str:
-        """The experiment's folder is stood in for by what was sent of it."""
-        own, path = self._experiment.folder, Path(asked)
-        return (
-            str(self._machine_of[worker].folder / _SENT / path.relative_to(own)) if path.is_relative_to(own) else asked
-        )
+        """Map a folder inside the experiment's folder to the copy that was sent to the worker's machine."""
+        if not Path(asked).is_relative_to(self._experiment.folder):
+            return asked
+        return str(self._machine_of[worker].folder / _SENT / Path(asked).relative_to(self._experiment.folder))
 
     def broker_socket(self) -> socket.socket:
         return socket.create_server(("127.0.0.1", 0))
@@ -115,10 +98,10 @@ class RealHosts:
         plans = plan_workers(experiment, layout)
 
         def start(machine: Machine) -> None:
-            own = self._hosted_by(machine)
-            appliances = [plan_appliance(experiment, layout, site) for site in own if site in layout.appliances]
+            hosted = self._hosted_by(machine)
+            appliances = [plan_appliance(experiment, layout, site) for site in hosted if site in layout.appliances]
             machine.tell("release_ports")
-            machine.ask("start", appliances, [plan for plan in plans if plan.host in own]).result()
+            machine.ask("start", appliances, [plan for plan in plans if plan.host in hosted]).result()
 
         self._fleet.on_each(start)
 
@@ -128,7 +111,7 @@ class RealHosts:
             for name, each in self._fleet.machines.items()
         }
         sites = self._experiment.network.sites
-        first = {name: self._machine_of.get(name) or self._machine_of.get(f"{name}-w0") for name in sites}
+        site_machines = {name: self._machine_of.get(name) or self._machine_of.get(f"{name}-w0") for name in sites}
         return {
             "machines": machines,
             "congestion": ", ".join(sorted(set(congestion_controls.values()))),
@@ -136,7 +119,7 @@ class RealHosts:
             "round_trips_s": {
                 f"{site}>{other}": self._round_trips_s[self._machine_of[site].name, machine.name]
                 for site in self._experiment.appliances
-                for other, machine in first.items()
+                for other, machine in site_machines.items()
                 if machine and other != site
             },
         }
@@ -145,7 +128,7 @@ class RealHosts:
         return self._machine_of[host].clock.offset_s
 
     def make_output_folder(self, order: StartAttempt) -> None:
-        """It is made before the job starts, since the order to start takes the same way."""
+        """Ask for the folder without waiting. The order to start the job takes the same connection, and so follows."""
         self._machine_of[self._experiment.broker].tell(
             "make_folders", [f"{_RESULTS}/{OUTPUTS}/{job_files.folder_of(order)}"]
         )
@@ -159,18 +142,22 @@ class RealHosts:
         raise TypeError(f"real machines cannot be made to do {disturbance}")
 
     def watch(self, on_failure: Callable[[Error], None]) -> None:
+        def on_done(failed: asyncio.Future[Any]) -> None:
+            if not failed.cancelled():
+                on_failure(failed.result())
+
         for machine in self._fleet.machines.values():
-            # Shielded, since the end of the event loop would cancel it.
-            failed = asyncio.shield(asyncio.wrap_future(machine.failed))
-            failed.add_done_callback(lambda done: None if done.cancelled() else on_failure(done.result()))
+            # Shielded, since the end of the event loop would cancel the machine's own future.
+            asyncio.shield(asyncio.wrap_future(machine.failed)).add_done_callback(on_done)
 
     def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None:
-        """A real link carries others' traffic too, and shows its counters to none of ours."""
+        """Take no samples: a real link carries others' traffic too, and our machines cannot read its counters."""
 
     def stop_sampling(self) -> float:
         return 0.0
 
     def gather(self, run_folder: Path) -> None:
+        """Fetch the jobs' outputs and logs from every machine."""
         files = JobFiles(run_folder)
         try:
             self._fleet.on_each(lambda machine: machine.download(_RESULTS, run_folder))
@@ -181,6 +168,7 @@ class RealHosts:
 
 
 def _own_files(dataset: Dataset, wanted: Mapping[str, int]) -> Iterator[tuple[Path, str]]:
+    """Yield the path and name of what a site gets of the user's own dataset: `wanted` files, links and folders."""
     listing = dataset.listing
     assert listing
     if listing.gathered is not None:
