@@ -1,4 +1,4 @@
-"""What each agent is to be, and how it begins, whatever kind of host it is on."""
+"""Starts agents in processes of their own, in the same way on emulated hosts and on real machines."""
 
 import os
 import shutil
@@ -25,6 +25,8 @@ _START_LIMIT_S = 120.0
 
 @dataclass(frozen=True)
 class AppliancePlan:
+    """The settings for starting one site's appliance and its copier. `attached` holds the datasets' folders."""
+
     host: str
     root: str
     free_bytes: int | None
@@ -34,7 +36,10 @@ class AppliancePlan:
 
 @dataclass(frozen=True)
 class WorkerPlan:
-    """Without `worker`, the host only gets its /chirp."""
+    """The settings for starting one worker host's agents.
+
+    Without `worker`, the host only gets its /chirp. With `receiver`, it also takes messages from other jobs.
+    """
 
     host: str
     mount: MountSettings
@@ -43,7 +48,10 @@ class WorkerPlan:
 
 
 def start(agent: Callable[[Channel], None], enter: Callable[[], None] = lambda: None) -> tuple[int, Channel]:
-    """In a process of its own, which first does `enter`. The agent says on its line when it serves."""
+    """Run `agent` in a new process, which first calls `enter`. Returns the process id and a channel to the agent.
+
+    The agent sends a message on the channel once it is serving, or once it has found a "problem".
+    """
     ours, theirs = socket.socketpair()
 
     def body() -> None:
@@ -54,13 +62,16 @@ def start(agent: Callable[[Channel], None], enter: Callable[[], None] = lambda: 
         return fork(body, keep=[theirs.fileno()]), Channel(ours)
 
 
-def await_start(name: str, line: Channel, since: float | None = None) -> None:
-    """Agents that were started together share one limit, which counts from `since`."""
+def await_start(name: str, channel: Channel, since: float | None = None) -> None:
+    """Wait until an agent is serving, or raise ChildProcessError.
+
+    Agents that were started together share one time limit, which counts from `since`.
+    """
     waited_s = 0.0 if since is None else time.monotonic() - since
     try:
-        line.socket.settimeout(max(_START_LIMIT_S - waited_s, 0.001))
-        problem = line.receive().get("problem")
-        line.socket.settimeout(None)
+        channel.socket.settimeout(max(_START_LIMIT_S - waited_s, 0.001))
+        problem = channel.receive().get("problem")
+        channel.socket.settimeout(None)
     except OSError:
         problem = f"{name} did not start"
     if problem:
@@ -68,9 +79,10 @@ def await_start(name: str, line: Channel, since: float | None = None) -> None:
 
 
 def serve_appliance(plan: AppliancePlan, starter: Channel) -> None:
+    """Run an appliance and its copier in this process, forever."""
     own = plan.copier.hosts[plan.host]
     os.makedirs(plan.root, exist_ok=True)
-    # Only the run's own hosts can reach it, or know its secret.
+    # Everyone has every right, since only the run's own hosts can reach the appliance or know its secret.
     store = Store(plan.root, {"*": acl.ALL}, quota_bytes=plan.free_bytes, attached=plan.attached)
     appliance = Appliance(store, "", own.chirp_port, own.gridftp_port, plan.copier.timeout_s, run=own)
     Copier(plan.copier, store.tree).start()
@@ -79,7 +91,7 @@ def serve_appliance(plan: AppliancePlan, starter: Channel) -> None:
 
 
 def mount_afresh(settings: MountSettings, worker: Channel) -> None:
-    """A host that was killed has left its mount and its cache behind."""
+    """Serve /chirp, after clearing away the mount and the cache that a killed host leaves behind."""
     from agents.mount.agent import serve_mount  # It needs libfuse, which a host without workers may lack.
 
     with suppress(OSError):

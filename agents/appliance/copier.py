@@ -1,10 +1,10 @@
-"""The copier: beside each appliance, it copies and removes what the broker orders. It decides nothing."""
+"""The copier, which runs beside each appliance and copies and removes files as the broker orders."""
 
 import os
 import shutil
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +26,10 @@ _INCOMING = "incoming"
 
 @dataclass(frozen=True)
 class CopierSettings:
-    """`folder` is its own. `hosts` gives each appliance's address. Without `broker` it only keeps the cache."""
+    """The settings of one site's copier and site cache.
+
+    `folder` is the copier's own. `hosts` gives each appliance's address. Without `broker`, only the site cache runs.
+    """
 
     site: str
     folder: str
@@ -37,11 +40,16 @@ class CopierSettings:
 
     @property
     def shown_folder(self) -> Path:
-        """What the appliance shows as SITE_FOLDER."""
+        """The folder that the appliance shows as SITE_FOLDER."""
         return Path(self.folder, "shown")
 
 
 class Copier:
+    """The agent that carries out the broker's orders at one appliance, and runs the site's cache.
+
+    It decides nothing.
+    """
+
     def __init__(self, settings: CopierSettings, tree: Tree) -> None:
         self._settings, self._tree = settings, tree
         self._broker: Channel | None = None
@@ -63,7 +71,7 @@ class Copier:
             in_background(self._cache.serve_forever)
 
     def _recover(self) -> None:
-        """After a restart, what was copied here or removed from here still is. What was on its way is gone."""
+        """Restore the copies and the removals from before a restart. The cache and unfinished copies are discarded."""
         shutil.rmtree(self._settings.shown_folder / CACHE_FOLDER, ignore_errors=True)
         shutil.rmtree(self._settings.shown_folder / _INCOMING, ignore_errors=True)
         for folder in (self._settings.shown_folder, self._copies, self._removals):
@@ -74,23 +82,37 @@ class Copier:
             self._show_copies(copies.name)
 
     def start(self) -> None:
+        """Connect to the broker, if there is one, and take its orders in the background."""
         if contact := self._settings.broker:
             in_background(partial(protocol.serve_broker, contact, self._settings.site, self._serve))
-            in_background(partial(self._beat, contact.heartbeat_s))
+            in_background(partial(self._send_heartbeats, contact.heartbeat_s))
 
     def _serve(self, broker: Channel) -> None:
         self._broker = broker
-        for file, held_bytes in self._cache.held().items() if self._cache else ():
-            self._tell({"kind": "cached", "file": file, "held_bytes": held_bytes})
-        while order := broker.receive():
-            if order["kind"] == "heartbeat":
-                broker.socket.settimeout(order["limit_s"])
-            elif order["kind"] in ("remove", "cancel"):  # At once, since the next order may need the space.
-                self._remove(order)
-            else:
-                in_background(partial(self._copy if order["kind"] == "copy" else self._send, order))
+        with protocol.reporting_crash(self._tell):
+            if self._cache:
+                for file, held_bytes in self._cache.held().items():
+                    self._tell({"kind": "cached", "file": file, "held_bytes": held_bytes})
+            while True:
+                order = broker.receive()
+                match order["kind"]:
+                    case "heartbeat":
+                        broker.socket.settimeout(order["limit_s"])
+                    case "remove" | "cancel":  # At once, since the next order may need the space.
+                        self._remove(order)
+                    case "copy":
+                        in_background(self._run_transfer, partial(self._copy, order))
+                    case "send":
+                        in_background(self._run_transfer, partial(self._send, order))
+                    case unknown:
+                        raise ValueError(f"a copier takes no order of the kind {unknown!r}")
 
-    def _beat(self, interval_s: float) -> None:
+    def _run_transfer(self, transfer: Callable[[], None]) -> None:
+        # If this thread crashed in silence, the broker would wait for the transfer forever.
+        with protocol.reporting_crash(self._tell):
+            transfer()
+
+    def _send_heartbeats(self, interval_s: float) -> None:
         while True:
             time.sleep(interval_s)
             self._tell(protocol.Heartbeat(kind="heartbeat"))
@@ -100,25 +122,27 @@ class Copier:
             if self._broker:
                 self._broker.send({**message, "at": time.monotonic()})
 
-    def _at(self, site: str, path: str) -> Location:
+    def _location(self, site: str, path: str) -> Location:
         peer = self._settings.hosts[site]
         return Location((peer.host, peer.gridftp_port), f"/{path}", peer.secret)
 
     def _copy(self, order: CopyOrder) -> None:
-        """Files gather out of sight, and are shown only when all have come."""
+        """Fetch the order's files into a hidden folder, and show them only when all have arrived."""
         incoming = f"{_INCOMING}/{order['copy']}"
         folder, error = self._settings.shown_folder / incoming, None
 
         def report(source: str, path: str, size_bytes: int, began: float) -> None:
             name = path.removeprefix(f"/{SITE_FOLDER}/{incoming}/")
-            self._tell({"kind": "copied", "copy": order["copy"], "transfer": _moved(name, source, size_bytes, began)})
+            self._tell(
+                {"kind": "copied", "copy": order["copy"], "transfer": _ended_transfer(name, source, size_bytes, began)}
+            )
 
         try:
             for part in order["parts"]:
                 (folder / part["target"]).parent.mkdir(parents=True, exist_ok=True)
                 stage(
-                    self._at(part["source"], part["path"]),
-                    self._at(self._settings.site, f"{SITE_FOLDER}/{incoming}/{part['target']}"),
+                    self._location(part["source"], part["path"]),
+                    self._location(self._settings.site, f"{SITE_FOLDER}/{incoming}/{part['target']}"),
                     order["streams"],
                     self._settings.timeout_s,
                     skipped={f"/{path}" for path in part["skipped"]},
@@ -131,7 +155,7 @@ class Copier:
                     _merge(folder / order["dataset"], self._copies / order["dataset"])
                     self._show_copies(order["dataset"])
         except OSError as failure:
-            error = self._described(failure)
+            error = self._describe(failure)
         shutil.rmtree(folder, ignore_errors=True)
         self._tell({"kind": "copy_ended", "copy": order["copy"], "error": error})
 
@@ -151,23 +175,25 @@ class Copier:
                 shutil.rmtree(self._copies / order["dataset"], ignore_errors=True)
 
     def _attach(self, name: str, folder: Folder | None) -> None:
+        """Show `folder` under `name` at the top of the appliance, or remove the name if `folder` is None."""
         # Replaced and never changed in place, so that the appliance's threads can read it without a lock.
         others = {other: shown for other, shown in self._tree.attached.items() if other != name}
         self._tree.attached = others | ({name: folder} if folder else {})
 
     def _send(self, order: SendOrder) -> None:
+        """Move a job's spooled output to its final site."""
         transfers: list[Transfer] = []
         error = None
 
         def note(path: str, size_bytes: int, began: float) -> None:
-            transfers.append(_moved(path[1:], order["site"], size_bytes, began, upload=True))
+            transfers.append(_ended_transfer(path[1:], order["site"], size_bytes, began, upload=True))
 
         try:
-            source = self._at(self._settings.site, f"{SITE_FOLDER}/{order['folder']}")
-            stage(source, self._at(order["site"], order["target"]), 1, self._settings.timeout_s, on_file=note)
+            source = self._location(self._settings.site, f"{SITE_FOLDER}/{order['folder']}")
+            stage(source, self._location(order["site"], order["target"]), 1, self._settings.timeout_s, on_file=note)
             shutil.rmtree(self._settings.shown_folder / order["folder"])
         except OSError as failure:
-            error = self._described(failure)
+            error = self._describe(failure)
         self._tell(
             {
                 "kind": "delivered",
@@ -178,20 +204,22 @@ class Copier:
             }
         )
 
-    def _described(self, failure: OSError) -> str:
+    def _describe(self, failure: OSError) -> str:
+        """Return the text of an error, with any appliance's address replaced by its path under /chirp."""
         place = str(failure.filename or "")
         for site, peer in self._settings.hosts.items():
             place = place.replace(f"{peer.host}:{peer.gridftp_port}/", f"/chirp/{site}/")
         return f"{place}: {failure.strerror or failure}".removeprefix(": ")
 
 
-def _moved(file: str, server: str, size_bytes: int, began: float, *, upload: bool = False) -> Transfer:
+def _ended_transfer(file: str, server: str, size_bytes: int, began: float, *, upload: bool = False) -> Transfer:
     return Transfer(
         file=file, server=server, upload=upload, size_bytes=size_bytes, started_at=began, finished_at=time.monotonic()
     )
 
 
 def _merge(new: Path, into: Path) -> None:
+    """Move `new` to `into`, keeping what else a folder there already holds."""
     if new.is_dir() and not new.is_symlink() and into.is_dir():
         for inner in new.iterdir():
             _merge(inner, into / inner.name)

@@ -1,4 +1,4 @@
-"""Makes a generated dataset's files."""
+"""Makes the files of a generated dataset."""
 
 import errno
 import os
@@ -11,7 +11,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 def generate(folder: Path, sizes: Mapping[str, int], *, fill: bool) -> None:
-    """`folder` has the dataset's name. Files hold seeded random bytes with `fill`; otherwise they cost no disk."""
+    """Make files of the given sizes in `folder`, which has the dataset's name.
+
+    With `fill`, the files hold seeded random bytes. Otherwise they are sparse, and cost no disk.
+    """
     folder.mkdir(parents=True)
     if fill and (needed := sum(sizes.values())) > (free := shutil.disk_usage(folder).free):
         raise OSError(

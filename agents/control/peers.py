@@ -1,4 +1,4 @@
-"""Where a run's appliances listen, and what they must be told to let one in."""
+"""The addresses of a run's appliances, and the secret that admits a client."""
 
 import hmac
 import os
@@ -9,7 +9,11 @@ CHIRP_PORT, GRIDFTP_PORT, SITE_CACHE_PORT, MESSAGE_PORT = 9094, 2811, 9095, 9096
 
 @dataclass(frozen=True)
 class Peer:
-    """Without a `secret` it admits all who can reach it. GridFTP's data uses `data_ports`, by default any."""
+    """The address and ports of one appliance.
+
+    An appliance without a `secret` admits all who can reach it. GridFTP's data connections use `data_ports`, or any
+    port if that is None.
+    """
 
     host: str
     chirp_port: int = CHIRP_PORT
@@ -20,4 +24,5 @@ class Peer:
 
 
 def is_secret(told: str | bytes, secret: str) -> bool:
+    """Say whether a client gave the right secret, in a time that gives nothing away."""
     return hmac.compare_digest(os.fsencode(told), secret.encode())

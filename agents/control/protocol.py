@@ -1,10 +1,11 @@
-"""The control protocol between the broker and a worker or a copier.
+"""The control protocol: the orders that the broker gives workers and copiers, and the reports that they send back.
 
-Times are readings of the sender's monotonic clock. Sizes and durations are real, not the experiment's.
+Times (`at`) are readings of the sender's monotonic clock. Sizes and durations are real, not the experiment's.
 """
 
 import socket
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,7 +22,10 @@ SILENCE_LIMIT_S = 120.0
 
 @dataclass(frozen=True)
 class Contact:
-    """With `rejoin_s`, an agent that loses the broker keeps trying to come back, with that limit on each try."""
+    """The broker's address and secret, and how an agent keeps in touch with the broker.
+
+    With `rejoin_s`, an agent that loses the broker keeps trying to connect again, with that timeout on each try.
+    """
 
     address: tuple[str, int]
     secret: str = field(repr=False)
@@ -30,6 +34,8 @@ class Contact:
 
 
 class Hello(TypedDict):
+    """An agent's first message on a connection. `congestion` names the TCP congestion control that it uses."""
+
     kind: Literal["hello"]
     version: int
     secret: str
@@ -38,20 +44,26 @@ class Hello(TypedDict):
 
 
 class Heartbeat(TypedDict):
-    """The broker answers each, and says after how long a silence to give it up."""
+    """A sign of life. The broker answers each with `limit_s`, the silence after which the agent should give it up."""
 
     kind: Literal["heartbeat"]
     limit_s: NotRequired[float]
 
 
 class Fallbacks(TypedDict):
-    """For each dataset its sites, best first, and whether each has it whole; and the sites that are lost."""
+    """The other sites that a job may read from if its source fails.
+
+    `sites` gives each dataset's sites, best first, and whether each has the whole dataset. `lost` lists the sites that
+    are known to be down.
+    """
 
     sites: Mapping[str, Mapping[str, bool]]
     lost: Sequence[str]
 
 
 class Read(TypedDict):
+    """A range of an input file to read, and the sites that hold the file, best first. No `length` means to the end."""
+
     file: str
     sources: list[str]
     offset: int
@@ -59,16 +71,20 @@ class Read(TypedDict):
 
 
 class Message(TypedDict):
+    """The bytes that a job sends to another job, which runs on `worker`."""
+
     job: str
     worker: str
     size_bytes: int
 
 
 class StartAttemptOrder(TypedDict):
-    """Run a job: its `command` if it has one, else its reads, its computing, its sends and its writes.
+    """The order to start an attempt at a job.
 
-    If `located`, it asks for each input's `Source` first. It is killed if a dataset has gone from a site that
-    `guarded` gives for it. `log` is the stem of a command's log files, and `spool` a folder to make first.
+    The attempt runs `command` if there is one. Otherwise it does its reads, its computing, its sends and its writes.
+
+    If `located`, the attempt asks for each input's `Source` first. It is killed if a dataset has gone from a site that
+    `guarded` gives for that dataset. `log` is the stem of a command's log files, and `spool` a folder to make first.
     """
 
     kind: Literal["start"]
@@ -93,7 +109,10 @@ class StartAttemptOrder(TypedDict):
 
 
 class Source(TypedDict):
-    """Where to read the input that was asked for. `command` replaces the order's, which named another copy."""
+    """The broker's answer to `Wanted`: the site to read the input from.
+
+    `command` replaces the command that the attempt was started with, which named another copy.
+    """
 
     kind: Literal["source"]
     job: str
@@ -104,6 +123,8 @@ class Source(TypedDict):
 
 
 class CopyPart(TypedDict):
+    """A file or folder to copy from `path` at the site `source` to `target`, leaving out the `skipped` files."""
+
     source: str
     path: str
     target: str
@@ -111,7 +132,7 @@ class CopyPart(TypedDict):
 
 
 class CopyOrder(TypedDict):
-    """Fetch `files`, all or none, by copying each part."""
+    """The order to fetch `files`, all or none, by copying each part."""
 
     kind: Literal["copy"]
     copy: int
@@ -122,19 +143,23 @@ class CopyOrder(TypedDict):
 
 
 class CancelOrder(TypedDict):
+    """The order to abandon a copy, and to remove its files if they have arrived."""
+
     kind: Literal["cancel"]
     copy: int
     files: list[str]
 
 
 class RemoveOrder(TypedDict):
+    """The order to remove a site's copies of `files`, or the whole dataset if `files` is None."""
+
     kind: Literal["remove"]
     dataset: str
     files: list[str] | None
 
 
 class SendOrder(TypedDict):
-    """Move a job's `folder`, which is in SITE_FOLDER, to `target` at another `site`."""
+    """The order to move a job's output `folder`, which is in SITE_FOLDER, to `target` at another `site`."""
 
     kind: Literal["send"]
     job: str
@@ -145,6 +170,8 @@ class SendOrder(TypedDict):
 
 
 class Started(TypedDict):
+    """A worker's report that an attempt has started."""
+
     kind: Literal["started"]
     job: str
     attempt: int
@@ -152,6 +179,8 @@ class Started(TypedDict):
 
 
 class Transfer(TypedDict):
+    """The bytes of one file that moved from `server`, or to `server` if `upload`, and when they moved."""
+
     file: str
     server: str
     upload: bool
@@ -161,6 +190,8 @@ class Transfer(TypedDict):
 
 
 class FileRead(TypedDict):
+    """A range that a job read of a file whose whole size is `file_bytes`."""
+
     file: str
     file_bytes: int
     offset: int
@@ -168,7 +199,11 @@ class FileRead(TypedDict):
 
 
 class Usage(TypedDict):
-    """What the /chirp agent did for one job. `site_fetches` went to the site's cache; `vanished` killed it."""
+    """The account of what the /chirp agent did for one attempt.
+
+    `site_fetches` are the transfers into the site's cache. If the attempt was killed because an input had gone,
+    `vanished` says so.
+    """
 
     transfers: list[Transfer]
     site_fetches: list[Transfer]
@@ -185,6 +220,8 @@ class Usage(TypedDict):
 
 
 class Finished(TypedDict):
+    """A worker's report that an attempt has ended, with all that was measured of the attempt."""
+
     kind: Literal["finished"]
     job: str
     attempt: int
@@ -202,9 +239,99 @@ class Finished(TypedDict):
     usage: Usage
 
 
+class Wanted(TypedDict):
+    """A worker's request for the `Source` of an attempt's input number `index`."""
+
+    kind: Literal["wanted"]
+    job: str
+    attempt: int
+    index: int
+    at: float
+
+
+class Held(TypedDict):
+    """A worker's report, on connecting, of how many bytes of each file its cache already holds."""
+
+    kind: Literal["held"]
+    files: dict[str, int]
+    at: float
+
+
+class Cached(TypedDict):
+    """A copier's report of how many bytes of a file its site's cache now holds."""
+
+    kind: Literal["cached"]
+    file: str
+    held_bytes: int
+    at: float
+
+
+class Copied(TypedDict):
+    """A copier's report that one file of a `CopyOrder` has arrived."""
+
+    kind: Literal["copied"]
+    copy: int
+    transfer: Transfer
+    at: float
+
+
+class CopyEnded(TypedDict):
+    """A copier's report that a `CopyOrder` is done, or has failed with `error`."""
+
+    kind: Literal["copy_ended"]
+    copy: int
+    error: str | None
+    at: float
+
+
+class Delivered(TypedDict):
+    """A copier's report that a `SendOrder` is done, or has failed with `error`."""
+
+    kind: Literal["delivered"]
+    job: str
+    attempt: int
+    transfers: list[Transfer]
+    error: str | None
+    at: float
+
+
+class Answered(TypedDict):
+    """A service's HTTP answer to one of the broker's requests."""
+
+    kind: Literal["answered"]
+    request: int
+    status: int
+    body: str
+    at: float
+
+
+class Crashed(TypedDict):
+    """An agent's report of an exception in its own code. It stops the run."""
+
+    kind: Literal["crashed"]
+    traceback: str
+
+
+# All that an agent may send after its hello, by kind. The broker checks each message against its type.
+AGENT_MESSAGES: Mapping[str, type] = {
+    "heartbeat": Heartbeat,
+    "started": Started,
+    "wanted": Wanted,
+    "finished": Finished,
+    "held": Held,
+    "cached": Cached,
+    "copied": Copied,
+    "copy_ended": CopyEnded,
+    "delivered": Delivered,
+    "answered": Answered,
+    "crashed": Crashed,
+}
+
+
 @contextmanager
-def connect_to_broker(broker: Contact, host: str, limit_s: float = SILENCE_LIMIT_S) -> Iterator[Channel]:
-    with socket.create_connection(broker.address, limit_s) as connection:
+def connect_to_broker(broker: Contact, host: str, timeout_s: float = SILENCE_LIMIT_S) -> Iterator[Channel]:
+    """Connect to the broker as `host`, and say hello."""
+    with socket.create_connection(broker.address, timeout_s) as connection:
         connection.settimeout(SILENCE_LIMIT_S)
         send_at_once(connection)
         congestion = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
@@ -214,12 +341,31 @@ def connect_to_broker(broker: Contact, host: str, limit_s: float = SILENCE_LIMIT
 
 
 def serve_broker(broker: Contact, host: str, serve: Callable[[Channel], None]) -> None:
-    """Serve the broker until it is lost, and then again each time that it is found, if the contact says so."""
-    limit_s = SILENCE_LIMIT_S
+    """Call `serve` with a connection to the broker, and again with each new one if the contact allows rejoining.
+
+    An OSError ends the connection, since the network or the host has failed. The broker then counts the host as lost.
+    """
+    timeout_s = SILENCE_LIMIT_S
     while True:
-        with suppress(OSError), connect_to_broker(broker, host, limit_s) as channel:
+        with suppress(OSError), connect_to_broker(broker, host, timeout_s) as channel:
             serve(channel)
         if broker.rejoin_s is None:
             return
-        limit_s = broker.rejoin_s
-        time.sleep(limit_s / 20)
+        timeout_s = broker.rejoin_s
+        time.sleep(timeout_s / 20)
+
+
+@contextmanager
+def reporting_crash(send: Callable[[Crashed], None]) -> Iterator[None]:
+    """Report an exception in an agent's own code before raising it, so that it cannot pass for a lost host.
+
+    An OSError is not reported, because then the host or its network really has failed.
+    """
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception:
+        with suppress(OSError):
+            send(Crashed(kind="crashed", traceback=traceback.format_exc()))
+        raise

@@ -1,6 +1,7 @@
-"""The first code on a machine, sent as text. It unpacks the agents, and at the end removes them and all that they made.
+"""The first code to run on a real machine: it unpacks the agents, and at the end removes them and all that they made.
 
-Its syntax is old, so that an old Python can say that it is too old.
+This file is sent as text, so it imports nothing of ours until it has unpacked. Its syntax is old, so that an old Python
+can say that it is too old.
 """
 
 import ctypes
@@ -15,13 +16,16 @@ import traceback
 import zipfile
 
 GREETING = "grid-testbed-host"
-# A link in the folder to a mount that is in no namespace, and so does not go by itself.
-MOUNTED = "mounted"
+# The name of a link to /chirp, made if that mount is in no namespace and so will not vanish by itself.
+_MOUNT_LINK = "mounted"
 _SET_CHILD_SUBREAPER = 36
 
 
 def main(parent: str, archive_bytes: int, machine: str) -> None:
-    """The archive follows on standard input. Its psutil is built for `machine`."""
+    """Unpack the agents into a new folder under `parent`, run the supervisor, and clean up after it.
+
+    The archive follows on standard input. The psutil in the archive is built for the architecture `machine`.
+    """
     if sys.version_info[:2] < (3, 11) or sys.platform != "linux":
         sys.exit(
             "it has Python "
@@ -44,26 +48,31 @@ def main(parent: str, archive_bytes: int, machine: str) -> None:
             folder + "/code", [name for name in archive.namelist() if is_native or not name.startswith("psutil")]
         )
         sys.path.insert(0, folder + "/code")
-        os.waitpid(os.fork() or _supervise(folder), 0)
+        pid = os.fork()
+        if pid == 0:
+            _supervise(folder)
+        os.waitpid(pid, 0)
     finally:
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_IGN)
         _end_descendants()
-        if os.path.islink(folder + "/" + MOUNTED):
-            subprocess.call(["fusermount", "-uqz", os.readlink(folder + "/" + MOUNTED)])
+        if os.path.islink(folder + "/" + _MOUNT_LINK):
+            subprocess.call(["fusermount", "-uqz", os.readlink(folder + "/" + _MOUNT_LINK)])
         _remove(folder)
 
 
-def _supervise(folder: str) -> int:
+def _supervise(folder: str) -> None:
+    """Run the supervisor in the forked process. This never returns."""
     try:
         for number in (signal.SIGHUP, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-        from agents.ssh_host.supervisor import supervise
-
-        print("\n" + GREETING, flush=True)
-        supervise(folder)
-    except ImportError as error:
-        print(str(error) + "; install it there with: pip install --user psutil", file=sys.stderr, flush=True)
+        try:
+            from agents.ssh_host.supervisor import supervise
+        except ImportError as error:
+            print(str(error) + "; install it there with: pip install --user psutil", file=sys.stderr, flush=True)
+        else:
+            print("\n" + GREETING, flush=True)
+            supervise(folder, folder + "/" + _MOUNT_LINK)
     except Exception:
         traceback.print_exc()
     finally:
@@ -84,6 +93,6 @@ def _end_descendants() -> None:
 def _remove(folder: str) -> None:
     for path, folders, _ in os.walk(folder):
         for inner in (os.path.join(path, name) for name in folders):
-            if not os.path.islink(inner):  # A job may have left one that cannot be written.
+            if not os.path.islink(inner):  # A job may have left a folder that cannot be written.
                 os.chmod(inner, 0o700)
     shutil.rmtree(folder, ignore_errors=True)

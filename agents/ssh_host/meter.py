@@ -18,7 +18,11 @@ _LONGEST_SETTLING_S, _LONGEST_STREAM_S = 8.0, 20.0
 
 
 def start_server(secret: str, ports: range | None) -> int:
+    """Start the server that `measure` connects to, in a process of its own. Returns its port."""
+
     class Session(socketserver.StreamRequestHandler):
+        """One client's connection: the secret, any number of echoes, and then perhaps a stream of zeros."""
+
         timeout, disable_nagle_algorithm = _TIMEOUT_S, True
 
         def handle(self) -> None:
@@ -41,7 +45,7 @@ def start_server(secret: str, ports: range | None) -> int:
 
 
 def measure(address: tuple[str, int], secret: str, *, with_rate: bool) -> dict[str, float]:
-    """`bytes_per_s` is of payload, from there to here."""
+    """Measure the path from the server at `address` to this machine. `bytes_per_s` counts payload only."""
     with socket.create_connection(address, _TIMEOUT_S) as connection:
         send_at_once(connection)
         reset_at_close(connection)
@@ -57,6 +61,7 @@ def measure(address: tuple[str, int], secret: str, *, with_rate: bool) -> dict[s
 
 
 def _echo(connection: socket.socket) -> float:
+    """Return the time of one round trip."""
     began = time.monotonic()
     connection.sendall(_ECHO)
     if connection.recv(1) != _ECHO:
@@ -65,6 +70,7 @@ def _echo(connection: socket.socket) -> float:
 
 
 def _receive(connection: socket.socket, duration_s: float) -> float:
+    """Receive for `duration_s`, and return the bytes per second."""
     buffer, received, began = bytearray(1 << 18), 0, time.monotonic()
     while time.monotonic() < began + duration_s:
         if not (count := connection.recv_into(buffer)):

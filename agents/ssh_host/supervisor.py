@@ -1,6 +1,7 @@
-"""Answers the run's requests on standard input and output. It ends with its connection, or after a silence on it.
+"""The supervisor on a real machine, which answers the ssh engine's requests on standard input and output.
 
-Requests are pickled, since the run is trusted with the account anyway. Answers are lines of JSON.
+It ends with its connection, or after a silence on the connection. Requests are pickled, since the run is trusted with
+the account anyway. Answers are lines of JSON.
 """
 
 import os
@@ -19,6 +20,7 @@ from typing import Any
 
 from agents import launch
 from agents.appliance import datasets
+from agents.control.protocol import reporting_crash
 from agents.ssh_host import meter, workers
 from agents.system.channel import Channel, encode
 from agents.system.sockets import listen, send_at_once
@@ -28,15 +30,22 @@ _FIRST_SILENCE_LIMIT_S = 120.0
 _RELAY_BYTES = 1 << 16
 
 
-def supervise(folder: str) -> None:
-    with suppress(ConnectionError, EOFError):
-        _Supervisor(Path(folder)).serve()
+def supervise(folder: str, mount_link: str) -> None:
+    """Serve in `folder`. If /chirp is mounted outside any namespace, `mount_link` is made to point to it."""
+    with suppress(ConnectionError):
+        _Supervisor(Path(folder), Path(mount_link)).serve()
 
 
 class _Supervisor:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._silence_limit_s = folder, _FIRST_SILENCE_LIMIT_S
-        # Agents must inherit neither, or they could write into the conversation and keep it open.
+    """The server of one run's requests on one machine.
+
+    The request NAME is carried out at once by the method `do_NAME`, or in a process of its own by `slowly_NAME`.
+    """
+
+    def __init__(self, folder: Path, mount_link: Path) -> None:
+        self._folder, self._mount_link = folder, mount_link
+        self._silence_limit_s = _FIRST_SILENCE_LIMIT_S
+        # Agents must inherit neither stream, or they could write into the connection and keep it open.
         self._requests, self._answers = os.dup(0), open(os.dup(1), "wb")  # noqa: SIM115
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
@@ -50,10 +59,11 @@ class _Supervisor:
     def serve(self) -> None:
         # An alarm ends this process even while it is stuck writing to a connection that has died.
         signal.setitimer(signal.ITIMER_REAL, self._silence_limit_s)
-        while True:
-            for key, _ in self._selector.select():
-                if self._selector.get_map().get(key.fd) is key:
-                    key.data()
+        with reporting_crash(lambda crash: self._say(**crash)):
+            while True:
+                for key, _ in self._selector.select():
+                    if self._selector.get_map().get(key.fd) is key:  # An earlier handler may have closed it.
+                        key.data()
 
     def _say(self, **message: object) -> None:
         self._answers.write(encode(message))
@@ -61,35 +71,42 @@ class _Supervisor:
 
     def _take_requests(self) -> None:
         if not (data := os.read(self._requests, 1 << 20)):
-            raise EOFError
+            raise ConnectionResetError("the run has closed its connection")
         self._unread += data
-        while len(self._unread) >= LENGTH.size and len(self._unread) >= (
-            end := LENGTH.size + LENGTH.unpack_from(self._unread)[0]
-        ):
+        while len(self._unread) >= LENGTH.size:
+            end = LENGTH.size + LENGTH.unpack_from(self._unread)[0]
+            if len(self._unread) < end:
+                break
             number, name, arguments = pickle.loads(self._unread[LENGTH.size : end])
             del self._unread[:end]
-            if slow := getattr(self, f"slowly_{name}", None):
-                self._in_background(number, partial(slow, *arguments))
-            else:
-                outcome = _outcome_of(partial(getattr(self, f"do_{name}"), *arguments))
-                if number is not None or "problem" in outcome:
-                    self._say(request=number, **outcome)
+            self._carry_out(number, name, arguments)
         signal.setitimer(signal.ITIMER_REAL, self._silence_limit_s)
 
-    def _in_background(self, number: int, work: Callable[[], object]) -> None:
-        """In a process, since agents are forked from this one, which must therefore have no threads."""
+    def _carry_out(self, number: int | None, name: str, arguments: Sequence[object]) -> None:
+        """Carry out a request. A quick request without a number is answered only if it fails."""
+        if slow := getattr(self, f"slowly_{name}", None):
+            self._in_background(number, partial(slow, *arguments))
+        elif quick := getattr(self, f"do_{name}", None):
+            outcome = _outcome_of(partial(quick, *arguments))
+            if number is not None or "problem" in outcome:
+                self._say(request=number, **outcome)
+        else:
+            raise ValueError(f"the supervisor takes no request named {name!r}")
+
+    def _in_background(self, number: int | None, work: Callable[[], object]) -> None:
+        """Do `work` in a new process. Agents are forked from the supervisor, which must therefore have no threads."""
 
         def pass_on() -> None:
-            self._selector.unregister(line.socket)
-            with line.socket:
+            self._selector.unregister(channel.socket)
+            with channel.socket:
                 try:
-                    outcome = line.receive()
+                    outcome = channel.receive()
                 except ConnectionError:
                     outcome = {"problem": "a process of the run has died"}
             self._say(request=number, **outcome)
 
-        _, line = launch.start(lambda starter: starter.send(_outcome_of(work)))
-        self._selector.register(line.socket, selectors.EVENT_READ, pass_on)
+        _, channel = launch.start(lambda starter: starter.send(_outcome_of(work)))
+        self._selector.register(channel.socket, selectors.EVENT_READ, pass_on)
 
     # Requests
 
@@ -106,7 +123,7 @@ class _Supervisor:
         return time.monotonic()
 
     def do_reserve_ports(self, count: int, ports: range | None) -> list[int]:
-        """Until the agents start."""
+        """Find free ports, and hold them until just before the agents start."""
         return [self._reserved.enter_context(listen("", ports)).getsockname()[1] for _ in range(count)]
 
     def do_make_folders(self, paths: Sequence[str]) -> None:
@@ -134,14 +151,16 @@ class _Supervisor:
         agents: dict[str, Callable[[Channel], None]] = {
             f"the appliance of {plan.host}": partial(launch.serve_appliance, plan) for plan in appliances
         }
-        agents |= {plan.host: partial(workers.serve, plan, self._folder, is_alone=len(plans) == 1) for plan in plans}
-        # All are heard out before a failure is told, or the others would crash on their closed lines.
+        for plan in plans:
+            agents[plan.host] = partial(workers.serve, plan, self._folder, self._mount_link, is_alone=len(plans) == 1)
+        # Every agent is awaited before a failure is raised, or the others would crash on their closed channels.
         with ExitStack() as starts:
             began = time.monotonic()
             for name, agent in agents.items():
-                starts.callback(launch.await_start, name, launch.start(agent)[1], began)
+                _, channel = launch.start(agent)
+                starts.callback(launch.await_start, name, channel, began)
 
-    # The broker is with the run, and its agents reach it through here, at its site.
+    # The relay. The broker runs on the user's own machine, and agents reach it through the supervisor at its site.
 
     def do_open_relay(self, ports: range | None) -> int:
         listener = listen("", ports)
@@ -166,7 +185,7 @@ class _Supervisor:
             self._end_relay(number)
 
     def do_relay(self, number: int, data: bytes) -> None:
-        """No data is the end."""
+        """Pass the broker's bytes to an agent's connection. Empty `data` closes the connection."""
         if number in self._relayed:
             with suppress(OSError):
                 if data:
@@ -181,6 +200,7 @@ class _Supervisor:
 
 
 def _outcome_of(work: Callable[[], object]) -> dict[str, Any]:
+    """Do `work`, and return its "value", or the "problem" if this machine refused it."""
     try:
         return {"value": work()}
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A worker on a real machine, with a /chirp of its own."""
+"""Starts a worker on a real machine, with a /chirp of its own."""
 
 import ctypes
 import os
@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from agents import launch
-from agents.ssh_host.bootstrap import MOUNTED
 from agents.system import namespaces
 from agents.system.channel import Channel
 from agents.system.folders import MOUNT_POINT
@@ -16,17 +15,19 @@ from agents.worker.agent import work
 from agents.worker.messages import receive_forever
 
 
-def serve(plan: launch.WorkerPlan, folder: Path, starter: Channel, *, is_alone: bool) -> None:
+def serve(plan: launch.WorkerPlan, folder: Path, mount_link: Path, starter: Channel, *, is_alone: bool) -> None:
+    """Mount /chirp and run the worker in this process. `is_alone` says that the machine has no other worker."""
     assert plan.worker
     try:
         _require_fuse()
         is_private = _make_mount_point(folder / "roots" / plan.host, is_alone)
         if not is_private:
-            (folder / MOUNTED).symlink_to(MOUNT_POINT)
+            mount_link.symlink_to(MOUNT_POINT)
         _, mount = launch.start(partial(launch.mount_afresh, replace(plan.mount, auto_unmount=not is_private)))
         launch.await_start(f"{MOUNT_POINT} of {plan.host}", mount)
         if plan.receiver:
-            launch.await_start(f"the receiver of {plan.host}", launch.start(partial(receive_forever, plan.receiver))[1])
+            _, receiver = launch.start(partial(receive_forever, plan.receiver))
+            launch.await_start(f"the receiver of {plan.host}", receiver)
     except OSError as error:
         starter.send({"problem": str(error)})
         return
@@ -46,7 +47,7 @@ def _require_fuse() -> None:
 
 
 def _make_mount_point(root: Path, is_alone: bool) -> bool:
-    """Returns whether it is in a namespace. Otherwise it is the machine's own."""
+    """Provide /chirp. Returns True if it is in a private namespace, and False if it is the machine's own."""
     try:
         namespaces.take_own_mounts()
     except OSError as refusal:

@@ -1,4 +1,4 @@
-"""Messages between processes: one JSON object a line."""
+"""Messages between processes, sent as lines of JSON."""
 
 import json
 import socket
@@ -13,7 +13,7 @@ def encode(message: object) -> bytes:
 
 
 class Channel:
-    """Messages over a blocking socket."""
+    """One end of a blocking socket that carries JSON messages. A closed peer raises ConnectionError."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection

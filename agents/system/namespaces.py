@@ -16,6 +16,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def system_call(function: str, *arguments: str | int | None) -> int:
+    """Call a function of the C library, and raise OSError if it fails."""
     result = int(
         getattr(_libc, function)(*(os.fsencode(each) if isinstance(each, str) else each for each in arguments))
     )
@@ -29,22 +30,30 @@ def _bind(source: Path, target: Path) -> None:
 
 
 def detach(mount_point: str) -> None:
+    """Unmount at once, even if the mount is busy."""
     system_call("umount2", mount_point, _MNT_DETACH)
 
 
 def take_own_mounts() -> None:
-    """An ordinary user stays who they are, in a user namespace, and the programs that they start have no privilege."""
+    """Move this process into a mount namespace of its own.
+
+    An ordinary user also gets a user namespace. They keep their own ids in it, so the programs that they start have no
+    privilege.
+    """
     uid, gid = os.geteuid(), os.getegid()
     system_call("unshare", _CLONE_NEWNS | (_CLONE_NEWUSER if uid else 0))
-    for name, text in (
-        {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}.items() if uid else ()
-    ):
-        Path("/proc/self", name).write_text(text)
+    if uid:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
     system_call("mount", None, "/", None, _MS_SLAVE | _MS_REC, None)  # What the machine mounts later still shows.
 
 
 def make_private_root(root: Path, files: Mapping[str, str]) -> None:
-    """Become a tree, on the empty `root`, that shows the machine's own with /chirp added and `files` replaced."""
+    """Change this process's root to a view of the machine's tree, with /chirp added.
+
+    The view is built on the empty folder `root`. `files` gives the paths whose contents are replaced, and the new text.
+    """
     working_folder = os.getcwd()
     system_call("mount", "tmpfs", str(root), "tmpfs", 0, "mode=755")
     system_call("mount", None, str(root), None, _MS_UNBINDABLE, None)  # Or the new root would contain itself.
@@ -53,9 +62,12 @@ def make_private_root(root: Path, files: Mapping[str, str]) -> None:
             continue
         if entry.is_symlink():
             (root / entry.name).symlink_to(os.readlink(entry))
+            continue
+        if entry.is_dir():
+            (root / entry.name).mkdir()
         else:
-            (root / entry.name).mkdir() if entry.is_dir() else (root / entry.name).touch()
-            _bind(entry, root / entry.name)
+            (root / entry.name).touch()
+        _bind(entry, root / entry.name)
     system_call("mount", None, str(root), None, _MS_PRIVATE, None)
     (root / MOUNT_POINT[1:]).mkdir()
     (root / _GRIDFTP_LINK[1:]).symlink_to(f"{MOUNT_POINT}/{GRIDFTP_FOLDER}")

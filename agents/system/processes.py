@@ -1,4 +1,4 @@
-"""Starting a process by fork alone, which costs a millisecond and shares the parent's memory, and ending it."""
+"""Starts and kills processes. They start by fork alone, which costs a millisecond and shares the parent's memory."""
 
 import os
 import signal
@@ -35,7 +35,7 @@ def fork(body: Callable[[], int | None], keep: Collection[int] = ()) -> int:
 
 
 def family(pid: int) -> list[int]:
-    """A process and its descendants. psutil would read every process on the machine to find them."""
+    """Return a process and its descendants. psutil would read every process on the machine to find them."""
     members = [pid]
     for member in members:
         with suppress(OSError):
@@ -45,8 +45,9 @@ def family(pid: int) -> list[int]:
 
 
 def kill_family(leader: int) -> None:
-    # The group first and at one stroke, so that no shell sees its child die and carries on. The family holds those
-    # that left the group.
+    """Kill a process, its process group and its descendants."""
+    # The whole group goes first, so that no shell sees its child die and carries on. The descendants follow, since
+    # some may have left the group.
     for target in (-leader, *family(leader)):
         with suppress(ProcessLookupError):
             os.kill(target, signal.SIGKILL)

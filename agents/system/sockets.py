@@ -1,4 +1,4 @@
-"""Socket chores that the servers and clients share."""
+"""Socket options, bulk sending and receiving, and address parsing, shared by the servers and the clients."""
 
 import errno
 import io
@@ -12,23 +12,27 @@ _SLICE_BYTES = 1 << 20
 
 
 def set_stall_limit(connection: socket.socket, limit_s: float, receive_slices: int = 1) -> None:
-    """Make a blocking call that moves nothing for so long fail. Python's own timeout would limit a whole `sendall`."""
+    """Make a blocking call fail if it moves nothing for `limit_s`.
+
+    Python's own timeout would limit a whole `sendall`. For `receive_slices`, see `read_body`.
+    """
     connection.setblocking(True)
     for option, own_s in ((socket.SO_RCVTIMEO, limit_s / receive_slices), (socket.SO_SNDTIMEO, limit_s)):
         connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(own_s), int(own_s % 1 * 1e6)))
 
 
 def send_at_once(connection: socket.socket) -> None:
-    """Nagle's algorithm would add a round trip to a request that follows another."""
+    """Turn off Nagle's algorithm, which would add a round trip to a request that follows another."""
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def reset_at_close(connection: socket.socket) -> None:
-    """Or the kernel would go on delivering what is still buffered."""
+    """Make closing reset the connection. Otherwise the kernel would go on delivering what is still buffered."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 def allow_many_sockets() -> None:
+    """Raise this process's limit on open files."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
@@ -42,10 +46,11 @@ def send_file(connection: socket.socket, fd: int, offset: int, length: int) -> N
 
 
 def read_body(stream: io.BufferedIOBase, connection: socket.socket, length: int, slices: int = 1) -> bytes:
-    """`length` bytes, or fewer if the peer hangs up. `stream` is the connection's buffer.
+    """Read `length` bytes, or fewer if the peer hangs up. `stream` is the connection's buffer.
 
-    The kernel gathers them, since waking up for each packet of a slow link would cost far more than the data.
-    A call's limit runs from its start and not from the last packet, so `slices` short ones time a stall better.
+    The kernel gathers the bytes, since waking up for each packet of a slow link would cost far more than the data. A
+    call's time limit runs from its start and not from the last packet, so a stall is timed better by several short
+    calls. `slices` is how many calls in a row may time out.
     """
     parts = [stream.read1(length) or b""] if length else []
     left = length - sum(map(len, parts))
@@ -54,7 +59,8 @@ def read_body(stream: io.BufferedIOBase, connection: socket.socket, length: int,
         try:
             parts.append(connection.recv(left, socket.MSG_WAITALL))
         except BlockingIOError:
-            if (stalls := stalls + 1) == slices:
+            stalls += 1
+            if stalls == slices:
                 raise
         else:
             left, stalls = left - len(parts[-1]), 0
@@ -62,7 +68,7 @@ def read_body(stream: io.BufferedIOBase, connection: socket.socket, length: int,
 
 
 def listen(host: str, ports: range | None, backlog: int = socket.SOMAXCONN) -> socket.socket:
-    """On the first of these ports that is free; without them, on any."""
+    """Listen on the first free port of `ports`, or on any port if there is no range."""
     for port in ports or [0]:
         try:
             return socket.create_server((host, port), family=family_of(host), backlog=backlog)
@@ -77,14 +83,17 @@ def family_of(host: str) -> socket.AddressFamily:
 
 
 def plain_address(host: str) -> str:
+    """Return an address without the prefix that maps IPv4 into IPv6."""
     return host.removeprefix("::ffff:")
 
 
 def split_address(text: str, default_port: int) -> tuple[str, int]:
-    """HOST, HOST:PORT or [IPV6]:PORT. Raises ValueError."""
+    """Parse HOST, HOST:PORT or [IPV6]:PORT, or raise ValueError."""
     host, colon, port = text.rpartition(":")
     if not colon or text.endswith("]"):
         host, port = text, str(default_port)
-    if not host or not (port.isascii() and port.isdigit() and int(port) < 65536) or (":" in host and host[0] != "["):
+    is_port = port.isascii() and port.isdigit() and int(port) < 65536
+    lacks_brackets = ":" in host and not host.startswith("[")
+    if not host or not is_port or lacks_brackets:
         raise ValueError(f'"{text}" is not HOST or HOST:PORT')
     return host.strip("[]"), int(port)

@@ -1,4 +1,4 @@
-"""Work that goes on beside the caller's, and never keeps its process alive."""
+"""Background threads, which never keep their process alive."""
 
 import threading
 from collections.abc import Callable

@@ -1,14 +1,13 @@
-"""The worker: runs what the broker orders and reports what it measured. It decides nothing."""
+"""The worker agent, which starts the attempts that the broker orders and reports on them. It decides nothing."""
 
 import selectors
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from agents.control import protocol
-from agents.control.protocol import Heartbeat, StartAttemptOrder, Started
+from agents.control.protocol import Heartbeat, Held, StartAttemptOrder, Started, Wanted
 from agents.system.channel import Channel
 from agents.worker.attempt import Attempt
 from agents.worker.messages import ReceiverAddress
@@ -16,6 +15,8 @@ from agents.worker.messages import ReceiverAddress
 
 @dataclass(frozen=True)
 class WorkerSettings:
+    """The settings of one worker agent. `receivers` says where each other worker takes messages between jobs."""
+
     name: str
     broker: protocol.Contact
     log_folder: str
@@ -28,7 +29,8 @@ def work(settings: WorkerSettings, mount: Channel) -> None:
     def serve(broker: Channel) -> None:
         worker = _Worker(settings, broker, mount)
         try:
-            worker.serve()
+            with protocol.reporting_crash(broker.send):
+                worker.serve()
         finally:
             for attempt in worker.attempts.values():
                 attempt.kill()
@@ -39,6 +41,8 @@ def work(settings: WorkerSettings, mount: Channel) -> None:
 
 
 class _Worker:
+    """A worker's event loop and its running attempts, for the life of one connection to the broker."""
+
     def __init__(self, settings: WorkerSettings, broker: Channel, mount: Channel) -> None:
         self._settings, self._broker, self._mount = settings, broker, mount
         self.attempts: dict[tuple[str, int], Attempt] = {}
@@ -49,7 +53,7 @@ class _Worker:
     def serve(self) -> None:
         self._mount.send({"kind": "held"})
         if held := self._mount.receive():
-            self._broker.send({"kind": "held", "files": held, "at": time.monotonic()})
+            self._broker.send(Held(kind="held", files=held, at=time.monotonic()))
         next_heartbeat = self._heard_at + self._settings.broker.heartbeat_s
         while time.monotonic() - self._heard_at < self._silence_limit_s:
             wake_at = min([next_heartbeat, *(attempt.next_check for attempt in self.attempts.values())])
@@ -67,37 +71,46 @@ class _Worker:
     def _take_orders(self) -> None:
         self._heard_at = time.monotonic()
         for order in self._broker.receive_available():
-            if order["kind"] == "start":
-                self._start(order)
-            elif order["kind"] == "heartbeat":
-                self._silence_limit_s = order["limit_s"]
-            elif attempt := self.attempts.get((order.get("job"), order.get("attempt"))):
-                attempt.kill() if order["kind"] == "kill" else attempt.answer(order)
+            match order["kind"]:
+                case "start":
+                    self._start(order)
+                case "heartbeat":
+                    self._silence_limit_s = order["limit_s"]
+                case "kill":  # This order and the next may find that their attempt has already ended.
+                    if attempt := self.attempts.get((order["job"], order["attempt"])):
+                        attempt.kill()
+                case "source":
+                    if attempt := self.attempts.get((order["job"], order["attempt"])):
+                        attempt.give_source(order)
+                case unknown:
+                    raise ValueError(f"a worker takes no order of the kind {unknown!r}")
 
     def _start(self, order: StartAttemptOrder) -> None:
         attempt = self.attempts[order["job"], order["attempt"]] = Attempt(
             order, self._mount, self._settings.log_folder, self._settings.receivers
         )
         self._selector.register(attempt.exit_fd, selectors.EVENT_READ, partial(self._finish, attempt))
-        if attempt.questions:
-            self._selector.register(attempt.questions.socket, selectors.EVENT_READ, partial(self._pass_on, attempt))
+        if attempt.source_requests:
+            self._selector.register(
+                attempt.source_requests.socket, selectors.EVENT_READ, partial(self._ask_for_sources, attempt)
+            )
         self._broker.send(Started(kind="started", job=order["job"], attempt=order["attempt"], at=attempt.started_at))
 
-    def _pass_on(self, attempt: Attempt) -> None:
-        assert attempt.questions
+    def _ask_for_sources(self, attempt: Attempt) -> None:
+        """Pass an attempt's requests for its inputs' sources on to the broker."""
+        assert attempt.source_requests
         try:
-            indices = attempt.questions.receive_available()
+            indices = attempt.source_requests.receive_available()
         except ConnectionError:
-            self._selector.unregister(attempt.questions.socket)
+            self._selector.unregister(attempt.source_requests.socket)
             return
+        job, number = attempt.order["job"], attempt.order["attempt"]
         for index in indices:
-            asker = {"job": attempt.order["job"], "attempt": attempt.order["attempt"]}
-            self._broker.send({"kind": "wanted", **asker, "index": index, "at": time.monotonic()})
+            self._broker.send(Wanted(kind="wanted", job=job, attempt=number, index=index, at=time.monotonic()))
 
     def _finish(self, attempt: Attempt) -> None:
         self._selector.unregister(attempt.exit_fd)
-        if attempt.questions:
-            with suppress(KeyError):
-                self._selector.unregister(attempt.questions.socket)
+        if attempt.source_requests and attempt.source_requests.socket in self._selector.get_map():
+            self._selector.unregister(attempt.source_requests.socket)
         del self.attempts[attempt.order["job"], attempt.order["attempt"]]
         self._broker.send(attempt.finish())

@@ -8,7 +8,7 @@ import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
@@ -23,6 +23,11 @@ _LONGEST_SAMPLE_GAP_S = 1.0
 
 
 class Attempt:
+    """A running attempt at a job. The constructor forks the job's process, and `finish` collects it.
+
+    `exit_fd` becomes readable when the process ends.
+    """
+
     def __init__(
         self, order: StartAttemptOrder, mount: Channel, log_folder: str, receivers: Mapping[str, ReceiverAddress]
     ) -> None:
@@ -34,27 +39,27 @@ class Attempt:
         self._deadline = self.started_at + (math.inf if order["timeout_s"] is None else order["timeout_s"])
         # A job without a command is our own code, whose memory says nothing.
         self._next_sample = math.inf if order["command"] is None else self.started_at + _FIRST_SAMPLE_S
-        self._line, child = socket.socketpair()
+        self._start_signal, child = socket.socketpair()
         # The job's own process asks where its inputs are, and the worker passes that on.
-        self.questions: Channel | None = None
-        asking = None
+        self.source_requests: Channel | None = None
+        source_requests = None
         if order["located"]:
-            self.questions, asking = map(Channel, socket.socketpair())
-        # In memory, since it is read only once the job has ended, and may be more than a socket holds.
-        self._account = open(os.memfd_create("account"), "w+")  # noqa: SIM115
-        childs_ends = [child, asking.socket] if asking else [child]
+            self.source_requests, source_requests = map(Channel, socket.socketpair())
+        # A file in memory, since the outcome is read only once the job has ended, and may be more than a socket holds.
+        self._outcome_file = open(os.memfd_create("outcome"), "w+")  # noqa: SIM115
+        child_sockets = [child, source_requests.socket] if source_requests else [child]
         self._pid = fork(
-            lambda: _become_job(order, child, self._account, asking, log_folder, receivers),
-            [self._account.fileno(), *(end.fileno() for end in childs_ends)],
+            lambda: _become_job(order, child, self._outcome_file, source_requests, log_folder, receivers),
+            [self._outcome_file.fileno(), *(end.fileno() for end in child_sockets)],
         )
-        for end in childs_ends:
+        for end in child_sockets:
             end.close()
         self.exit_fd = os.pidfd_open(self._pid)
         planned = order["reads"] if order["command"] is None else []
         concerns = {"planned": planned, "guarded": order["guarded"], "fallbacks": order["fallbacks"]}
         mount.send({"kind": "begin", "leader": self._pid, **concerns})
         mount.receive()
-        self._line.send(b"!")
+        self._start_signal.send(b"!")
         self._answered_at = time.monotonic()
         self._launch_s = self._answered_at - self.started_at
 
@@ -63,6 +68,7 @@ class Attempt:
         return min(self._deadline, self._next_sample)
 
     def check(self, now: float) -> None:
+        """Kill the attempt if it is past its deadline, or sample its memory if a sample is due."""
         if now >= self._deadline:
             self._timed_out, self._deadline = True, math.inf
             self.kill()
@@ -74,13 +80,14 @@ class Attempt:
                     resident_bytes += psutil.Process(pid).memory_info().rss
             self._peak_memory_bytes = max(self._peak_memory_bytes or 0, resident_bytes) or None
 
-    def answer(self, source: Source) -> None:
-        assert self.questions
+    def give_source(self, source: Source) -> None:
+        """Tell the job where to read the input that it asked for, and have the mount watch that copy."""
+        assert self.source_requests
         self._mount.send({"kind": "guard", "leader": self._pid, "guarded": {source["dataset"]: [source["site"]]}})
         self._mount.receive()
         self._answered_at = time.monotonic()
         with suppress(ConnectionError):
-            self.questions.send(source)
+            self.source_requests.send(source)
 
     def kill(self) -> None:
         kill_family(self._pid)
@@ -92,28 +99,26 @@ class Attempt:
         self.kill()
         exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         os.close(self.exit_fd)
-        if self.questions:
-            self.questions.socket.close()
+        if self.source_requests:
+            self.source_requests.socket.close()
         self._mount.send({"kind": "end", "leader": self._pid})
         usage: Usage = self._mount.receive()
+        is_command = self.order["command"] is not None
         ran_s = finished_at - self.started_at - self._launch_s
         # A command starts only once all its inputs have been located, which counts as reading.
-        located_s = self._answered_at - self.started_at - self._launch_s if self.order["command"] is not None else 0.0
+        located_s = self._answered_at - self.started_at - self._launch_s if is_command else 0.0
         phases = synthetic.Phases(
             read_s=min(located_s + usage["read_s"], ran_s),
             write_s=min(usage["write_s"], ran_s),
             compute_s=max(0.0, ran_s - located_s - usage["read_s"] - usage["write_s"]),
             error=None,
         )
-        frozen_s = 0.0
-        with self._line, self._account, suppress(ValueError):  # A command, or a killed job, says nothing.
-            self._account.seek(0)
-            told = json.load(self._account)
-            usage["transfers"] += told.pop("sent", ())
-            frozen_s = told.pop("frozen_s", 0.0)
-            phases.update(told)
+        self._start_signal.close()
+        outcome = self._take_outcome()
+        usage["transfers"] += outcome.pop("sent", ())
+        frozen_s = outcome.pop("frozen_s", 0.0)
+        phases.update(outcome)
         accounted_s = phases["read_s"] + phases["compute_s"] + phases["write_s"] + frozen_s
-        is_command = self.order["command"] is not None
         return Finished(
             kind="finished",
             job=self.order["job"],
@@ -129,29 +134,39 @@ class Attempt:
             **phases,
         )
 
+    def _take_outcome(self) -> Any:
+        """Return what the job's process wrote about itself. That is nothing for a command or a killed job."""
+        with self._outcome_file as file:
+            file.seek(0)
+            try:
+                return json.load(file)
+            except json.JSONDecodeError:
+                return {}
+
 
 def _become_job(
     order: StartAttemptOrder,
-    line: socket.socket,
-    account: IO[str],
-    asking: Channel | None,
+    start_signal: socket.socket,
+    outcome_file: IO[str],
+    source_requests: Channel | None,
     log_folder: str,
     receivers: Mapping[str, ReceiverAddress],
 ) -> int:
-    line.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
+    """Run the job in the forked process, and return its exit status. A command replaces the process."""
+    start_signal.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
     if order["spool"]:
         with suppress(OSError):  # Writing to it will then say what is wrong.
             os.makedirs(order["spool"])
     if order["command"] is None:
-        phases = synthetic.perform(order, asking, receivers)
-        account.write(json.dumps(phases))
-        account.flush()
+        phases = synthetic.perform(order, source_requests, receivers)
+        outcome_file.write(json.dumps(phases))
+        outcome_file.flush()
         return 1 if phases["error"] else 0
     command = order["command"]
-    for index in range(len(order["reads"])):
-        if asking:
-            asking.send(index)
-            command = asking.receive()["command"] or command
+    if source_requests:
+        for index in range(len(order["reads"])):
+            source_requests.send(index)
+            command = source_requests.receive()["command"] or command
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for fd, suffix in ((1, "out"), (2, "err")):
@@ -163,6 +178,6 @@ def _become_job(
         environment = os.environ | {"PWD": order["cwd"]} | order["env"]
         os.execve("/bin/sh", ["sh", "-c", command], environment)
     except OSError as error:
-        account.write(json.dumps({"error": f"could not start: {error}"}))
-        account.flush()
+        outcome_file.write(json.dumps({"error": f"could not start: {error}"}))
+        outcome_file.flush()
         return 127

@@ -1,4 +1,4 @@
-"""The traffic between an application's processes: bytes sent to another worker, which takes them and says so."""
+"""Messages between jobs: bytes that one worker sends to another worker's receiver, which acknowledges them."""
 
 import socket
 import struct
@@ -18,12 +18,15 @@ _CHUNK_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class ReceiverAddress:
+    """The address at which a worker receives messages from other jobs, and the secret that a sender must give."""
+
     host: str
     port: int = MESSAGE_PORT
     secret: str = field(default="", repr=False)
 
 
 def send(message: Message, receiver: ReceiverAddress, timeout_s: float) -> Transfer:
+    """Send a message of zeros, and wait until the receiver has all of it."""
     began, zeros = time.monotonic(), memoryview(bytes(_CHUNK_BYTES))
     with socket.create_connection((receiver.host, receiver.port), timeout_s) as connection:
         set_stall_limit(connection, timeout_s)
@@ -44,6 +47,7 @@ def send(message: Message, receiver: ReceiverAddress, timeout_s: float) -> Trans
 
 
 def receive_forever(own: ReceiverAddress, starter: Channel) -> None:
+    """Accept messages, discard their bytes and acknowledge each. Tells `starter` once it is listening."""
     with socket.create_server(("", own.port), backlog=socket.SOMAXCONN) as listener:
         starter.send({"kind": "listening"})
         while True:

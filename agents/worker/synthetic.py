@@ -1,4 +1,4 @@
-"""The body of a job without a command: read, compute, send, write."""
+"""Synthetic jobs, which have no command: they read, compute, send and write as their order says."""
 
 import signal
 import time
@@ -15,6 +15,8 @@ _SLICE_S = 0.01
 
 
 class Phases(TypedDict):
+    """The time that an attempt spent in each phase, and the error that ended it, if any."""
+
     read_s: float
     compute_s: float
     write_s: float
@@ -22,23 +24,28 @@ class Phases(TypedDict):
 
 
 class Performed(Phases):
+    """A synthetic job's own account of its phases, the messages that it sent, and the time that it was frozen."""
+
     sent: list[Transfer]
     frozen_s: float
 
 
 def perform(
-    order: StartAttemptOrder, asking: Channel | None, receivers: Mapping[str, messages.ReceiverAddress]
+    order: StartAttemptOrder, source_requests: Channel | None, receivers: Mapping[str, messages.ReceiverAddress]
 ) -> Performed:
+    """Do a synthetic job. With `source_requests`, ask there for each input's site before reading the input."""
     marks, sent, frozen_s = [time.monotonic()], [], 0.0
     path = error = None
     try:
         for index, read in enumerate(order["reads"]):
-            if asking:
-                asking.send(index)
-            path = f"{MOUNT_POINT}/{asking.receive()['site'] if asking else read['sources'][0]}/{read['file']}"
+            site = read["sources"][0]
+            if source_requests:
+                source_requests.send(index)
+                site = source_requests.receive()["site"]
+            path = f"{MOUNT_POINT}/{site}/{read['file']}"
             _read(path, read)
-        if asking:
-            asking.send(len(order["reads"]))  # The last one is free again.
+        if source_requests:
+            source_requests.send(len(order["reads"]))  # This tells the broker that the last input has been read.
         marks.append(time.monotonic())
         frozen_s = _compute(order["compute_s"], order["burn"], may_freeze=order["may_freeze"])
         marks.append(time.monotonic())
@@ -49,8 +56,10 @@ def perform(
             _write(path, size_bytes)
     except OSError as failure:
         error = f"{path}: {failure.strerror or failure}"
-    marks += [time.monotonic()] * (4 - len(marks))
-    read_s, compute_s, write_s = marks[1] - marks[0], marks[2] - marks[1] - frozen_s, marks[3] - marks[2]
+    while len(marks) < 4:  # An error skips the later phases.
+        marks.append(time.monotonic())
+    began_at, read_at, computed_at, ended_at = marks
+    read_s, compute_s, write_s = read_at - began_at, computed_at - read_at - frozen_s, ended_at - computed_at
     return Performed(read_s=read_s, compute_s=compute_s, write_s=write_s, error=error, sent=sent, frozen_s=frozen_s)
 
 
@@ -60,13 +69,17 @@ def _read(path: str, read: Read) -> None:
     with open(path, "rb", buffering=0) as file:
         file.seek(read["offset"])
         while left != 0 and (count := file.readinto(buffer[:left])):
-            left = None if left is None else left - count
+            if left is not None:
+                left -= count
     if left:
         raise OSError(f"the file ends {left} bytes before the range to read does")
 
 
 def _compute(duration_s: float, burn: bool, *, may_freeze: bool) -> float:
-    """Returns for how long it was frozen. A sleep would run on meanwhile, so it is then taken in slices."""
+    """Compute for `duration_s`, and return for how long the process was frozen meanwhile.
+
+    A sleep would run on while the process is frozen, so a job that may be frozen computes in short slices.
+    """
     if not may_freeze:
         _spend(duration_s, burn)
         return 0.0
@@ -76,12 +89,15 @@ def _compute(duration_s: float, burn: bool, *, may_freeze: bool) -> float:
         began, slice_s = time.monotonic(), min(duration_s, _SLICE_S)
         _spend(slice_s, burn)
         took_s = time.monotonic() - began
-        lost_s = took_s - slice_s if signal.sigtimedwait([signal.SIGCONT], 0) else 0.0
-        frozen_s, duration_s = frozen_s + lost_s, duration_s - (slice_s if burn else took_s - lost_s)
+        was_frozen = signal.sigtimedwait([signal.SIGCONT], 0) is not None
+        lost_s = took_s - slice_s if was_frozen else 0.0
+        frozen_s += lost_s
+        duration_s -= slice_s if burn else took_s - lost_s
     return frozen_s
 
 
 def _spend(duration_s: float, burn: bool) -> None:
+    """Use the CPU for `duration_s` if `burn` is set, or else sleep for that long."""
     if burn:
         until = time.process_time() + duration_s
         while time.process_time() < until:

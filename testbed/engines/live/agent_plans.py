@@ -1,4 +1,4 @@
-"""The settings of an experiment's agents, for hosts of either kind."""
+"""Works out the settings of each appliance and worker from the experiment, for emulated and real hosts alike."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,9 +23,10 @@ from testbed.model.resolved.experiment import Experiment
 
 @dataclass(frozen=True)
 class Layout:
-    """`scratch`, `results` and `folder_of` give folders on the machine of the host that they are given.
+    """The addresses and folders that an engine has chosen for a run's agents.
 
-    Without a `broker`, the hosts get their storage but no workers.
+    `scratch`, `results` and `folder_of` take a host's name, and return a folder on that host's machine. Without a
+    `broker`, the hosts get their storage but no workers.
     """
 
     appliances: Mapping[str, Peer]
@@ -82,7 +83,7 @@ def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
 
 
 def real_sizes(experiment: Experiment, dataset: Dataset, site: str | None = None) -> dict[str, int]:
-    """Of its files, or those at one site."""
+    """Return the scaled size of each file of a dataset, or only of the files that `site` holds."""
     files = (file for file in dataset.files if site is None or site in file.sites)
     return {dataset.path_of(file): experiment.scale.real_bytes(file.size_bytes) for file in files}
 
@@ -92,5 +93,7 @@ def _real_free_bytes(experiment: Experiment, site: str) -> int | None:
     if free_bytes is None:
         return None
     # Each scaled file may round up by a byte, and what was checked to fit must still fit.
-    rounding_bytes = sum(len(spec.writes) for spec in experiment.specs) if experiment.scale.data != 1 else 0
+    rounding_bytes = 0
+    if experiment.scale.data != 1:
+        rounding_bytes = sum(len(spec.writes) for spec in experiment.specs)
     return experiment.scale.real_bytes(free_bytes) + rounding_bytes

@@ -22,36 +22,48 @@ from testbed.model.errors import MachineError, PolicyError
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.host_names import broker_name
 
-# When the hosts themselves fail, their agents go too, and the hosts' own report says more.
+# When the hosts themselves fail, their agents are lost too. The hosts' own report says more, so it is given this long.
 _HOSTS_FIRST_S = 2.0
 
 
 def drive(experiment: Experiment, broker: Broker, hosts: Hosts, journal: Journal) -> None:
-    """Run to the end. Whatever stops a run early is logged, then raised: an Error, or KeyboardInterrupt."""
+    """Run the experiment to its end.
+
+    Whatever stops a run early is logged, then raised: an Error, KeyboardInterrupt, or an exception in our own code.
+    """
     if stopped_by := asyncio.run(_Driver(experiment, broker, hosts, journal).run()):
         raise stopped_by
 
 
 class _Driver:
+    """The event loop of one live run: it gives agents' reports to the broker, and carries out the broker's commands."""
+
     def __init__(self, experiment: Experiment, broker: Broker, hosts: Hosts, journal: Journal) -> None:
         self._experiment, self._broker, self._hosts, self._journal = experiment, broker, hosts, journal
         self._secret = secrets.token_hex()
-        self._vital = [*experiment.appliances, *[broker_name(experiment.broker)] * bool(broker.services)]
+        # Losing a vital host ends the run. The broker's own host has an agent only to forward requests to services.
+        forwarders = [broker_name(experiment.broker)] if broker.services else []
+        self._vital = forwarders if experiment.has_faults else [*experiment.appliances, *forwarders]
         workers = [name for site in experiment.network.sites.values() for name in site.worker_names]
-        on_returned = self._on_returned if experiment.has_faults else None
-        expected = [*workers, *self._vital]
-        self._control_server = ControlServer(expected, self._secret, self._on_message, self._on_lost, on_returned)
-        if experiment.has_faults:
-            self._vital = [host for host in self._vital if host not in experiment.appliances]
+        self._control_server = ControlServer(
+            [*workers, *experiment.appliances, *forwarders],
+            self._secret,
+            on_message=self._on_message,
+            on_lost=self._on_lost,
+            on_failure=self._stop,
+            on_returned=self._on_returned if experiment.has_faults else None,
+        )
         self._orders = Orders(experiment, hosts)
         self._translator: ReportTranslator | None = None
-        self._alarm: asyncio.TimerHandle | None = None
+        self._wake_timer: asyncio.TimerHandle | None = None
         self._busy_s = 0.0
         self._is_ending = False
 
     async def run(self) -> BaseException | None:
+        """Start the agents and run the jobs. Returns whatever stopped the run early, or None."""
         self._loop = asyncio.get_running_loop()
         self._stopped: asyncio.Future[BaseException | None] = self._loop.create_future()
+        self._loop.set_exception_handler(self._on_loop_error)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._loop.add_signal_handler(number, self._stop, KeyboardInterrupt())
@@ -62,15 +74,15 @@ class _Driver:
                 contact_for(self._experiment, listener.getsockname(), self._secret), self._broker.services
             )
             self._hosts.watch(self._stop)
-            gathering = asyncio.ensure_future(self._control_server.all_present())
-            either: list[asyncio.Future[Any]] = [gathering, self._stopped]
+            all_present = asyncio.ensure_future(self._control_server.all_present())
+            either: list[asyncio.Future[Any]] = [all_present, self._stopped]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if self._stopped.done():
                 return self._stopped.result()
-            gathering.result()
+            all_present.result()
             return await self._run_jobs()
         finally:
-            self._control_server.hang_up()
+            self._control_server.close_connections()
             server.close()
 
     async def _run_jobs(self) -> BaseException | None:
@@ -99,9 +111,16 @@ class _Driver:
         if not self._stopped.done():
             self._stopped.set_result(cause)
 
-    def _on_message(self, worker: str, message: Any) -> None:
+    def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """Stop the run if one of our callbacks has raised. The event loop would only log that, and carry on."""
+        if "handle" in context and "exception" in context and not self._stopped.done():
+            self._stop(context["exception"])
+        else:
+            loop.default_exception_handler(context)
+
+    def _on_message(self, host: str, message: Any) -> None:
         if self._translator:
-            for report in self._translator.reports(worker, message):
+            for report in self._translator.reports(host, message):
                 self._step(report)
 
     def _on_sample(self, sample: events.Event) -> None:
@@ -127,6 +146,7 @@ class _Driver:
             self._step(returned(self._translator.time_of(time.monotonic()), host))
 
     def _step(self, report: events.Event | None) -> None:
+        """Give the broker a report, or None when only time has passed, and carry out what the broker decides."""
         if self._stopped.done() or self._is_ending or self._translator is None:
             return
         began = time.monotonic()
@@ -136,18 +156,18 @@ class _Driver:
             except PolicyError:
                 self._carry_out(item for item in self._broker.take_output() if not isinstance(item, Command))
                 raise
-        except Exception as error:  # The event loop would only log it, and the run would hang.
+        except Exception as error:  # Whatever it is, it ends the run and is then raised again.
             self._stop(error)
             return
-        if self._alarm:
-            self._alarm.cancel()
+        if self._wake_timer:
+            self._wake_timer.cancel()
         if self._broker.finished and isinstance(report, events.WorkerLost) and not self._experiment.has_faults:
             self._is_ending = True
             self._loop.call_later(_HOSTS_FIRST_S, self._stop, None)
         elif self._broker.finished:
             self._stop(None)
         elif (wake_at := self._broker.wake_at) < math.inf:
-            self._alarm = self._loop.call_at(self._translator.reading_at(wake_at), self._step, None)
+            self._wake_timer = self._loop.call_at(self._translator.reading_at(wake_at), self._step, None)
         self._busy_s += time.monotonic() - began
 
     def _carry_out(self, output: Iterable[Output]) -> None:

@@ -1,4 +1,4 @@
-"""A policy's service as a real HTTP server, and the courier that carries the broker's requests to such servers."""
+"""Runs a policy's service as a real HTTP server, and forwards the broker's requests to such servers."""
 
 import asyncio
 import json
@@ -16,8 +16,13 @@ from agents.system.channel import LINE_LIMIT_BYTES, Channel, encode
 from testbed.model.resolved.host_names import router_name
 from testbed.plugins.service import MESSAGE_LIMIT_BYTES, PORT, UNREACHABLE, Refusal, Service, Work
 
+# aiohttp takes a timeout of 0 for none.
+_NO_TIMEOUT = 0
+
 
 class _Signal:
+    """An event that a service can wait for, with a timeout in the experiment's seconds."""
+
     def __init__(self, time_scale: float) -> None:
         self._event, self._time_scale = asyncio.Event(), time_scale
 
@@ -32,7 +37,10 @@ class _Signal:
 
 
 class HttpNet:
-    """A service's `Net`. `failed` is given what any of its work raises. `address_of` gives a site's host and port."""
+    """A service's `Net`, over real HTTP and in real time.
+
+    `address_of` gives a site's host and port. The future `failed` gets the first exception that spawned work raises.
+    """
 
     def __init__(self, session: aiohttp.ClientSession, time_scale: float, address_of: Callable[[str], str]) -> None:
         self._session, self._time_scale, self._address_of = session, time_scale, address_of
@@ -47,7 +55,8 @@ class HttpNet:
         return _Signal(self._time_scale)
 
     def spawn(self, work: Work) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._on_done)
 
     def _on_done(self, task: "asyncio.Task[None]") -> None:
@@ -70,7 +79,7 @@ class HttpNet:
             raise Refusal(UNREACHABLE, f"{site} does not answer") from None
 
     async def spend(self, duration_s: float) -> None:
-        """Here the thinking has taken its own time."""
+        """Return at once, since a real service's computing has already taken its own time."""
 
 
 def _on_router(site: str) -> str:
@@ -84,7 +93,7 @@ def _session() -> aiohttp.ClientSession:
 async def serve(
     service: Service, listener: socket.socket, time_scale: float, address_of: Callable[[str], str] = _on_router
 ) -> None:
-    """From now, which is its time 0, until it fails or is cancelled."""
+    """Run a service until it fails or is cancelled. The service's time 0 is now."""
 
     async def answer(request: web.Request) -> web.Response:
         try:
@@ -109,39 +118,50 @@ async def serve(
 
 
 async def forward_requests(broker: Channel, heartbeat_s: float, timeout_s: float) -> None:
-    """Until the broker hangs up. A service may think for any time, so long as its host still answers."""
+    """Forward the broker's requests to the services, and their answers back, until the broker hangs up.
+
+    A service may take any time to answer, so long as its host still accepts connections.
+    """
     reader, writer = await asyncio.open_connection(sock=broker.socket, limit=LINE_LIMIT_BYTES)
 
-    async def carry(order: dict[str, Any]) -> None:
-        call = asyncio.ensure_future(net.call(order["site"], order["path"], order["body"].encode(), 0))
+    async def forward(order: dict[str, Any]) -> None:
+        call = asyncio.ensure_future(net.call(order["site"], order["path"], order["body"].encode(), _NO_TIMEOUT))
         try:
-            while not (await asyncio.wait([call], timeout=timeout_s / 4))[0]:
-                connecting = asyncio.open_connection(router_name(order["site"]), PORT)
-                (await asyncio.wait_for(connecting, timeout_s))[1].close()
+            await asyncio.wait([call], timeout=timeout_s / 4)
+            while not call.done():
+                _, probe = await asyncio.wait_for(asyncio.open_connection(router_name(order["site"]), PORT), timeout_s)
+                probe.close()
+                await asyncio.wait([call], timeout=timeout_s / 4)
             status, body = 200, call.result().decode()
         except OSError:
             call.cancel()
             status, body = UNREACHABLE, f"{order['site']} does not answer"
         except Refusal as refusal:
             status, body = refusal.status, str(refusal)
-        answer = {
-            "kind": "answered",
-            "request": order["request"],
-            "status": status,
-            "body": body,
-            "at": time.monotonic(),
-        }
+        answer = protocol.Answered(
+            kind="answered", request=order["request"], status=status, body=body, at=time.monotonic()
+        )
         writer.write(encode(answer))
 
-    async def beat() -> None:
+    async def send_heartbeats() -> None:
         while True:
             await asyncio.sleep(heartbeat_s)
             writer.write(encode(protocol.Heartbeat(kind="heartbeat")))
 
+    async def take_orders() -> None:
+        with suppress(ConnectionError):
+            while data := await reader.readline():
+                order = json.loads(data)
+                if order["kind"] == "request":
+                    net.spawn(forward(order))
+                elif order["kind"] != "heartbeat":
+                    raise ValueError(f"the forwarder takes no order of the kind {order['kind']!r}")
+
     async with _session() as session:
         net = HttpNet(session, 1.0, _on_router)
-        net.spawn(beat())
-        with suppress(ConnectionError):
-            while line := await reader.readline():
-                if (order := json.loads(line))["kind"] == "request":
-                    net.spawn(carry(order))
+        net.spawn(send_heartbeats())
+        taking_orders = asyncio.create_task(take_orders())
+        ended, _ = await asyncio.wait([taking_orders, net.failed], return_when=asyncio.FIRST_COMPLETED)
+        with protocol.reporting_crash(lambda crash: writer.write(encode(crash))):
+            for future in ended:
+                future.result()

@@ -1,4 +1,4 @@
-"""From what agents say to the broker's events, scaled back up to the experiment's units."""
+"""Turns agents' reports into the broker's events, scaled back up to the experiment's units."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from testbed.model.units import format_duration
 
 
 class ReportTranslator:
-    """Turns agents' messages into events. `began_at` is the clock's reading at time 0."""
+    """The translator of one run's reports into events. `began_at` is this machine's clock reading at time 0."""
 
     def __init__(self, experiment: Experiment, clock_offset_s: Callable[[str], float]) -> None:
         self._scale, self._clock_offset_s = experiment.scale, clock_offset_s
@@ -23,12 +23,15 @@ class ReportTranslator:
         self._site_of = {name: site.name for site in experiment.network.sites.values() for name in site.worker_names}
 
     def time_of(self, reading: float) -> float:
+        """Return the experiment's time at a reading of this machine's clock."""
         return (reading - self.began_at) * self._scale.time
 
     def reading_at(self, t: float) -> float:
+        """Return the reading of this machine's clock at the experiment's time `t`."""
         return self.began_at + self._scale.real_s(t)
 
     def reports(self, host: str, message: Any) -> Iterator[events.Event]:
+        """Yield the events that a message from the agent on `host` stands for."""
         t = self.time_of(message["at"] + self._clock_offset_s(host))
         match message["kind"]:
             case "started":
@@ -49,26 +52,29 @@ class ReportTranslator:
             case "copy_ended":
                 yield events.CopyEnded(t, message["copy"], _printable(message["error"] or ""))
             case "delivered":
-                reason = message["error"] and f"its output was not delivered: {_printable(message['error'])}"
+                reason = f"its output was not delivered: {_printable(message['error'])}" if message["error"] else ""
                 transfers = tuple(self._transfer(host, each) for each in message["transfers"] if each["size_bytes"])
-                yield events.OutputDelivered(t, message["job"], reason or "", transfers, message["attempt"])
+                yield events.OutputDelivered(t, message["job"], reason, transfers, message["attempt"])
+            case unknown:
+                raise ValueError(f"no event stands for a report of the kind {unknown!r}")
 
     def _cache_changes(self, t: float, worker: str, held: dict[str, int]) -> Iterator[events.Event]:
         return (events.CacheChanged(t, worker, _printable(file), self._size(size)) for file, size in held.items())
 
     def _ending(self, t: float, worker: str, message: protocol.Finished) -> events.AttemptEnded:
-        usage, stretch = message["usage"], self._scale.time
+        usage, time_scale = message["usage"], self._scale.time
         fetches = (self._transfer(self._site_of[worker], transfer) for transfer in usage["site_fetches"])
-        return (events.AttemptAborted if usage["vanished"] else events.JobFinished)(
+        event_type = events.AttemptAborted if usage["vanished"] else events.JobFinished
+        return event_type(
             t,
             message["job"],
             message["attempt"],
             worker,
             reason=usage["vanished"] or self._reason(message),
             exit_code=message["exit_code"],
-            read_s=message["read_s"] * stretch,
-            compute_s=message["compute_s"] * stretch,
-            write_s=message["write_s"] * stretch,
+            read_s=message["read_s"] * time_scale,
+            compute_s=message["compute_s"] * time_scale,
+            write_s=message["write_s"] * time_scale,
             bytes_read=self._size(usage["bytes_read"]),
             bytes_from_cache=self._size(usage["bytes_from_cache"]),
             cpu_real_s=message["cpu_s"],
@@ -99,6 +105,7 @@ class ReportTranslator:
         )
 
     def _reason(self, message: protocol.Finished) -> str:
+        """Say why an attempt failed, or return "" if it succeeded."""
         status = message["exit_code"]
         if message["timed_out"] and status:
             return f"killed at its timeout of {format_duration(self._timeouts[message['job']])}"
@@ -110,5 +117,5 @@ class ReportTranslator:
 
 
 def _printable(name: str) -> str:
-    """File names need not be UTF-8, but the log is."""
+    """Escape the bytes of a file name that are not UTF-8, since the log must be UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")

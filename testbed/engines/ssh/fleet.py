@@ -1,4 +1,4 @@
-"""All the machines of a run."""
+"""Connects to all the machines of a run, works on them side by side, and measures the paths between them."""
 
 import itertools
 import secrets
@@ -18,6 +18,8 @@ _AT_ONCE = 8
 
 
 class Fleet(ExitStack):
+    """The machines of a run. Entering the context connects to them all, and leaving it cleans them all up."""
+
     def __init__(self, inventory: Inventory, names: Iterable[str], timeout_s: float) -> None:
         super().__init__()
         self.machines = {name: Machine(name, inventory.settings_of(name), timeout_s) for name in dict.fromkeys(names)}
@@ -34,15 +36,22 @@ class Fleet(ExitStack):
         return self
 
     def on_each(self, work: Callable[[Machine], T]) -> list[T]:
-        """All end before any failure is raised, and then all the failures are told together."""
+        """Do `work` on every machine, and return the results.
+
+        All the work ends before any failure is raised, and then the machines' failures are raised together.
+        """
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             outcomes = [pool.submit(work, machine) for machine in self.machines.values()]
-        if problems := [str(error) for each in outcomes if isinstance(error := each.exception(), MachineError)]:
-            raise MachineError("\n".join(dict.fromkeys(problems)))
+        errors = [error for outcome in outcomes if (error := outcome.exception())]
+        for error in errors:
+            if not isinstance(error, MachineError):  # A machine's failure must not hide our own.
+                raise error
+        if errors:
+            raise MachineError("\n".join(dict.fromkeys(map(str, errors))))
         return [each.result() for each in outcomes]
 
     def measure(self, source: str, target: str, *, with_rate: bool = False) -> dict[str, float]:
-        """The path from one machine to another, which connects to it."""
+        """Measure the path from the machine `source` to the machine `target`, which makes the connection."""
         sender = self.machines[source]
         if source not in self._meters:
             self._meters[source] = sender.ask("open_meter", self._secret, sender.settings.port_range).result()
@@ -59,9 +68,9 @@ class Fleet(ExitStack):
         return measured
 
     def round_trips_s(self, sources: Iterable[str]) -> dict[tuple[str, str], float]:
-        """From every machine to each of these, which shows too that no firewall is in the way."""
+        """Measure the round trip from every machine to each of `sources`. This also finds a firewall in the way."""
         sources = list(dict.fromkeys(sources))
-        for source in sources:
+        for source in sources:  # This starts each meter once, before several threads need it.
             self.measure(source, source)
         found = self.on_each(
             lambda each: [((source, each.name), self.measure(source, each.name)) for source in sources]

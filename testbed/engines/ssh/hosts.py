@@ -20,7 +20,6 @@ from testbed.engines.ssh.machine import Machine
 from testbed.engines.ssh.relay import Relay
 from testbed.formats.files.user_files import walk_sent
 from testbed.model import events
-from testbed.model.errors import Error
 from testbed.model.resolved.datasets import OUTPUTS, Dataset
 from testbed.model.resolved.experiment import Experiment
 from testbed.plugins.service import Service
@@ -141,7 +140,7 @@ class RealHosts:
     def disturb(self, disturbance: Disturbance) -> None:
         raise TypeError(f"real machines cannot be made to do {disturbance}")
 
-    def watch(self, on_failure: Callable[[Error], None]) -> None:
+    def watch(self, on_failure: Callable[[Exception], None]) -> None:
         def on_done(failed: asyncio.Future[Any]) -> None:
             if not failed.cancelled():
                 on_failure(failed.result())

@@ -24,21 +24,28 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 @dataclass(frozen=True)
 class Login:
+    """An open SSH connection, and the real host name that the user's SSH settings gave for the machine."""
+
     transport: paramiko.Transport
     hostname: str
 
 
-class _Unknown(paramiko.SSHException):
-    pass
+class _UnknownHostKeyError(paramiko.SSHException):
+    """The error for a host key that is not in known_hosts. Its text is the key's fingerprint."""
 
 
 class _RefuseUnknown(paramiko.MissingHostKeyPolicy):
+    """The paramiko policy that refuses any host key that is not in known_hosts."""
+
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        raise _Unknown(key.fingerprint)
+        raise _UnknownHostKeyError(key.fingerprint)
 
 
 def log_in(machine: str, undo: ExitStack, through: list[str] | None = None, depth: int = 0) -> Login:
-    """`through` replaces the jump hosts of its own settings."""
+    """Log in to a machine, and leave it to `undo` to close the connection.
+
+    `through` replaces the jump hosts in the machine's own settings. `depth` counts the jumps so far.
+    """
     settings = _settings_of(machine)
     hostname, port, user = settings["hostname"][0], int(settings["port"][0]), settings["user"][0]
     limit_s = next((float(text) for text in settings["connecttimeout"] if text.isdigit()), _CONNECT_LIMIT_S)
@@ -49,19 +56,19 @@ def log_in(machine: str, undo: ExitStack, through: list[str] | None = None, dept
         client.get_host_keys().add(known_as, key.get_name(), key)
     identities = (os.path.expanduser(_expanded(path, settings)) for path in settings["identityfile"])
     try:
-        way = _open_way(machine, settings, through, limit_s, undo, depth)
-        undo.enter_context(client)  # After the way to it, so that it is closed before that.
+        stream = _open_stream(machine, settings, through, limit_s, undo, depth)
+        undo.enter_context(client)  # After the stream, so that the client is closed first.
         client.connect(
             known_as,
             username=user,
-            sock=way,
+            sock=stream,
             key_filename=[path for path in identities if os.path.isfile(path)],  # type: ignore[arg-type]
             look_for_keys=False,
             allow_agent=settings["identityagent"] != ["none"],
             banner_timeout=limit_s,
             auth_timeout=limit_s,
         )
-    except _Unknown as unknown:
+    except _UnknownHostKeyError as unknown:
         advice = f"check that {unknown} is its key, and accept it once with `ssh {machine}`"
         raise MachineError(f"{machine}: its host key is not in known_hosts; {advice}") from None
     except paramiko.BadHostKeyException as wrong:
@@ -70,10 +77,8 @@ def log_in(machine: str, undo: ExitStack, through: list[str] | None = None, dept
             f"{machine}: its host key, {wrong.key.fingerprint}, is not the one in known_hosts; {advice}"
         ) from None
     except (paramiko.SSHException, OSError, EOFError) as error:
-        transport, why = (
-            client.get_transport(),
-            getattr(error, "strerror", None) or getattr(error, "text", None) or str(error),
-        )
+        transport = client.get_transport()
+        why = getattr(error, "strerror", None) or getattr(error, "text", None) or str(error)
         if transport and transport.initial_kex_done:
             advice = f"no password is asked for, so add your key with ssh-add, and try `ssh {machine}`"
             raise MachineError(f"{machine}: it let no key log in as {user}; {advice}") from None
@@ -91,8 +96,9 @@ def _openssh(*command: str) -> "subprocess.CompletedProcess[str]":
 
 
 def _settings_of(machine: str) -> dict[str, list[str]]:
-    """paramiko's own reader would pass over Include, and much of Match, without a word."""
-    printed = _openssh("ssh", "-G", "--", f"ssh://{machine}" if re.search(r"^[^:]*:\d+$|\]:\d+$", machine) else machine)
+    """Ask `ssh` for a machine's settings. paramiko's own reader would silently skip Include, and much of Match."""
+    has_port = re.search(r"^[^:]*:\d+$|\]:\d+$", machine)
+    printed = _openssh("ssh", "-G", "--", f"ssh://{machine}" if has_port else machine)
     if printed.returncode:
         raise MachineError(f"{machine}: ssh cannot read its settings: {' '.join(printed.stderr.split())}")
     settings = defaultdict(list)
@@ -103,12 +109,14 @@ def _settings_of(machine: str) -> dict[str, list[str]]:
 
 
 def _expanded(text: str, settings: dict[str, list[str]]) -> str:
+    """Replace ssh_config's tokens, such as %h, in `text`."""
     keys = {"h": "hostname", "p": "port", "r": "user", "n": "host"}
     values = {"%": "%", "d": os.path.expanduser("~")} | {token: "".join(settings[key]) for token, key in keys.items()}
     return re.sub("%(.)", lambda token: values.get(token[1], token[0]), text)
 
 
 def _known_keys(name: str, settings: dict[str, list[str]]) -> list[paramiko.PKey]:
+    """Return the keys that the known_hosts files hold for `name`, except the revoked keys."""
     files = " ".join(settings["userknownhostsfile"] + settings["globalknownhostsfile"]).split()
     found = (_openssh("ssh-keygen", "-F", name, "-f", os.path.expanduser(file)).stdout for file in files)
     lines = [line.split() for text in found for line in text.splitlines() if not line.startswith("#")]
@@ -119,9 +127,10 @@ def _known_keys(name: str, settings: dict[str, list[str]]) -> list[paramiko.PKey
     return [entry.key for entry in entries if entry and entry.key]
 
 
-def _open_way(
+def _open_stream(
     machine: str, settings: dict[str, list[str]], through: list[str] | None, limit_s: float, undo: ExitStack, depth: int
 ) -> Any:
+    """Open the stream that SSH will run over: through jump hosts, through a proxy command, or directly."""
     address = settings["hostname"][0], int(settings["port"][0])
     if jumps := through or [jump for text in settings["proxyjump"] for jump in text.split(",")]:
         if depth > _JUMP_LIMIT:

@@ -1,4 +1,4 @@
-"""What is put on a machine: the agents and their three libraries."""
+"""Packs the agents and their libraries, which are sent to each machine at the start of a run."""
 
 import functools
 import importlib.util
@@ -33,8 +33,8 @@ def _archive() -> bytes:
     return packed.getvalue()
 
 
-def opening(python: str, folder: str) -> tuple[str, bytes]:
-    """The command that starts the supervisor, in words that every shell takes, and what to send it first."""
+def start_command(python: str, folder: str) -> tuple[str, bytes]:
+    """Return the command that starts the supervisor in any shell, and the bytes to send it first."""
     call = f"main({folder!r}, {len(_archive())}, {os.uname().machine!r})"
     source = f"{Path(bootstrap.__file__).read_text()}\n{call}\n".encode()
     return (

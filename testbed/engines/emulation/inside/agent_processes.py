@@ -22,7 +22,7 @@ from testbed.engines.emulation.messages import StartAgents, SwitchHosts
 
 
 class AgentProcesses:
-    """They all serve once this is made."""
+    """The agents of every host. All are accepting requests when the constructor returns."""
 
     def __init__(self, network: EmulatedNetwork, plan: StartAgents) -> None:
         # Or each agent would import these for itself.
@@ -35,51 +35,61 @@ class AgentProcesses:
 
     @property
     def vital(self) -> dict[int, str]:
-        """The processes that must not end unasked, and what each is."""
+        """The processes that must not end unasked, each with a description."""
         return {pid: f"the appliance at {host}" for host, pid in self._appliance_pids.items()}
 
     def switch(self, order: SwitchHosts) -> None:
-        if order.action == "start":
-            plans = self._plan.appliances, self._plan.workers
-            self._start(
-                [each for each in plans[0] if each.host in order.hosts],
-                [each for each in plans[1] if each.host in order.hosts],
-            )
-            return
+        """Start, freeze, thaw or kill all that runs on some hosts."""
         holders = [self._network.host(host).pid for host in order.hosts]
-        # All are stopped before any is killed, so that none lives to report another's death.
-        pids = _signal_all(holders, signal.SIGCONT if order.action == "thaw" else signal.SIGSTOP)
-        if order.action == "kill":
-            for pid in pids | _signal_all(holders, signal.SIGKILL):
-                with suppress(ChildProcessError):
-                    os.waitpid(pid, 0)
-            for host in order.hosts:
-                self._appliance_pids.pop(host, None)
+        match order.action:
+            case "start":
+                self._start(
+                    [plan for plan in self._plan.appliances if plan.host in order.hosts],
+                    [plan for plan in self._plan.workers if plan.host in order.hosts],
+                )
+            case "freeze":
+                _signal_all(holders, signal.SIGSTOP)
+            case "thaw":
+                _signal_all(holders, signal.SIGCONT)
+            case "kill":
+                # All are stopped before any is killed, so that none lives to report another's death.
+                stopped = _signal_all(holders, signal.SIGSTOP)
+                for pid in stopped | _signal_all(holders, signal.SIGKILL):
+                    with suppress(ChildProcessError):
+                        os.waitpid(pid, 0)
+                for host in order.hosts:
+                    self._appliance_pids.pop(host, None)
+            case unknown:
+                raise ValueError(f"the emulator cannot {unknown} a host")
 
     def _start(self, appliances: Iterable[AppliancePlan], workers: list[WorkerPlan]) -> None:
         host, starting, mounts = self._network.host, {}, {}
         for each in appliances:
-            pid, line = launch.start(partial(launch.serve_appliance, each), host(each.host).move_in)
-            self._appliance_pids[each.host], starting[f"the appliance at {each.host}"] = pid, line
+            pid, channel = launch.start(partial(launch.serve_appliance, each), host(each.host).move_in)
+            self._appliance_pids[each.host] = pid
+            starting[f"the appliance at {each.host}"] = channel
         for plan in workers:
             _, mounts[plan.host] = launch.start(partial(launch.mount_afresh, plan.mount), host(plan.host).move_in)
             if plan.receiver:
                 receiver = partial(receive_forever, plan.receiver)
                 _, starting[f"the receiver on {plan.host}"] = launch.start(receiver, host(plan.host).move_in)
-        for name, line in (starting | {f"/chirp on {name}": line for name, line in mounts.items()}).items():
-            launch.await_start(name, line)
+        for name, channel in (starting | {f"/chirp on {name}": channel for name, channel in mounts.items()}).items():
+            launch.await_start(name, channel)
         for plan in workers:
             if plan.worker:
                 fork(
                     partial(_work, host(plan.host), plan.worker, mounts[plan.host]),
                     keep=[mounts[plan.host].socket.fileno()],
                 )
-        for line in (starting | mounts).values():
-            line.socket.close()
+        for channel in (starting | mounts).values():
+            channel.socket.close()
 
 
 def _signal_all(holders: list[int], number: int) -> set[int]:
-    """Until no new one is found, since one may fork meanwhile."""
+    """Signal every process on the hosts that `holders` hold, and return the process ids.
+
+    The search repeats until it finds no new process, since a process may fork meanwhile.
+    """
     signalled: set[int] = set()
     while found := processes_on(holders) - signalled:
         for pid in sorted(found):

@@ -1,4 +1,4 @@
-"""Carries out the requests that come from outside the seal."""
+"""The main loop inside the seal, which carries out the requests that come from outside."""
 
 import os
 import socket
@@ -23,6 +23,7 @@ _IDLE_CHECK_S = 0.5
 
 
 def serve(channel_fd: int, scratch: str) -> None:
+    """Build the network that the first message describes, then answer requests until the channel closes."""
     os.set_inheritable(channel_fd, False)
     channel = Connection(channel_fd)
     with suppress(EOFError, ConnectionError):
@@ -34,7 +35,8 @@ def serve(channel_fd: int, scratch: str) -> None:
 
 def _serve(channel: Connection, scratch: str) -> None:
     network_plan: messages.NetworkPlan = channel.recv()
-    (root := Path(scratch, "root")).mkdir()
+    root = Path(scratch, "root")
+    root.mkdir()
     make_private_root(root, name_files(network_plan))
     handler = _RequestHandler(channel, EmulatedNetwork(network_plan))
     while True:
@@ -42,16 +44,19 @@ def _serve(channel: Connection, scratch: str) -> None:
 
 
 class _RequestHandler:
+    """The owner of all that runs inside the seal. It answers requests, takes samples and watches vital processes."""
+
     def __init__(self, channel: Connection, network: EmulatedNetwork) -> None:
         self._channel, self._network, self._vital = channel, network, dict(network.vital)
         self._agents: AgentProcesses | None = None
         self._monitor: Monitor | None = None
-        self._holding_services: int | None = None
+        self._services_start_fd: int | None = None
         self._captures: list[Capture] = []
         self._traffic: dict[int, Traffic] = {}
         channel.send(network.built)
 
     def take_turn(self) -> None:
+        """Wait for a request or for the monitor's next tick, and deal with whichever is due."""
         requested = self._channel.poll(self._monitor.next_tick_in_s if self._monitor else _IDLE_CHECK_S)
         for pid, name in (self._vital | (self._agents.vital if self._agents else {})).items():
             if os.waitpid(pid, os.WNOHANG)[0]:
@@ -75,6 +80,7 @@ class _RequestHandler:
                 self._channel.send(self._carry_out(request))
 
     def _carry_out(self, request: object) -> object:
+        """Carry out a request, and return its answer."""
         network = self._network
         match request:
             case messages.StartAgents():
@@ -82,15 +88,15 @@ class _RequestHandler:
             case messages.StartServices():
                 from testbed.engines.emulation.inside.services import start_services
 
-                processes, self._holding_services = start_services(network, request)
+                processes, self._services_start_fd = start_services(network, request)
                 self._vital |= processes
             case messages.StartSampling():
                 self._captures = [
                     Capture(own, network.fabric.end(*ends)) for ends, own in network.plan.captures.items()
                 ]
                 self._monitor = Monitor(network)
-                if self._holding_services is not None:
-                    os.close(self._holding_services)
+                if self._services_start_fd is not None:
+                    os.close(self._services_start_fd)
             case messages.StopSampling() if self._monitor:
                 sample, self._monitor = self._monitor.tick(last=True), None
                 for capture in self._captures:
@@ -101,6 +107,8 @@ class _RequestHandler:
 
                 os.environ["TESTBED_OUT"] = output_folder
                 return run_prompt(network)
+            case _:
+                raise TypeError(f"the emulator cannot carry out {request}")
         return None
 
     def _apply(self, change: messages.TimedChange) -> None:
@@ -113,3 +121,5 @@ class _RequestHandler:
                 self._traffic[number] = Traffic(self._network, change)
             case messages.StopTraffic(number):
                 self._traffic.pop(number).stop()
+            case _:
+                raise TypeError(f"the emulator cannot carry out {change}")
