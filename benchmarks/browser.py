@@ -20,7 +20,11 @@ _PRINTED_WIDTH_PX = 717
 
 @dataclass
 class Visit:
-    """`requests` are for anything but the page and its own data. `overflow_px` is what print would cut off."""
+    """The record of opening one page.
+
+    `requests` lists what was fetched besides the page and its own data. `overflow_px` is the width that print would cut
+    off.
+    """
 
     complaints: list[str] = field(default_factory=list)
     requests: list[str] = field(default_factory=list)
@@ -31,6 +35,8 @@ class Visit:
 
 
 class _Tab:
+    """A Chromium tab, driven by the DevTools protocol. `events` keeps every message that the browser has sent."""
+
     def __init__(self, commands: IO[bytes], answers: IO[bytes]) -> None:
         self._commands, self._answers, self._numbers, self._unread = commands, answers, itertools.count(1), b""
         self.events: list[dict[str, Any]] = []
@@ -54,7 +60,8 @@ class _Tab:
                 raise EOFError("Chromium has ended")
             self._unread += data
         text, _, self._unread = self._unread.partition(b"\0")
-        self.events.append(message := json.loads(text))
+        message = json.loads(text)
+        self.events.append(message)
         return message
 
     def value_of(self, expression: str) -> Any:
@@ -62,14 +69,11 @@ class _Tab:
 
 
 def open_in_chromium(page: Path, vision: str = "none") -> Visit:
-    """`vision` is a deficiency to show in the screenshot, such as deuteranopia or achromatopsia."""
+    """Open a page. `vision` is a deficiency to show in the screenshot, such as deuteranopia or achromatopsia."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        flags = [
-            *_QUIET,
-            *["--no-sandbox"] * (os.geteuid() == 0),
-            f"--user-data-dir={profile}",
-            "--remote-debugging-pipe",
-        ]
+        flags = [*_QUIET, f"--user-data-dir={profile}", "--remote-debugging-pipe"]
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")
         command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", *flags]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as browser:
             assert browser.stdin and browser.stdout
@@ -98,5 +102,6 @@ def _visit(tab: _Tab, address: str, vision: str) -> Visit:
             visit.complaints.append(json.dumps(event["params"]))
         elif event.get("method") == "Network.requestWillBeSent":
             url = event["params"]["request"]["url"]
-            visit.requests += [url] * (url != address and not url.startswith("data:"))
+            if url != address and not url.startswith("data:"):
+                visit.requests.append(url)
     return visit

@@ -1,4 +1,4 @@
-"""What hosts cost: a whole run beside stock Mininet's bare start and stop, memory, and a thousand workers."""
+"""Measures what emulated hosts cost: a whole run beside stock Mininet's start and stop, memory, and 1,000 workers."""
 
 import compileall
 import statistics
@@ -17,7 +17,7 @@ SETTLE_S = 5
 
 
 def grid(workers: int, compute: str) -> dict[str, Any]:
-    """Each worker runs one job, which reads a file through its /chirp."""
+    """Return an experiment in which each worker runs one job, which reads a file through its /chirp."""
     return {
         "topology": {
             "sites": {
@@ -47,7 +47,11 @@ def stock_mininet_s(hosts: int) -> float:
 
 
 def megabytes_a_worker(workers: int) -> tuple[float, float]:
-    """With a job on every worker: all the run's processes' proportional set sizes, and the machine's whole loss."""
+    """Measure the memory for each worker, while every worker runs a job.
+
+    The first figure is from the proportional set sizes of all the run's processes. The second is from the fall in the
+    machine's available memory.
+    """
     time.sleep(SETTLE_S)
     available_before = psutil.virtual_memory().available
     with experiment_file(grid(workers, "6 s")) as path:

@@ -1,4 +1,4 @@
-"""How true a link is, by iperf3 and ping, and how the delay line compares with vde's wirefilter."""
+"""Measures how true an emulated link is, by iperf3 and ping, and compares the delay line with vde's wirefilter."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from testbed.model.file.experiment import Tcp
 
 
 def at_prompt(rate_mbps: float, rtt_ms: float, commands: str) -> str:
+    """Run commands at the prompt of `testbed up`, on two sites joined by one link, and return their output."""
     site = {"workers": 1, "lan": "unlimited"}
     link = {"between": ["a", "b"], "rate": f"{rate_mbps} Mbit/s", "rtt": f"{rtt_ms} ms"}
     with experiment_file({"sites": {"a": site, "b": site}, "links": [link]}) as path:

@@ -1,4 +1,4 @@
-"""Overloaded runs must be called degraded, and the scale that the report suggests must fit."""
+"""Checks that overloaded runs are called degraded, and that they run well at the scale that the report suggests."""
 
 import os
 import re
@@ -42,7 +42,8 @@ def main() -> None:
     score.add("4 flows at 100 Mbit/s", row["fidelity"], "ok", row["fidelity"] == "ok")
     with ExitStack() as hogs:
         for _ in range(2 * len(os.sched_getaffinity(0))):
-            hogs.callback(hogs.enter_context(subprocess.Popen(["timeout", "120", "sha256sum", "/dev/zero"])).terminate)
+            hog = hogs.enter_context(subprocess.Popen(["timeout", "120", "sha256sum", "/dev/zero"]))
+            hogs.callback(hog.terminate)
         row, printed = run(modest)
     met = row["fidelity"] == "degraded" and "Other programs" in printed
     score.add("the same beside CPU hogs", row["fidelity"], "degraded, and blamed on them", met)

@@ -1,6 +1,7 @@
-"""Reading and reporting at 10,000 jobs and at ten times that; and the report in Chromium, at 10 jobs and at 100,000.
+"""Measures how reading jobs and reporting scale, from 10,000 jobs to 100,000, and checks the report in Chromium.
 
-With a folder as its argument, it leaves there each page's print, and its look to a reader with deuteranopia.
+The page is checked at 10 jobs and at 100,000. Given a folder as its argument, the benchmark leaves there each page as
+printed, and as a reader with deuteranopia sees it.
 """
 
 import os
@@ -31,7 +32,7 @@ def write_jobs(path: Path, count: int) -> None:
 
 
 def cost(*arguments: object) -> tuple[float, int]:
-    """Its CPU time and its peak memory."""
+    """Run `testbed` with these arguments, and return its CPU time in seconds and its peak memory in bytes."""
     process = subprocess.Popen([*TESTBED, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
@@ -44,11 +45,12 @@ def main() -> None:
     with experiment_file(EXPERIMENT) as path:
         for count in (10, _USUAL_JOBS, 10 * _USUAL_JOBS):
             write_jobs(path.with_name("jobs.csv"), count)
-            cost("run", path, "--out", run := path.with_name(f"run-{count}"))
+            run, study = path.with_name(f"run-{count}"), path.with_name(f"study-{count}")
+            cost("run", path, "--out", run)
             costs[count] = {"reading": cost("check", path), "reporting": cost("report", run)}
             if count != _USUAL_JOBS:
                 varied = ["--set", "vary.allocator=[random, load-balancing]", "--set", "repeats=2"]
-                cost("run", path, "--out", study := path.with_name(f"study-{count}"), *varied)
+                cost("run", path, "--out", study, *varied)
                 for folder in (run, study):
                     check_page(card, folder)
     for step, (usual_s, usual_bytes) in costs[_USUAL_JOBS].items():
@@ -60,10 +62,8 @@ def main() -> None:
 
 
 def check_page(card: Scorecard, folder: Path) -> None:
-    visit, size_bytes = (
-        open_in_chromium(folder / "report.html", "deuteranopia"),
-        (folder / "report.html").stat().st_size,
-    )
+    page = folder / "report.html"
+    visit, size_bytes = open_in_chromium(page, "deuteranopia"), page.stat().st_size
     faults = f"{len(visit.complaints)} errors, {len(visit.requests)} requests, {visit.overflow_px} px cut off in print"
     is_sound = size_bytes < 5e6 and not (visit.complaints or visit.requests or visit.overflow_px)
     card.add(f"the page of {folder.name}", f"{size_bytes / 1e6:.2f} MB, {faults}", "5 MB, and none", is_sound)

@@ -1,4 +1,4 @@
-"""The peer's side of benchmarks.simulator, for Debian's python3 with python3-simgrid.
+"""SimGrid's side of benchmarks.simulator. It runs under Debian's python3, with python3-simgrid.
 
 Each job goes to an idle worker, fetches its files over that worker's own link, and computes.
 """
@@ -51,7 +51,8 @@ def main(path: Path) -> None:
 
     def submit() -> None:
         for job in model["jobs"]:
-            simgrid.this_actor.sleep_until(job[0])
+            submit_s, _, _ = job
+            simgrid.this_actor.sleep_until(submit_s)
             waiting.append(job)
             if idle:
                 position = rng.randrange(len(idle))

@@ -1,4 +1,4 @@
-"""The simulator's speed beside SimGrid's Python API; and, without `--quick`, its memory and how its time grows."""
+"""Measures the simulator's speed beside SimGrid's Python API and, without `--quick`, its memory and scaling."""
 
 import gc
 import json
@@ -21,7 +21,10 @@ _LOAD_BALANCING = ("allocator=load-balancing", "expect=[]")
 
 
 def beside_simgrid(score: Scorecard, folder: Path) -> None:
-    """Each side is timed from its first event to its last. Ours also runs the broker and writes the log."""
+    """Run one model in both simulators.
+
+    Each side is timed from its first event to its last. Ours also runs the broker and writes the log.
+    """
     plain = ("topology.sites.grid.worker_cache=0 B", "warm_up=0 %", "datasets.items.files=30000")
     study = Study(find(Path("cache_aware")), [*_LOAD_BALANCING, *plain, f"jobs.job.count={PEER_JOBS}"])
     experiment = study.experiment(study.runs[0])
@@ -47,7 +50,7 @@ def beside_simgrid(score: Scorecard, folder: Path) -> None:
 
 
 def whole_command(jobs: int, folder: Path) -> tuple[float, int]:
-    """The CPU time and the peak memory of `testbed run`, from reading the file to writing the report."""
+    """Return the CPU time and the peak memory of `testbed run`, from reading the file to writing the report."""
     settings = [*_LOAD_BALANCING, f"jobs.job.count={jobs}", f"datasets.items.files={round(1.086 * jobs)}"]
     flags = [word for setting in settings for word in ("--set", setting)]
     command = [*TESTBED, "run", "cache_aware", "--out", str(folder / str(jobs)), *flags]

@@ -1,4 +1,4 @@
-"""The peer: stock Mininet starts and stops bare shaped hosts. Prints the seconds that it took."""
+"""Stock Mininet's side of benchmarks.hosts: starts and stops bare shaped hosts, and prints the seconds taken."""
 
 import os
 import sys

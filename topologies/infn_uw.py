@@ -2,7 +2,7 @@
 
 import testbed
 
-# 160 s of computing takes INFN's mixed machines from 150 to 450 s.
+# INFN's machines are mixed: a job of 160 s takes between 150 and 450 s on them.
 INFN_SPEEDS = [round(160 / (155 + 10 * number), 4) for number in range(30)]
 
 topology = testbed.Topology()

@@ -1,4 +1,4 @@
-"""What the emulator needs of this machine, and the command that supplies each thing."""
+"""Checks that this machine can run the emulator, and gives the command that supplies whatever it lacks."""
 
 import ctypes
 import os
@@ -22,21 +22,25 @@ _PACKAGE_OF = {"unshare": "util-linux", "ip": "iproute2", "tc": "iproute2", "nft
 
 @dataclass(frozen=True)
 class Requirement:
+    """One thing that the emulator needs, whether this machine has it, and the command that supplies it."""
+
     name: str
     met: bool
     remedy: str
 
 
 def search_path() -> str:
-    """An ordinary user's PATH often lacks the folders that hold ip and tc."""
+    """Return PATH with the folders that hold ip and tc, which an ordinary user's PATH often lacks."""
     return os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
 
 
 def program(name: str) -> str:
+    """Return a program's full path, or its bare name if it is not installed."""
     return shutil.which(name, path=search_path()) or name
 
 
 def unshare_command() -> list[str]:
+    """Return the start of a command that runs a program in new namespaces, as the seal does."""
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     return [
         program("unshare"),
@@ -110,9 +114,10 @@ def openflow_requirements() -> list[Requirement]:
 
 
 def require(*entries: "ExperimentEntry") -> None:
-    """Raise MachineError unless the emulator can run these here."""
+    """Raise MachineError unless this machine can emulate these experiments."""
     insist_on(requirements())
-    insist_on(openflow_requirements() if any(entry.fabric.name == "openflow" for entry in entries) else ())
+    if any(entry.fabric.name == "openflow" for entry in entries):
+        insist_on(openflow_requirements())
     have, congestions = congestion_controls(), [entry.tcp.congestion for entry in entries]
     insist_on(
         Requirement(f"TCP {name} (it has {', '.join(have)})", name in have, f"sudo modprobe tcp_{name}")
@@ -121,17 +126,19 @@ def require(*entries: "ExperimentEntry") -> None:
 
 
 def insist_on(needs: Iterable[Requirement]) -> None:
+    """Raise MachineError, naming every requirement that is not met."""
     if lacking := [f"this machine lacks {need.name}; to mend it: {need.remedy}" for need in needs if not need.met]:
         raise MachineError("\n".join(lacking))
 
 
 def foreign_cpu_s() -> float:
-    """The CPU time so far of every process that this one can see, except itself and its descendants."""
+    """Return the CPU time so far of every visible process, except this process and its descendants."""
     own = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
     total_s = 0.0
     for pid in set(psutil.pids()) - own:
         with suppress(psutil.Error):
-            total_s += sum(psutil.Process(pid).cpu_times()[:4])
+            cpu = psutil.Process(pid).cpu_times()
+            total_s += cpu.user + cpu.system + cpu.children_user + cpu.children_system
     return total_s
 
 

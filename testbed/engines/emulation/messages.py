@@ -1,4 +1,7 @@
-"""What passes between a run and its sealed process. Quantities are real: scaling has been applied."""
+"""The messages between a run and its sealed process: the plan of the network, later requests, and their answers.
+
+Quantities are real: the experiment's scale has been applied.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +20,8 @@ Ends = tuple[str, str]
 
 @dataclass(frozen=True)
 class RateLimit:
+    """The settings of a token bucket (TBF) and its queue. Frames over `largest_frame_bytes` are split."""
+
     rate_bps: float
     burst_bytes: int
     queue_bytes: int
@@ -25,6 +30,8 @@ class RateLimit:
 
 @dataclass(frozen=True)
 class Impairment:
+    """The delay, jitter and loss of one direction of a link. It is false if there is no delay and no loss."""
+
     delay_s: float
     jitter_s: float
     loss: float
@@ -35,7 +42,10 @@ class Impairment:
 
 @dataclass(frozen=True)
 class HostPlan:
-    """`limit` holds both ways on its link to the router. `label` names that link in samples, if it is sampled."""
+    """The plan of one host and its link to the site's router.
+
+    `limit` holds in both directions of the link. `label` names the link in samples, if the link is sampled.
+    """
 
     name: str
     address: str
@@ -45,7 +55,7 @@ class HostPlan:
 
 @dataclass(frozen=True)
 class PortPlan:
-    """One direction of a link between sites."""
+    """The plan of one direction of a link between sites."""
 
     limit: RateLimit | None
     impairment: Impairment
@@ -54,7 +64,10 @@ class PortPlan:
 
 @dataclass(frozen=True)
 class Wiring:
-    """`routes` gives, for each site, the sites passed on the way to each other, that one included."""
+    """The state of the links between sites, and the routes over them.
+
+    `routes[source][target]` lists the sites that a packet passes after `source`, ending with `target`.
+    """
 
     ports: dict[Ends, PortPlan]
     routes: dict[str, dict[str, list[str]]]
@@ -62,7 +75,7 @@ class Wiring:
 
 @dataclass(frozen=True)
 class SitePlan:
-    """With `single_packets`, its hosts send no frames of several."""
+    """The plan of one site's router and hosts. With `single_packets`, its hosts never merge packets into one frame."""
 
     name: str
     number: int
@@ -75,7 +88,10 @@ class SitePlan:
 
 @dataclass(frozen=True)
 class OpenFlowPlan:
-    """The controller starts in `folder`, and is told `links`, in the experiment's own units."""
+    """The settings of the OpenFlow fabric and its controller.
+
+    The controller starts in `folder`. It is told `links`, which are in the experiment's own units.
+    """
 
     app: str | None
     command: str | None
@@ -88,6 +104,8 @@ class OpenFlowPlan:
 
 @dataclass(frozen=True)
 class CapturePlan:
+    """The settings of one packet capture: its file, the bytes kept of each packet, and the file's largest size."""
+
     path: str
     snap_bytes: int
     limit_bytes: int
@@ -95,7 +113,10 @@ class CapturePlan:
 
 @dataclass(frozen=True)
 class NetworkPlan:
-    """The links that are `impaired` have delay or loss at some time, and the `fallible` go down at some time."""
+    """The whole network to build, which is the first message to the seal.
+
+    The `impaired` links have delay or loss at some time in the run, and the `fallible` links go down at some time.
+    """
 
     sites: dict[str, SitePlan]
     wiring: Wiring
@@ -116,19 +137,26 @@ class NetworkPlan:
 
 @dataclass(frozen=True)
 class OpenSocket:
+    """A request for a socket that belongs to an emulated host. `kind` is a socket type, such as SOCK_STREAM."""
+
     host: str
     kind: int
 
 
 @dataclass(frozen=True)
 class StartAgents:
+    """A request to start the appliances, the mounts and the workers."""
+
     appliances: list[AppliancePlan]
     workers: list[WorkerPlan]
 
 
 @dataclass(frozen=True)
 class StartServices:
-    """They are held until sampling starts, which is time 0."""
+    """A request to start a policy's services, which then wait until sampling starts at time 0.
+
+    The forwarder, which passes the broker's requests to the services, runs on `forwarder_host`.
+    """
 
     services: Mapping[str, Service]
     forwarder_host: str
@@ -139,26 +167,28 @@ class StartServices:
 
 @dataclass(frozen=True)
 class StartSampling:
-    pass
+    """A request that marks time 0: samples, captures and services all start."""
 
 
 @dataclass(frozen=True)
 class StopSampling:
-    pass
+    """A request to end the captures, and to send the last sample."""
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A request to give the user Mininet's prompt. The answer says whether every command succeeded."""
+
     output_folder: str
 
 
 class TimedChange:
-    """Each is answered with `Applied`, in order."""
+    """A request to change the grid during a run. Each change is answered with `Applied`, in order."""
 
 
 @dataclass(frozen=True)
 class Rewire(TimedChange):
-    """The ports that have changed, and all the routes if any has."""
+    """A change to the links. It holds the ports that have changed, and all the routes if any route has changed."""
 
     ports: dict[Ends, PortPlan]
     routes: dict[str, dict[str, list[str]]] | None
@@ -166,12 +196,16 @@ class Rewire(TimedChange):
 
 @dataclass(frozen=True)
 class SwitchHosts(TimedChange):
+    """A change that kills, starts, freezes or thaws hosts."""
+
     hosts: Sequence[str]
     action: str
 
 
 @dataclass(frozen=True)
 class StartTraffic(TimedChange):
+    """A change that starts background traffic between two hosts. `bytes_per_s` is for all its streams together."""
+
     number: int
     source: str
     target: str
@@ -181,6 +215,8 @@ class StartTraffic(TimedChange):
 
 @dataclass(frozen=True)
 class StopTraffic(TimedChange):
+    """A change that stops the background traffic that was started under `number`."""
+
     number: int
 
 
@@ -189,11 +225,15 @@ class StopTraffic(TimedChange):
 
 @dataclass(frozen=True)
 class Applied:
+    """The answer to a `TimedChange`, with the clock's reading when the change took effect."""
+
     at: float
 
 
 @dataclass(frozen=True)
 class Captured:
+    """The result of a packet capture: how many packets are in its file, and how many were missed."""
+
     path: str
     packets: int
     missed: int
@@ -201,6 +241,8 @@ class Captured:
 
 @dataclass(frozen=True)
 class Built:
+    """The answer to a `NetworkPlan`, which says by what means this machine built the network."""
+
     delay_by: str
     real_time_priority: bool
     openflow_datapath: str | None
@@ -208,7 +250,11 @@ class Built:
 
 @dataclass(frozen=True)
 class Sample:
-    """What happened in the `interval_s` up to `at`."""
+    """A measurement of the links and of the machine's load, over the `interval_s` up to `at`.
+
+    `frames` and `lateness_s` are the delay line's. `stray_drops` counts packets lost that the experiment did not ask
+    for.
+    """
 
     at: float
     interval_s: float
@@ -223,4 +269,6 @@ class Sample:
 
 @dataclass(frozen=True)
 class Failed:
+    """The seal's last message if the emulator has failed."""
+
     message: str

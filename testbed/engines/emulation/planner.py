@@ -1,4 +1,4 @@
-"""Lays an experiment's network out for the emulator: addresses, routes, queues and buffers, now and as links change."""
+"""Plans an experiment's network for the emulator: addresses, routes, queues and buffers, and how they change."""
 
 import ipaddress
 import math
@@ -30,16 +30,21 @@ _LONGEST_BURST_S = 0.0025
 # The kernel's timers are late by about this, and a shorter burst would lose that share of the rate.
 _SHORTEST_BURST_S = 0.001
 _SHORTEST_QUEUE_S = 0.010
-# TCP would take a busy machine's hesitations for loss.
+# With a shorter retransmission timeout, TCP would take a busy machine's pauses for loss.
 _SHORTEST_REAL_RTO_S = 0.020
-# And agents would take them for death.
+# With a shorter recovery timeout, agents would take those pauses for a dead host.
 _SHORTEST_REAL_TIMEOUT_S = 0.5
 # Twice TCP's initial window.
 _SHORTEST_QUEUE_BYTES = 20 * FRAME_BYTES
+# Where each host's address lies within its site's prefix.
+_ROUTER, _APPLIANCE, _BROKER, _TRAFFIC_HOST, _FIRST_WORKER = 1, 2, 3, 4, 10
 
 
 class NetworkPlanner:
-    """`plan` is the network at the start. What the run leaves beside its results goes into `folder`."""
+    """The planner of one run's emulated network. Its constructor refuses what the emulator cannot build.
+
+    `plan` is the network at the start. Packet captures and the OpenFlow controller's log go into `folder`.
+    """
 
     def __init__(self, experiment: Experiment, folder: Path) -> None:
         self._experiment, self._network, self._scale = experiment, experiment.network, experiment.scale
@@ -53,16 +58,17 @@ class NetworkPlanner:
         self._impaired = {ends for ends, link in self._network.links.items() if link.delay_s or link.loss}
         self._fallible: set[Ends] = set()
         self._least_burst_bytes: dict[Ends, int] = {}
-        self._foresee()
-        self._longest_s = self._survey(self._network)
+        self._survey_timeline()
+        self._longest_round_trips_s = self._survey(self._network)
         self._ports = self._ports_of(self._network)
         self.plan = self._plan(folder)
 
     def change_to(self, network: Network) -> messages.Rewire:
+        """Return the change that turns the present network into `network`."""
         before, self._network = self._network, network
         rerouted = network.routing is not before.routing
         if rerouted or any(link.delay_s != before.links[ends].delay_s for ends, link in network.links.items()):
-            self._longest_s = self._survey(network)
+            self._longest_round_trips_s = self._survey(network)
         old, self._ports = self._ports, self._ports_of(network)
         changed = {ends: port for ends, port in self._ports.items() if port != old[ends]}
         return messages.Rewire(changed, _routes_of(network) if rerouted else None)
@@ -83,25 +89,35 @@ class NetworkPlanner:
             with under("fabric", "app"):
                 read_bytes(locate(self._experiment.folder, entry.fabric.app))
 
-    def _foresee(self) -> None:
-        """Buffers, and the sending of single packets, must be set at the start for all that the links will do."""
+    def _survey_timeline(self) -> None:
+        """Survey every state that the links will be in.
+
+        Socket buffers, and whether hosts send single packets, must be set at the start for the whole run.
+        """
         shapes, fastest_bps = [self._network], {ends: link.rate_bps for ends, link in self._network.links.items()}
         for links in self._experiment.link_timeline.sample():
             for ends, link in links.items():
                 if limit := self._limit(link.rate_bps, 0.0, link.queue_bytes):
                     self._least_burst_bytes[ends] = min(limit.burst_bytes, self._least_burst_bytes.get(ends, 1 << 30))
                 fastest_bps[ends] = max(fastest_bps[ends], link.rate_bps)
-                self._impaired |= {ends} if link.delay_s or link.loss else set()
-                self._fallible |= set() if link.up else {ends}
+                if link.delay_s or link.loss:
+                    self._impaired.add(ends)
+                if not link.up:
+                    self._fallible.add(ends)
+            # A change of rate alone makes no new shape, since every shape is surveyed at the fastest rates.
             if any(replace(shapes[-1].links[ends], rate_bps=link.rate_bps) != link for ends, link in links.items()):
                 shapes.append(shapes[-1].changed(links).converged())
-        for shape in {tuple(shape.links.values()): shape for shape in shapes}.values():
+        distinct_shapes = {tuple(shape.links.values()): shape for shape in shapes}
+        for shape in distinct_shapes.values():
             self._survey(
                 shape.changed({ends: replace(link, rate_bps=fastest_bps[ends]) for ends, link in shape.links.items()})
             )
 
     def _survey(self, network: Network) -> dict[object, float]:
-        """The longest round trip between hosts that passes each link or ends at each site, in real seconds."""
+        """Return the longest round trip between hosts, in real seconds, that passes each link or ends at each site.
+
+        This also notes the largest bandwidth-delay product so far, and the sites whose packets may meet loss.
+        """
         longest_s: dict[object, float] = defaultdict(float)
         for target in self._with_hosts:
             routes = network.routes_to(target)
@@ -121,9 +137,9 @@ class NetworkPlanner:
     def _plan(self, folder: Path) -> messages.NetworkPlan:
         prefixes = ipaddress.IPv4Network(GRID_PREFIX).subnets(new_prefix=32 - HOST_BITS)
         entry, sites = self._experiment.entry, self._network.sites
-        window_bytes = entry.tcp.window and min(
-            max(self._scale.real_bytes(entry.tcp.window), 2 * SEGMENT_BYTES), 1 << 29
-        )
+        window_bytes = None
+        if entry.tcp.window:
+            window_bytes = min(max(self._scale.real_bytes(entry.tcp.window), 2 * SEGMENT_BYTES), 1 << 29)
         captures = {}
         for capture in entry.capture:
             one, other = (self._network.site(name).name for name in capture.link)
@@ -154,7 +170,7 @@ class NetworkPlanner:
             return {"delay_s": link.delay_s, "rate_bps": rate_bps, "cost": self._network.routing.costs[ends]}
 
         return messages.OpenFlowPlan(
-            app=fabric.app and str(locate(home, fabric.app)),
+            app=str(locate(home, fabric.app)) if fabric.app else None,
             command=fabric.controller,
             folder=str(home),
             log=str(folder / "controller.log"),
@@ -164,17 +180,19 @@ class NetworkPlanner:
         )
 
     def _site(self, site: Site, number: int, prefix: ipaddress.IPv4Network) -> messages.SitePlan:
-        hosts, round_trip_s = [], self._longest_s[site.name]
+        hosts, round_trip_s = [], self._longest_round_trips_s[site.name]
         if site.name in self._appliances:
-            hosts.append(HostPlan(site.name, str(prefix[2]), self._limit(site.storage_bps, round_trip_s), site.name))
-        on_lan = {broker_name(site.name): 3} if site.name == self._experiment.broker else {}
-        for name, offset in (on_lan | {name: 10 + place for place, name in enumerate(site.worker_names)}).items():
+            limit = self._limit(site.storage_bps, round_trip_s)
+            hosts.append(HostPlan(site.name, str(prefix[_APPLIANCE]), limit, label=site.name))
+        on_lan = {broker_name(site.name): _BROKER} if site.name == self._experiment.broker else {}
+        on_lan |= {name: offset for offset, name in enumerate(site.worker_names, _FIRST_WORKER)}
+        for name, offset in on_lan.items():
             hosts.append(HostPlan(name, str(prefix[offset]), self._limit(site.lan_bps, round_trip_s)))
         if site.name in self._with_traffic:
-            hosts.append(HostPlan(traffic_name(site.name), str(prefix[4]), None))
+            hosts.append(HostPlan(traffic_name(site.name), str(prefix[_TRAFFIC_HOST]), limit=None))
         single_packets = site.name in self._lossy or bool(self._experiment.entry.capture)
         return messages.SitePlan(
-            site.name, number, router_name(site.name), str(prefix[1]), str(prefix), hosts, single_packets
+            site.name, number, router_name(site.name), str(prefix[_ROUTER]), str(prefix), hosts, single_packets
         )
 
     def _ports_of(self, network: Network) -> dict[Ends, PortPlan]:
@@ -189,14 +207,18 @@ class NetworkPlanner:
         }
 
     def _link_limit(self, ends: Ends, link: Link) -> RateLimit | None:
-        """A queued frame that is larger than a later burst would never leave, so such frames are split beforehand."""
-        limit = self._limit(link.rate_bps, self._longest_s[ends], link.queue_bytes)
+        """Return the rate limit of a link between sites.
+
+        A queued frame that is larger than a later burst would never leave, so such frames are split beforehand.
+        """
+        limit = self._limit(link.rate_bps, self._longest_round_trips_s[ends], link.queue_bytes)
         least_bytes = self._least_burst_bytes.get(ends, _WHOLE_FRAME_BYTES)
         if limit and least_bytes < min(limit.burst_bytes, _WHOLE_FRAME_BYTES):
             return replace(limit, largest_frame_bytes=least_bytes)
         return limit
 
     def _limit(self, rate_bps: float, round_trip_s: float, queue_bytes: int | None = None) -> RateLimit | None:
+        """Return the token bucket for a rate, or None if it is unlimited. The default queue holds a round trip."""
         if math.isinf(rate_bps):
             return None
         real_bps = self._scale.real_bps(rate_bps)

@@ -1,4 +1,4 @@
-"""Measures what each link really does: its round trip by UDP echo, and its rate by one TCP stream."""
+"""Measures what each emulated link really does: its round trip by UDP echo, and its rate by one TCP stream."""
 
 import math
 import select
@@ -28,7 +28,10 @@ _LONGEST_PHASE_S = 15.0
 
 @dataclass(frozen=True)
 class Measurement:
-    """One direction of a link, in the experiment's units. `rate_bps` counts headers, as the link's rate does."""
+    """The measurement of one direction of a link, in the experiment's units.
+
+    `rate_bps` counts headers, as the link's own rate does. `faults` names the figures that are out of tolerance.
+    """
 
     link: Link
     asked_round_trip_s: float
@@ -47,7 +50,7 @@ def probe(experiment: Experiment) -> Iterator[Measurement]:
     routed = [pair for pair in network.pairs if all(map(is_routed, pair))]
     yield from _probe_pairs(experiment, network, routed, "")
     for pair in network.pairs:
-        if pair not in routed:  # A quicker way round would be measured instead, so this link is built alone.
+        if pair not in routed:  # A quicker route would be measured instead, so this link is built alone.
             alone = Network([network.sites[link.source] for link in pair], pair)
             yield from _probe_pairs(experiment, alone, [pair], "routes avoid it")
 
@@ -77,8 +80,11 @@ def _probe_pairs(
                 window = seal.plan.window_bytes
                 window_limited = window and window * 8 < 1.1 * asked_bps * asked_s
                 impaired = any(each.loss or each.jitter_s or each.queue_bytes for each in pair)
-                excuse = "the TCP window limits it" if window_limited else ""
-                excuse = "loss, jitter or the queue may slow TCP" if impaired else excuse
+                excuse = ""
+                if impaired:
+                    excuse = "loss, jitter or the queue may slow TCP"
+                elif window_limited:
+                    excuse = "the TCP window limits it"
                 too_slow = rate_bps < (1 - _RATE_TOLERANCE) * asked_bps < math.inf and not excuse
                 faults = {
                     "rate": too_slow or rate_bps > (1 + _RATE_TOLERANCE) * asked_bps,
@@ -95,6 +101,7 @@ def _probe_pairs(
 
 
 def _round_trip_s(seal: Seal, link: Link, longest_s: float) -> float:
+    """Return the median round trip of several echoes, or NaN if all were lost."""
     near_host, far_host = worker_name(link.source, 0), worker_name(link.target, 0)
     samples = []
     with (
@@ -115,7 +122,10 @@ def _round_trip_s(seal: Seal, link: Link, longest_s: float) -> float:
 
 
 def _rate_bps(seal: Seal, link: Link, asked_bps: float, round_trip_s: float) -> float:
-    """The median rate of several slices once TCP has had time to reach it, so that one recovery does not count."""
+    """Measure the rate once TCP has had time to reach it.
+
+    The result is the median of several slices of time, so that one recovery from a loss does not count.
+    """
     settle_s = min(0.3 + 40 * round_trip_s, _LONGEST_PHASE_S)
     slice_s = min(max(0.15, round_trip_s, _MEASURED_PACKETS * FRAME_BYTES * 8 / asked_bps / 2), _LONGEST_PHASE_S / 5)
     receiving_host = worker_name(link.target, 0)

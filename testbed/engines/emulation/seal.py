@@ -1,4 +1,4 @@
-"""The outside of the seal: starts the process that holds the emulated network, and talks to it."""
+"""Starts the seal, the private namespaces that hold the emulated network, and talks to the process inside."""
 
 import os
 import shutil
@@ -21,9 +21,10 @@ _EXIT_LIMIT_S = 120.0
 
 
 class Seal(ExitStack):
-    """A network in namespaces of its own. It ends, and removes `scratch`, when this process does, however.
+    """An emulated network in namespaces of its own, as seen from outside.
 
-    With `interactive` it shares the terminal; otherwise Ctrl-C reaches only this process.
+    The seal ends, and removes `scratch`, when this process ends, even by SIGKILL. With `interactive` the seal shares
+    the terminal; otherwise Ctrl-C reaches only this process.
     """
 
     def __init__(self, plan: NetworkPlan, scratch: Path, *, interactive: bool = False) -> None:
@@ -44,7 +45,7 @@ class Seal(ExitStack):
         self.scratch.mkdir(parents=True, exist_ok=True)
         self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
         self.channel, theirs = Pipe()
-        # Nothing is ever written to the stop_pipe. Its end, even by SIGKILL, is the order to stop.
+        # Nothing is ever written to this pipe. Its closing, even by SIGKILL, is the seal's order to stop.
         their_stop_pipe, stop_pipe = Pipe(duplex=False)
         with theirs, their_stop_pipe:
             inherited = [theirs.fileno(), their_stop_pipe.fileno()]
@@ -60,10 +61,12 @@ class Seal(ExitStack):
         self.callback(stop_pipe.close)
 
     def ask(self, request: object, timeout_s: float | None = _ANSWER_LIMIT_S) -> Any:
+        """Send a request, and wait for the next answer."""
         self.tell(request)
         return self.receive(timeout_s)
 
     def tell(self, request: object) -> None:
+        """Send a request without waiting."""
         try:
             self.channel.send(request)
         except OSError:
@@ -81,7 +84,7 @@ class Seal(ExitStack):
         return answer
 
     def socket_on(self, host: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
-        """A socket that belongs to an emulated host, for use in this process."""
+        """Return a socket that belongs to an emulated host, for use in this process."""
         self.ask(OpenSocket(host, kind))
         return socket.socket(fileno=recv_handle(self.channel))
 

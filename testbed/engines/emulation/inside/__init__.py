@@ -1,1 +1,1 @@
-"""What runs inside the seal. Every agent is forked from here, so it imports as little as it can."""
+"""The code that runs inside the seal. Every agent is forked from here, so this package imports as little as it can."""

@@ -18,7 +18,7 @@ def main(channel_fd: int, stop_pipe_fd: int, scratch: str) -> None:
         serve(channel_fd, scratch)
         os._exit(0)
     os.close(channel_fd)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Orphans come here, and the kernel then reaps them.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Orphans become this process's children; the kernel then reaps them.
     stop_pipe = select.poll()
     stop_pipe.register(stop_pipe_fd, select.POLLIN)
     stop_pipe.poll()

@@ -10,7 +10,7 @@ from functools import partial
 
 from agents.system.channel import Channel
 from agents.system.processes import fork
-from testbed.engines.emulation.inside.network.fabric import End
+from testbed.engines.emulation.inside.network.fabric import LinkEnd
 from testbed.engines.emulation.inside.network.namespaces import network_of, widen_buffer
 from testbed.engines.emulation.messages import Captured, CapturePlan
 from testbed.model.errors import MachineError
@@ -22,33 +22,34 @@ _FILE_HEADER, _PACKET_HEADER, _TIMESPEC = struct.Struct("=IHHiIII"), struct.Stru
 
 
 class Capture:
-    """Times in the file are real seconds from now."""
+    """A process that records the packets at one end of a link. Times in its file are real seconds from its start."""
 
-    def __init__(self, plan: CapturePlan, end: End) -> None:
+    def __init__(self, plan: CapturePlan, end: LinkEnd) -> None:
         self._plan = plan
         ours, theirs = socket.socketpair()
-        with theirs, network_of(end.place.pid), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
+        with theirs, network_of(end.namespace.pid), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
             tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             widen_buffer(tap)
             tap.bind((end.interface, _EVERY_PROTOCOL))
             fork(partial(_record, plan, tap, Channel(theirs), time.time_ns()), keep=[tap.fileno(), theirs.fileno()])
-        self._line = Channel(ours)
+        self._channel = Channel(ours)
 
     def finish(self) -> Captured:
+        """End the capture, and return its counts."""
         try:
-            self._line.send("finish")
-            return Captured(self._plan.path, *self._line.receive())
+            self._channel.send("finish")
+            return Captured(self._plan.path, *self._channel.receive())
         except ConnectionError:
             raise MachineError(f"{self._plan.path} could not be written; is the disk full?") from None
 
 
-def _record(plan: CapturePlan, tap: socket.socket, line: Channel, began_ns: int) -> None:
+def _record(plan: CapturePlan, tap: socket.socket, channel: Channel, began_ns: int) -> None:
     kept, missed, finish_by = 0, 0, math.inf
     with open(plan.path, "wb") as file:
         written_bytes = file.write(_FILE_HEADER.pack(_NANOSECOND_PCAP, 2, 4, 0, 0, plan.snap_bytes, _ETHERNET))
         buffer = bytearray(plan.snap_bytes)
-        while tap in (ready := select.select([tap, line.socket], [], [])[0]) and time.monotonic() < finish_by:
-            if line.socket in ready:  # What came before the end is still to be read.
+        while tap in (ready := select.select([tap, channel.socket], [], [])[0]) and time.monotonic() < finish_by:
+            if channel.socket in ready:  # What came before the end is still to be read.
                 finish_by = min(finish_by, time.monotonic() + _DRAIN_LIMIT_S)
             try:
                 size_bytes, notes, _, _ = tap.recvmsg_into([buffer], 64, socket.MSG_TRUNC | socket.MSG_DONTWAIT)
@@ -62,7 +63,8 @@ def _record(plan: CapturePlan, tap: socket.socket, line: Channel, began_ns: int)
             if missed or written_bytes + len(record) > plan.limit_bytes:
                 missed += 1
             else:
-                kept, written_bytes = kept + 1, written_bytes + file.write(record)
+                kept += 1
+                written_bytes += file.write(record)
     _, dropped = struct.unpack("II", tap.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))
-    line.receive()
-    line.send([kept, missed + dropped])
+    channel.receive()
+    channel.send([kept, missed + dropped])

@@ -33,7 +33,7 @@ _COMMANDS = {
 
 
 def run_prompt(network: EmulatedNetwork) -> bool:
-    """Returns whether all went well: at a terminal always, and from a pipe if every command succeeded."""
+    """Run the prompt until it ends. Returns False only if commands came from a pipe and one of them failed."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     lg.setLogLevel("output")
     for handler in lg.handlers:
@@ -44,6 +44,8 @@ def run_prompt(network: EmulatedNetwork) -> bool:
 
 
 class _Prompt(CLI):  # type: ignore[misc]
+    """Mininet's command line, limited to the commands that are safe here. Its constructor runs the loop."""
+
     identchars = CLI.identchars + "-"
     helpStr = (
         "HOST COMMAND   runs a shell command on a host, such as: madison-w0 ls /chirp/bologna\n"
@@ -60,13 +62,13 @@ class _Prompt(CLI):  # type: ignore[misc]
 
     @classmethod
     def initReadline(cls) -> None:
-        """Mininet would keep a history file in the user's home."""
+        """Do nothing, since Mininet would keep a history file in the user's home."""
 
     def get_names(self) -> list[str]:
         return [f"do_{command}" for command in _COMMANDS]
 
     def precmd(self, line: str) -> str:
-        """Mininet would cut the line at any `#`, even a quoted one."""
+        """Skip only whole-line comments. Mininet would cut the line at any `#`, even a quoted one."""
         return "" if line.lstrip().startswith("#") else line
 
     def onecmd(self, line: str) -> object:
@@ -111,7 +113,8 @@ class _Prompt(CLI):  # type: ignore[misc]
         sys.stdout.flush()
         # From a pipe, the lines that follow are the prompt's and not the command's.
         stdin = None if sys.stdin.isatty() else subprocess.DEVNULL
-        self.failed |= subprocess.call(command, shell=True, stdin=stdin, preexec_fn=host.move_in) != 0
+        if subprocess.call(command, shell=True, stdin=stdin, preexec_fn=host.move_in) != 0:
+            self.failed = True
 
     def _complain(self, problem: str) -> None:
         self.failed = True

@@ -1,4 +1,4 @@
-"""Starts a policy's services on their sites' routers, and their courier on the broker's host."""
+"""Starts a policy's services on their sites' routers, and the forwarder of the broker's requests on its host."""
 
 import asyncio
 import os
@@ -17,27 +17,30 @@ from testbed.plugins.service import PORT, Service
 
 
 def start_services(network: EmulatedNetwork, plan: StartServices) -> tuple[dict[int, str], int]:
-    """Returns their processes, and a descriptor whose closing is their time 0. They listen already."""
-    held, holding = os.pipe()
-    vital = {fork(partial(_carry, network.host(plan.forwarder_host), plan)): "the services' courier"}
+    """Start the services, which listen at once but wait for time 0.
+
+    Returns a description of each process by its id, and a file descriptor. Closing that descriptor is time 0.
+    """
+    wait_fd, start_fd = os.pipe()
+    vital = {fork(partial(_forward, network.host(plan.forwarder_host), plan)): "the forwarder of requests to services"}
     for site, service in plan.services.items():
         router = network.host(network.plan.sites[site].router)
         with network_of(router.pid), socket.create_server(("", PORT), backlog=socket.SOMAXCONN) as listener:
             pid = fork(
-                partial(_serve, router, service, listener, held, plan.time_scale), keep=[listener.fileno(), held]
+                partial(_serve, router, service, listener, wait_fd, plan.time_scale), keep=[listener.fileno(), wait_fd]
             )
         vital[pid] = f"the service at {site}"
-    os.close(held)
-    return vital, holding
+    os.close(wait_fd)
+    return vital, start_fd
 
 
-def _serve(router: GridHost, service: Service, listener: socket.socket, held: int, time_scale: float) -> None:
+def _serve(router: GridHost, service: Service, listener: socket.socket, wait_fd: int, time_scale: float) -> None:
     router.move_in()
-    os.read(held, 1)
+    os.read(wait_fd, 1)
     asyncio.run(serve(service, listener, time_scale))
 
 
-def _carry(host: GridHost, plan: StartServices) -> None:
+def _forward(host: GridHost, plan: StartServices) -> None:
     host.move_in()
     with connect_to_broker(plan.broker, host.name) as channel:
         asyncio.run(forward_requests(channel, plan.broker.heartbeat_s, plan.timeout_s))

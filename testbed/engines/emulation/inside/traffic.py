@@ -23,6 +23,8 @@ _RETRY_S = 0.1
 
 
 class Traffic:
+    """A process that sends and discards one event's background traffic, until it is stopped."""
+
     def __init__(self, network: EmulatedNetwork, plan: StartTraffic) -> None:
         source, target = network.host(plan.source), network.host(plan.target)
         with network_of(target.pid), socket.create_server(("", 0), backlog=plan.streams) as listener:
@@ -39,7 +41,8 @@ def _run(source: GridHost, listener: socket.socket, address: tuple[str, int], pl
     for _ in range(plan.streams):
         threading.Thread(target=_send, args=(address, plan.bytes_per_s / plan.streams)).start()
     while True:
-        threading.Thread(target=_discard, args=listener.accept()[:1]).start()
+        stream, _ = listener.accept()
+        threading.Thread(target=_discard, args=(stream,)).start()
 
 
 def _send(address: tuple[str, int], bytes_per_s: float) -> None:

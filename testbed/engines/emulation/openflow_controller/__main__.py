@@ -1,4 +1,4 @@
-"""Hosts the applications, and answers each question on its line with the links' counters."""
+"""The controller's process: it hosts the applications, and answers each request with the links' counters."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from agents.system.channel import Channel
 from testbed.engines.emulation.openflow_controller import counters, least_delay
 
 
-def main(line_fd: str, users_app: str = "") -> None:
+def main(channel_fd: str, users_app: str = "") -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
     manager = AppManager.get_instance()
     if users_app:
@@ -25,10 +25,10 @@ def main(line_fd: str, users_app: str = "") -> None:
     manager.load_apps([*apps, "os_ken.controller.ofp_handler"])
     manager.instantiate_apps(**manager.create_contexts())
     ours = next(app for app in manager.applications.values() if isinstance(app, counters.Counters))
-    line = Channel(socket.socket(fileno=int(line_fd)))
+    channel = Channel(socket.socket(fileno=int(channel_fd)))
     with suppress(ConnectionError):
-        while line.receive():
-            line.send(ours.read())
+        while channel.receive():
+            channel.send(ours.read())
     os._exit(0)
 
 

@@ -1,4 +1,4 @@
-"""Knows the switches, and asks them for their ports' statistics."""
+"""Reads the bytes on each link from the OpenFlow switches' port statistics."""
 
 import json
 import os
@@ -17,6 +17,8 @@ _ANSWER_LIMIT_S = 5.0
 
 
 class Counters(OSKenApp):  # type: ignore[misc]
+    """The os-ken application that keeps track of the switches and reads their ports' counters."""
+
     OFP_VERSIONS = [ofproto_v1_3.OFP_VERSION]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -32,7 +34,7 @@ class Counters(OSKenApp):  # type: ignore[misc]
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def prepare(self, site: str, datapath: Any) -> None:
-        """A switch has connected."""
+        """Set up a switch that has just connected. A subclass installs its flows here."""
 
     @set_ev_cls(ofp_event.EventOFPStateChange, MAIN_DISPATCHER)  # type: ignore[untyped-decorator]
     def on_connected(self, event: Any) -> None:
@@ -45,7 +47,10 @@ class Counters(OSKenApp):  # type: ignore[misc]
         self._replies.put(event.msg)
 
     def read(self) -> dict[str, int] | None:
-        """The bytes that have arrived over each link, once every switch has done all that it was told. Else None."""
+        """Return the bytes that have arrived over each link, once every switch has done all that it was told.
+
+        The result is None if a switch has not connected, or does not answer in time.
+        """
         if len(self.datapaths) < len(self.switches):
             return None
         awaited = set()

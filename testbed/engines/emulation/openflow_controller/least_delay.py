@@ -1,4 +1,4 @@
-"""The built-in application: a path of least delay to each site, kept clear of the ports that are down.
+"""The built-in OpenFlow application, which routes by least delay and avoids the ports that are down.
 
 Nothing is ever flooded, so loops do no harm.
 """
@@ -15,6 +15,8 @@ from testbed.model.resolved.routing import Ends, Routing
 
 
 class LeastDelay(Counters):
+    """The os-ken application that gives each switch a flow for every site, and renews them as links change."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         costs = {
@@ -33,7 +35,10 @@ class LeastDelay(Counters):
         if (peer := self.peer_at.get((site, port.port_no))) is None:
             return
         is_down = event.msg.reason == ofproto.OFPPR_DELETE or port.state & ofproto.OFPPS_LINK_DOWN
-        (self._down.add if is_down else self._down.discard)((site, peer))
+        if is_down:
+            self._down.add((site, peer))
+        else:
+            self._down.discard((site, peer))
         before = self._routing
         self._routing = before.avoiding({way for ends in self._down for way in (ends, (ends[1], ends[0]))})
         if self._routing is not before:
@@ -47,7 +52,12 @@ class LeastDelay(Counters):
 
     def _install(self, site: str, datapath: Any, target: str) -> None:
         switch, next_site = self.switches[site], self._routing.next_hops(target).get(site)
-        ports = [switch["links"][next_site]["port"]] if next_site else [switch["port"]] * (site == target)
+        if next_site:
+            ports = [switch["links"][next_site]["port"]]
+        elif site == target:
+            ports = [switch["port"]]
+        else:
+            ports = []  # There is no route, so the packets are dropped.
         output = parser.OFPInstructionActions(ofproto.OFPIT_APPLY_ACTIONS, list(map(parser.OFPActionOutput, ports)))
         match = parser.OFPMatch(eth_dst=self.switches[target]["mac"])
         datapath.send_msg(parser.OFPFlowMod(datapath, match=match, instructions=[output]))

@@ -1,4 +1,4 @@
-"""Delay, jitter and loss for kernels without netem.
+"""The delay line, which gives links their delay, jitter and loss on kernels without netem.
 
 A process reads frames from tun or tap devices, holds each for its path's delay, and writes it to the device's outlet.
 Rates and queues stay in the kernel. The cost is per frame, so the devices pass TCP's 64 kB frames whole.
@@ -23,7 +23,7 @@ from testbed.engines.emulation.messages import HOST_BITS, Impairment
 _TUNSETIFF, _TUNSETOFFLOAD = 0x400454CA, 0x400454D0
 _IFF_TUN, _IFF_TAP, _IFF_NO_PI, _IFF_VNET_HDR = 0x0001, 0x0002, 0x1000, 0x4000
 _TUN_F_CSUM, _TUN_F_TSO4, _TUN_F_TSO_ECN = 0x01, 0x02, 0x08
-# After the 10 bytes of offload header and 16 of the IP header.
+# The destination address follows the 10 bytes of offload header and 16 of the IP header.
 _DESTINATION = struct.Struct("!26xI")
 _LARGEST_FRAME_BYTES = 65_600
 _READS_AT_ONCE = 32
@@ -49,7 +49,7 @@ class Path:
 
 
 def open_device(name: str, *, ethernet: bool) -> int:
-    """Make the device in the present network namespace."""
+    """Make a tap device, or without `ethernet` a tun device, in the present network namespace. Returns its fd."""
     kind = _IFF_TAP if ethernet else _IFF_TUN
     fd = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
     fcntl.ioctl(fd, _TUNSETIFF, struct.pack("16sH22x", name.encode(), kind | _IFF_NO_PI | _IFF_VNET_HDR))
@@ -57,12 +57,16 @@ def open_device(name: str, *, ethernet: bool) -> int:
     return fd
 
 
-# For a device, the path to each site by its address prefix, or under None the path of all its frames.
+# A device's path to each site, by the site's address prefix. A path under None is for all of the device's frames.
 Paths = dict[int | None, Path]
 
 
 class DelayLine:
-    """`outlets` gives, for each open device, the one that its frames are written to. It takes them over."""
+    """The process that delays and drops frames.
+
+    `outlets` maps each open device to the device that its frames are written to. The process takes the descriptors
+    over, and the caller's copies are closed.
+    """
 
     def __init__(self, outlets: Mapping[int, int], seed: int) -> None:
         self._totals = memoryview(mmap.mmap(-1, 16)).cast("d")
@@ -77,7 +81,7 @@ class DelayLine:
         for fd in outlets:
             os.close(fd)
         self.has_priority = False
-        with suppress(PermissionError):  # Ahead of busy neighbours, where that is allowed.
+        with suppress(PermissionError):  # It runs ahead of busy processes, where that is allowed.
             os.sched_setscheduler(self.pid, os.SCHED_FIFO, os.sched_param(1))
             self.has_priority = True
 
@@ -85,7 +89,7 @@ class DelayLine:
         self._updates.send(paths)
 
     def totals(self) -> tuple[int, float]:
-        """The frames released so far, and their summed lateness."""
+        """Return the number of frames released so far, and their summed lateness in seconds."""
         return int(self._totals[0]), self._totals[1]
 
 
@@ -97,6 +101,7 @@ def _carry(outlets: Mapping[int, int], updates: Connection, totals: "memoryview[
     devices: dict[int, Paths] = {fd: {} for fd in outlets}
     for fd in (*devices, updates.fileno()):
         readable.register(fd, select.EPOLLIN)
+    # A heap of (time due, arrival number, outlet, frame).
     held: list[tuple[float, int, int, bytes]] = []
     arrivals, clock = 0, time.monotonic
     while True:

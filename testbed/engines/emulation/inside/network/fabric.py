@@ -1,9 +1,9 @@
-"""What the two ways of joining sites have in common."""
+"""The interface of a fabric, which forwards packets between sites by plain routes or by OpenFlow."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from testbed.engines.emulation.inside.network.hosts import Place
+from testbed.engines.emulation.inside.network.namespaces import Namespace
 from testbed.engines.emulation.messages import Wiring
 
 # Every link is point to point, so one address serves all interfaces. With permanent neighbours there is no
@@ -12,34 +12,41 @@ MAC = "02:00:00:00:00:01"
 VETH = "numtxqueues 1 numrxqueues 1"
 
 
-class End(NamedTuple):
-    place: Place
+class LinkEnd(NamedTuple):
+    """One end of a link: an interface, and the network namespace that holds it."""
+
+    namespace: Namespace
     interface: str
 
 
 class Fabric(Protocol):
-    """`vital` holds its processes. `in_user_space` says that packets pass through one of them."""
+    """A way of forwarding packets between sites.
+
+    `vital` describes the fabric's processes, by id. `in_user_space` says that packets pass through one of those
+    processes.
+    """
 
     vital: Mapping[int, str]
     in_user_space: bool
 
-    def end(self, site: str, peer: str) -> End:
-        """Where the link to `peer` is plugged in."""
+    def end(self, site: str, peer: str) -> LinkEnd:
+        """Return the end at `site` of the link to `peer`."""
 
     def start(self) -> None:
-        """The links exist."""
+        """Start forwarding. This is called once the links exist."""
 
     def follow(self, wiring: Wiring) -> None:
-        """The links that are to be up are up, and those that are to go down are still up."""
+        """Follow a change of wiring. This is called after links have come up, but before any go down."""
 
-    def await_routes(self) -> None: ...
+    def await_routes(self) -> None:
+        """Wait until the fabric carries packets between the sites."""
 
     def arrived_bytes(self) -> Mapping[str, int]:
-        """By link, for those that it counts itself."""
+        """Return the bytes that have arrived over each link, for the links that the fabric counts itself."""
 
     def dropped_packets(self) -> int:
-        """Those that no device counts."""
+        """Return the number of packets that the fabric has dropped and that no device counts."""
 
 
-def neighbour_lines(interface: str, address: str, mac: str = MAC) -> list[str]:
+def neighbour_commands(interface: str, address: str, mac: str = MAC) -> list[str]:
     return [f"neighbour replace {address} lladdr {mac} dev {interface} nud permanent"]

@@ -1,9 +1,10 @@
-"""The system calls that reach into the seal's hosts and their processes."""
+"""The network namespaces of the seal's hosts, and the system calls that reach into them."""
 
 import os
 import socket
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from typing import Protocol
 
 from agents.system.namespaces import system_call
 
@@ -12,25 +13,45 @@ _PIDFD_GETFD, _SO_RCVBUFFORCE = 438, 33
 _WIDE_BUFFER_BYTES = 32 << 20
 
 
+class Namespace(Protocol):
+    """A network namespace, known by the process that holds it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def pid(self) -> int: ...
+
+
+class _Seal:
+    """The seal's own network namespace, which its first process holds."""
+
+    name, pid = "the emulator's own network", 1
+
+
+SEAL: Namespace = _Seal()
+
+
 def _join(pid: int | str, kind: str) -> None:
     with open(f"/proc/{pid}/ns/{kind}", "rb") as namespace:
         system_call("setns", namespace.fileno(), 0)
 
 
 def borrow_descriptor(pid: int, fd: int) -> int:
+    """Return a copy of another process's file descriptor."""
     with open(os.pidfd_open(pid), "rb") as process:
         return system_call("syscall", _PIDFD_GETFD, process.fileno(), fd, 0)
 
 
 def widen_buffer(receiver: socket.socket) -> None:
-    """To the machine's limit, or past it for the real root."""
+    """Enlarge a socket's receive buffer up to the machine's limit, or past the limit for the real root user."""
     receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _WIDE_BUFFER_BYTES)
     with suppress(PermissionError):
         receiver.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _WIDE_BUFFER_BYTES)
 
 
 def processes_on(holders: Collection[int]) -> set[int]:
-    """All that run on the hosts that these hold, except the holders."""
+    """Return every process on the hosts whose namespaces `holders` hold, except the holders themselves."""
     networks, found = {os.readlink(f"/proc/{pid}/ns/net") for pid in holders}, set()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(OSError):
@@ -51,7 +72,10 @@ def move_to_host(pid: int, name: str) -> None:
 
 @contextmanager
 def network_of(pid: int) -> Iterator[None]:
-    """Sockets, devices, sysctls and child processes made inside belong to the host that `pid` holds."""
+    """Enter the network of the host that `pid` holds.
+
+    Sockets, devices, sysctls and child processes that are made inside the block belong to that host.
+    """
     _join(pid, "net")
     try:
         yield

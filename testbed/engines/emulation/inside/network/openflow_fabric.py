@@ -1,4 +1,4 @@
-"""The OpenFlow fabric: each site's router is plugged into a switch, and a controller decides how those forward."""
+"""The OpenFlow fabric: each site's router is plugged into a switch, whose forwarding a controller decides."""
 
 import errno
 import json
@@ -13,9 +13,9 @@ from pathlib import Path
 
 from agents.system.channel import Channel
 from testbed.engines.emulation.inside.network import switches
-from testbed.engines.emulation.inside.network.fabric import VETH, End, neighbour_lines
-from testbed.engines.emulation.inside.network.hosts import SEAL, Place, run_batches
-from testbed.engines.emulation.inside.network.namespaces import network_of
+from testbed.engines.emulation.inside.network.batches import run_batches
+from testbed.engines.emulation.inside.network.fabric import VETH, LinkEnd, neighbour_commands
+from testbed.engines.emulation.inside.network.namespaces import SEAL, Namespace, network_of
 from testbed.engines.emulation.messages import NetworkPlan, OpenFlowPlan, SitePlan, Wiring
 from testbed.model.errors import MachineError
 
@@ -30,36 +30,43 @@ def _mac(site: SitePlan) -> str:
 
 
 class OpenFlowFabric:
-    """The routers are all on one Ethernet, and know each other's addresses without asking."""
+    """A fabric of Open vSwitch switches and their controller.
 
-    def __init__(self, plan: NetworkPlan, own: OpenFlowPlan, routers: Mapping[str, Place], route_settings: str) -> None:
-        self._plan, self._own, self._routers, self._route_settings = plan, own, routers, route_settings
+    The routers are all on one Ethernet, and know each other's addresses without ARP.
+    """
+
+    def __init__(
+        self, plan: NetworkPlan, settings: OpenFlowPlan, routers: Mapping[str, Namespace], route_settings: str
+    ) -> None:
+        self._plan, self._settings, self._routers, self._route_settings = plan, settings, routers, route_settings
         self._peers = {site: [peer for source, peer in plan.wiring.ports if source == site] for site in plan.sites}
         run_batches("ip", [(SEAL, ["link set lo up"])])
-        self._switches = switches.Switches(allow_kernel=own.allow_kernel, proactive=not (own.app or own.command))
+        self._switches = switches.Switches(
+            allow_kernel=settings.allow_kernel, proactive=not (settings.app or settings.command)
+        )
         self.in_user_space = not self._switches.in_kernel
-        self._line: Channel | None = None
+        self._channel: Channel | None = None
         self._controller = self._start_controller()
         self.vital: Mapping[int, str] = self._switches.vital | {
-            self._controller.pid: f"the OpenFlow controller (see {own.log})"
+            self._controller.pid: f"the OpenFlow controller (see {settings.log})"
         }
 
-    def end(self, site: str, peer: str) -> End:
-        return End(SEAL, f"s{self._plan.sites[site].number + 1}-{self._plan.sites[peer].number + 1}")
+    def end(self, site: str, peer: str) -> LinkEnd:
+        return LinkEnd(SEAL, f"s{self._plan.sites[site].number + 1}-{self._plan.sites[peer].number + 1}")
 
     def _start_controller(self) -> "subprocess.Popen[bytes]":
         description = switches.FOLDER / "switches.json"
         description.write_text(json.dumps({name: self._describe(site) for name, site in self._plan.sites.items()}))
         ours, theirs = socket.socketpair()
-        command = ["sh", "-c", self._own.command or ""]
-        if self._own.command is None:
+        command = ["sh", "-c", self._settings.command or ""]
+        if self._settings.command is None:
             module = "testbed.engines.emulation.openflow_controller"
-            command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), self._own.app or ""]
-            self._line = Channel(ours)
-        with theirs, open(self._own.log, "wb") as log:
+            command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), self._settings.app or ""]
+            self._channel = Channel(ours)
+        with theirs, open(self._settings.log, "wb") as log:
             return subprocess.Popen(
                 command,
-                cwd=self._own.folder,
+                cwd=self._settings.folder,
                 env=os.environ | {"TESTBED_SWITCHES": str(description)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -70,7 +77,7 @@ class OpenFlowFabric:
 
     def _describe(self, site: SitePlan) -> dict[str, object]:
         links = {
-            peer: {"port": port, **self._own.links[site.name, peer]}
+            peer: {"port": port, **self._settings.links[site.name, peer]}
             for port, peer in enumerate(self._peers[site.name], 2)
         }
         return {"datapath_id": site.number + 1, "mac": _mac(site), "prefix": site.prefix, "port": 1, "links": links}
@@ -87,62 +94,66 @@ class OpenFlowFabric:
                 f"link add {own} up {VETH} type veth peer name {_UPLINK} address {_mac(site)} {VETH} netns {router.pid}"
             )
         run_batches("ip", [(SEAL, uplinks)])
-        run_batches("ip", ((router, self._router_lines(name)) for name, router in self._routers.items()))
+        run_batches("ip", ((router, self._router_commands(name)) for name, router in self._routers.items()))
         for router in self._routers.values():
             with network_of(router.pid):
                 self._switches.prepare_sender(_UPLINK)
-        self._await("listen on port 6653", lambda: not _connect(switches.CONTROLLER_ADDRESS, 1.0))
+        self._await("listen on port 6653", lambda: _connect(switches.CONTROLLER_ADDRESS, 1.0) == 0)
         self._switches.add(bridges)
 
-    def _router_lines(self, name: str) -> list[str]:
-        lines = [f"link set {_UPLINK} up"]
+    def _router_commands(self, name: str) -> list[str]:
+        commands = [f"link set {_UPLINK} up"]
         for other in (self._plan.sites[target] for target in self._plan.wiring.routes[name]):
-            lines += neighbour_lines(_UPLINK, other.address, _mac(other))
-            lines.append(f"route add {other.prefix} via {other.address} dev {_UPLINK} onlink {self._route_settings}")
-        return lines
+            commands += neighbour_commands(_UPLINK, other.address, _mac(other))
+            commands.append(f"route add {other.prefix} via {other.address} dev {_UPLINK} onlink {self._route_settings}")
+        return commands
 
     def follow(self, wiring: Wiring) -> None:
-        """That is the controller's business."""
+        """Do nothing, since rerouting is the controller's business."""
 
     def await_routes(self) -> None:
-        if self._line:
+        if self._channel:
             self._await("take all the switches", lambda: self._counters() is not None)
-        if self._own.app or self._own.command:
-            origin = self._own.broker
+        if self._settings.app or self._settings.command:
+            origin = self._settings.broker
             for target in self._plan.wiring.routes[origin]:
                 self._await(f"carry packets between {origin} and {target}", partial(self._reaches, origin, target))
 
     def _reaches(self, site: str, target: str) -> bool:
+        """Say whether packets pass both ways, by whether a connection to a closed port is refused."""
         longest_s = sum(port.impairment.delay_s for port in self._plan.wiring.ports.values())
         with network_of(self._routers[site].pid):
             return _connect((self._plan.sites[target].address, _CLOSED_PORT), 0.5 + longest_s) == errno.ECONNREFUSED
 
-    def _await(self, task: str, is_done: Callable[[], bool]) -> None:
+    def _await(self, goal: str, is_done: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _READY_LIMIT_S
         while not is_done():
             if (has_ended := self._controller.poll() is not None) or time.monotonic() > deadline:
-                last_words = " ".join(Path(self._own.log).read_text(errors="replace").splitlines()[-2:])
+                last_words = " ".join(Path(self._settings.log).read_text(errors="replace").splitlines()[-2:])
                 how = "ended before it could" if has_ended else f"had {_READY_LIMIT_S:.0f} s, and did not"
-                raise MachineError(f"the OpenFlow controller {how} {task}; {self._own.log} ends: {last_words}")
+                raise MachineError(f"the OpenFlow controller {how} {goal}; {self._settings.log} ends: {last_words}")
             time.sleep(0.02)
 
     def _counters(self) -> dict[str, int] | None:
-        assert self._line
+        assert self._channel
         try:
-            self._line.send(True)
-            counters: dict[str, int] | None = self._line.receive()
+            self._channel.send(True)
+            counters: dict[str, int] | None = self._channel.receive()
         except ConnectionError:
             return None
         return counters
 
     def arrived_bytes(self) -> Mapping[str, int]:
-        return (self._line and self._counters()) or {}
+        if self._channel is None:  # The user's own controller gives us no counters.
+            return {}
+        return self._counters() or {}
 
     def dropped_packets(self) -> int:
         return self._switches.dropped_packets()
 
 
 def _connect(address: tuple[str, int], limit_s: float) -> int:
+    """Try a connection, and return its errno, or 0 if it was accepted."""
     with socket.socket() as trial:
         trial.settimeout(limit_s)
         return trial.connect_ex(address)

@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping
 
-from testbed.engines.emulation.inside.network.fabric import End, neighbour_lines
-from testbed.engines.emulation.inside.network.hosts import Place, run_batches
+from testbed.engines.emulation.inside.network.batches import run_batches
+from testbed.engines.emulation.inside.network.fabric import LinkEnd, neighbour_commands
+from testbed.engines.emulation.inside.network.namespaces import Namespace
 from testbed.engines.emulation.messages import NetworkPlan, Wiring
 
 
 class RoutedFabric:
+    """A fabric of plain kernel routes, which are rewritten whenever the wiring changes."""
+
     vital: Mapping[int, str] = {}
     in_user_space = False
 
-    def __init__(self, plan: NetworkPlan, routers: Mapping[str, Place], route_settings: str) -> None:
+    def __init__(self, plan: NetworkPlan, routers: Mapping[str, Namespace], route_settings: str) -> None:
         self._plan, self._routers, self._route_settings = plan, routers, route_settings
         self._next_sites: dict[str, dict[str, str]] = {site: {} for site in plan.sites}
 
-    def end(self, site: str, peer: str) -> End:
-        return End(self._routers[site], f"wan{self._plan.sites[peer].number}")
+    def end(self, site: str, peer: str) -> LinkEnd:
+        return LinkEnd(self._routers[site], f"wan{self._plan.sites[peer].number}")
 
     def start(self) -> None:
         self.follow(self._plan.wiring)
@@ -28,14 +31,14 @@ class RoutedFabric:
         sites, old = self._plan.sites, self._next_sites[site]
         new = {target: way[0] for target, way in wiring.routes[site].items() if wiring.ports[site, way[0]].up}
         changed = {target: peer for target, peer in new.items() if old.get(target) != peer}
-        lines = []
+        commands = []
         for peer in dict.fromkeys(changed.values()):  # A link that goes down forgets its neighbour.
-            lines += neighbour_lines(self.end(site, peer).interface, sites[peer].address)
+            commands += neighbour_commands(self.end(site, peer).interface, sites[peer].address)
         for target, peer in changed.items():
             gateway = f"via {sites[peer].address} dev {self.end(site, peer).interface} onlink"
-            lines.append(f"route replace {sites[target].prefix} {gateway} {self._route_settings}")
+            commands.append(f"route replace {sites[target].prefix} {gateway} {self._route_settings}")
         self._next_sites[site] = new
-        return lines + [f"route del {sites[target].prefix}" for target in old if target not in new]
+        return commands + [f"route del {sites[target].prefix}" for target in old if target not in new]
 
     def await_routes(self) -> None:
         pass

@@ -26,7 +26,11 @@ def _run(name: str, *arguments: str) -> str:
 
 
 class Switches:
-    """`vital` holds the daemons. Only a `proactive` controller is sure never to be sent a packet."""
+    """The run's own Open vSwitch, which the constructor starts.
+
+    `vital` describes its daemons, by process id. `proactive` says that the controller is sure never to be sent a
+    packet.
+    """
 
     def __init__(self, *, allow_kernel: bool, proactive: bool) -> None:
         FOLDER.mkdir()
@@ -55,7 +59,7 @@ class Switches:
         return os.posix_spawn(command[0], command, os.environ, setsid=True)
 
     def add(self, bridges: Mapping[str, tuple[int, Sequence[str]]]) -> None:
-        """For each name, its datapath id and its ports, which are numbered from 1."""
+        """Add bridges. Each name maps to the bridge's datapath id and its ports, which are numbered from 1."""
         # Without this kind of QoS, the daemon would take each port's queue away.
         words = ["--", "--id=@untouched", "create", "qos", "type=linux-noop"]
         for bridge, (datapath_id, ports) in bridges.items():
@@ -74,12 +78,12 @@ class Switches:
             self._widen_ports()
 
     def prepare_sender(self, interface: str) -> None:
-        """Of the present network namespace."""
+        """Set up an interface of the present network namespace to send frames that the switches can take."""
         if not self._takes_whole_frames:
             _run("ethtool", "--offload", interface, "tx", "off")
 
     def _widen_ports(self) -> None:
-        """Each port's socket holds only three whole frames, and the daemon has no setting for that."""
+        """Enlarge each port's socket, which holds only three whole frames. The daemon has no setting for that."""
         for path in Path(f"/proc/{self._pid}/fd").iterdir():
             with suppress(OSError):  # Whatever is then dropped is counted.
                 if os.readlink(path).startswith("socket:"):
@@ -87,7 +91,10 @@ class Switches:
                         widen_buffer(port)
 
     def dropped_packets(self) -> int:
-        """In user space each port is a packet socket, which drops what comes faster than the daemon reads."""
+        """Return the number of packets that the switches have dropped.
+
+        In user space each port is a packet socket, which drops what comes faster than the daemon reads.
+        """
         if self.in_kernel:
             return sum(map(int, re.findall(r"lost:(\d+)", _run("ovs-dpctl", "show"))))
         sockets = _run("ss", "--packet", "--all", "--memory", "--processes", "--oneline").splitlines()
