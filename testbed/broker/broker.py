@@ -3,26 +3,36 @@
 import heapq
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from testbed.broker.agenda import Agenda
 from testbed.broker.commands import CallService, Output
 from testbed.broker.data.copies import Copies
 from testbed.broker.data.locator import Locator
 from testbed.broker.data.paths import Paths
 from testbed.broker.data.replicas import Replicas
-from testbed.broker.faults.changes import Changes
+from testbed.broker.faults.changes import GridChanges
 from testbed.broker.faults.disturbances import Disturbances
-from testbed.broker.faults.losses import Losses
-from testbed.broker.ledger import Attempt, Entry, Slot, State
+from testbed.broker.faults.losses import HostLosses
 from testbed.broker.matchmaking.pools import Pool, Pools
+from testbed.broker.outbox import Outbox
+from testbed.broker.plugin_caller import PluginCaller
 from testbed.broker.scheduling.bookings import Bookings
 from testbed.broker.scheduling.execution import Execution
-from testbed.broker.scheduling.grid_view import GridView, Shown
+from testbed.broker.scheduling.grid_view import GridState, GridView
 from testbed.broker.scheduling.jobs import Jobs
-from testbed.broker.scheduling.policy_calls import Booking, CheckedPolicyCalls, Rejection, Sample, Staging, Timer
+from testbed.broker.scheduling.policy_calls import (
+    Booking,
+    CheckedPolicyCalls,
+    Rejection,
+    ScheduleSample,
+    Staging,
+    Timer,
+    chosen_worker,
+)
+from testbed.broker.state import Attempt, JobState, Phase, WorkerState
+from testbed.broker.timeline import Timeline
 from testbed.model import events
 from testbed.model.events import Event
 from testbed.model.resolved.experiment import Experiment
@@ -30,52 +40,83 @@ from testbed.model.resolved.jobs import Job
 from testbed.plugins.grid import Worker
 from testbed.plugins.placement import Allocator, Planner, Policy
 from testbed.plugins.replication import Replication
+from testbed.plugins.service import Service
+
+if TYPE_CHECKING:
+    from testbed.broker.matchmaking.matchmaker import Matchmaker
 
 # A policy that only ever sets another timer, or refuses every worker that comes, must not keep a run alive for ever.
 FRUITLESS_LIMIT = 1000
 
 
 class Broker:
-    """An engine calls `handle` at time 0, for each report, and at `wake_at`, until `finished`.
+    """The state machine that makes every decision of a run.
 
-    It logs the events that come out, and carries out the commands.
+    An engine calls `handle` at time 0, for each report, and at `wake_at`, until `finished`. The engine logs the events
+    that come out, and carries out the commands.
+
+    The constructor is the only code in this package that sees the experiment. It gives each part what that part needs.
     """
 
     def __init__(
         self, experiment: Experiment, policy: Allocator | Planner, replication: Replication | None = None
     ) -> None:
-        self._policy = policy
-        self._policy_calls = CheckedPolicyCalls(policy, experiment)
-        agenda = self._agenda = Agenda(observed=type(policy).observe is not Policy.observe)
-        self._slots = {
-            name: Slot(name, site, number, site.speed_of(number), site.cpus)
-            for site in experiment.network.sites.values()
+        entry, network, hosts_may_fail = experiment.entry, experiment.network, experiment.has_faults
+        timeline = self._timeline = Timeline()
+        outbox = self._outbox = Outbox(policy_observes=type(policy).observe is not Policy.observe)
+        workers = self._workers = {
+            name: WorkerState(name, site, number, site.speed_of(number), site.cpus)
+            for site in network.sites.values()
             for number, name in enumerate(site.worker_names)
         }
-        pools = self._pools = Pools(experiment, list(self._slots.values()))
-        paths = Paths(
-            experiment.network,
-            experiment.entry.tcp.window,
-            experiment.entry.header_factor,
-            ideal_links=experiment.entry.ideal_links,
+        pools = self._pools = Pools(list(workers.values()), _matchmaker(experiment))
+
+        paths = Paths(network, entry.tcp.window, entry.header_factor, ideal_links=entry.ideal_links)
+        replicas = self._replicas = Replicas(experiment.datasets, experiment.broker, _free_bytes(experiment), paths)
+        copies = self._copies = Copies(timeline, outbox, replicas, paths, pools, hosts_may_fail=hosts_may_fail)
+        self._locator: Locator | None = None
+        if experiment.locates_reads:
+            caller = PluginCaller("replication", entry.replication["name"])
+            rng = random.Random(f"{entry.seed}/replication")
+            self._locator = Locator(
+                replication or Replication(), caller, rng, network.sites, timeline, outbox, replicas, paths, copies
+            )
+
+        self._policy, self._caller = policy, PluginCaller("allocator", entry.allocator["name"])
+        self._policy_calls = policy._policy_calls = CheckedPolicyCalls(
+            network, experiment.broker, tuple(replicas.datasets)
         )
-        replicas = self._replicas = Replicas(experiment, paths)
-        copies = self._copies = Copies(agenda, replicas, paths, pools, fallible=experiment.has_faults)
-        jobs = self._jobs = Jobs(experiment, agenda, pools)
-        locator = self._locator = (
-            Locator(experiment, replication or Replication(), agenda, replicas, paths, copies)
-            if experiment.locates_reads
-            else None
+        jobs = self._jobs = Jobs(experiment.specs, timeline, outbox, pools)
+        execution = self._execution = Execution(
+            timeline,
+            outbox,
+            jobs,
+            pools,
+            replicas,
+            self._locator,
+            spool_sites=set(experiment.appliances) - {experiment.broker},
+            booked=isinstance(policy, Planner),
+            data_may_go=any(event.remove for event in experiment.events),
+            hosts_may_fail=hosts_may_fail,
         )
-        booked = isinstance(policy, Planner)
-        execution = self._execution = Execution(experiment, agenda, jobs, pools, replicas, locator, booked=booked)
-        self._bookings = Bookings(experiment, agenda, self._policy_calls, jobs, execution) if booked else None
-        disturbances = Disturbances(experiment, agenda, paths)
-        self._changes = Changes(experiment, agenda, self._slots, pools, copies, execution)
-        losses = Losses(experiment, agenda, self._slots, pools, replicas, copies, execution, disturbances.explains)
-        rng = random.Random(f"{experiment.entry.seed}/allocator")
-        views: dict[Worker, Slot] = {slot.view: slot for slot in self._slots.values()}
-        self._shown = Shown(agenda, views, replicas, paths, copies, rng, jobs.pool_for)
+        self._bookings: Bookings | None = None
+        if isinstance(policy, Planner):
+            self._bookings = Bookings(
+                experiment.requests(), experiment.request_count, timeline, outbox, self._caller, jobs, execution
+            )
+
+        disturbances = Disturbances(
+            experiment.events, experiment.link_timeline, entry.recovery, experiment.broker, timeline, outbox, paths
+        )
+        self._changes = GridChanges(experiment.events, entry.seed, timeline, outbox, workers, pools, copies, execution)
+        losses = HostLosses(
+            entry.recovery.timeout, timeline, outbox, workers, pools, replicas, copies, execution, disturbances.explains
+        )
+
+        rng = random.Random(f"{entry.seed}/allocator")
+        by_view: dict[Worker, WorkerState] = {worker.view: worker for worker in workers.values()}
+        self._grid_state = GridState(timeline, by_view, replicas, paths, copies, rng, jobs.pool_for)
+        self._whole_grid = GridView(pools.everyone, self._grid_state)
         self._handlers: dict[type[Event], Callable[[Any], None]] = {
             events.JobStarted: self._on_started,
             events.InputWanted: self._on_wanted,
@@ -93,11 +134,12 @@ class Broker:
             events.ServiceAnswered: self._on_answered,
             events.LinksSampled: paths.sampled,
         }
-        self._warm_up_jobs = int(experiment.entry.warm_up * len(experiment.specs)) or -1
-        self._timers = self._fruitless_timers = self._turns_at_last_placing = 0
+        # The ready number of the first job after the warm-up; None without a warm-up.
+        self._first_measured_job = int(entry.warm_up * len(experiment.specs)) or None
+        self._timers = self._fruitless_timers = self._presence_changes_at_last_placing = 0
         self._started = False
         self._unanswered_calls = 0
-        self.services = dict(self._policy_calls.call(policy.services, None, GridView(pools.everyone, self._shown)))
+        self.services: Mapping[str, Service] = dict(self._caller.call(policy.services, None, self._whole_grid))
         self._policy_calls.served_sites = self.services.keys()
 
     @property
@@ -108,26 +150,29 @@ class Broker:
 
     @property
     def wake_at(self) -> float:
-        """When something is next due with no report arriving; infinite if nothing is."""
-        return min(self._jobs.next_s, self._agenda.next_s)
+        """The time at which `handle` must next be called if no report arrives; infinite if nothing is due."""
+        return min(self._jobs.next_s, self._timeline.next_s)
 
     @property
     def metrics(self) -> dict[str, float]:
         return self._policy_calls.metrics
 
     def handle(self, now: float, report: Event | None = None) -> list[Output]:
-        """Raises PolicyError if a policy fails; `take_output` then gives what came before the fault."""
-        agenda, jobs = self._agenda, self._jobs
-        agenda.now = now
+        """Take a report, do all that is due by `now`, and return the events and commands that result.
+
+        Raises PolicyError if a policy fails. `take_output` then gives the output from before the failure.
+        """
+        timeline, jobs = self._timeline, self._jobs
+        timeline.now = now
         if not self._started:
             self._started = True
-            self._policy_calls.call(self._policy.start, None, GridView(self._pools.everyone, self._shown))
+            self._caller.call(self._policy.start, None, self._whole_grid)
         if report is not None:
             self._handlers[type(report)](report)
         self._settle()
-        while jobs.next_s <= now or agenda.next_s <= now:
-            if agenda.next_s <= jobs.next_s:
-                agenda.do_next()
+        while jobs.next_s <= now or timeline.next_s <= now:
+            if timeline.next_s <= jobs.next_s:
+                timeline.run_next()
             elif self._bookings:
                 self._bookings.on_due(jobs.take_due())
             else:
@@ -138,19 +183,18 @@ class Broker:
             self._settle()
         if not self._execution.under_way and not self.finished:
             self._end_if_stuck()
-        return self.take_output()
+        return self._outbox.take()
 
     def take_output(self) -> list[Output]:
-        output, self._agenda.output = self._agenda.output, []
-        return output
+        return self._outbox.take()
 
     def _settle(self) -> None:
         """Follow up all that has happened. Jobs that were waiting come before those that are new."""
-        agenda, jobs = self._agenda, self._jobs
+        outbox, jobs = self._outbox, self._jobs
         while True:
-            if agenda.unobserved or self._policy_calls.requests:
-                self._hear_policy()
-            elif self._pools.stirred:
+            if outbox.unobserved or self._policy_calls.requests:
+                self._exchange_with_policy()
+            elif self._pools.to_offer:
                 self._offer_waiting()
             elif jobs.ready:
                 self._submit(*jobs.ready.popleft())
@@ -159,18 +203,18 @@ class Broker:
             else:
                 return
 
-    def _hear_policy(self) -> None:
-        """Tell it what has happened, and act on its requests, until neither is left."""
-        unobserved, requests = self._agenda.unobserved, self._policy_calls.requests
+    def _exchange_with_policy(self) -> None:
+        """Tell the policy what has happened, and act on its requests, until nothing is left of either."""
+        unobserved, requests = self._outbox.unobserved, self._policy_calls.requests
         while unobserved or requests:
             if unobserved:
                 event = unobserved.popleft()
-                self._policy_calls.call(self._policy.observe, getattr(event, "job", None), event)
+                self._caller.call(self._policy.observe, getattr(event, "job", None), event)
                 continue
             match requests.popleft():
                 case Timer(delay_s, tag):
                     self._timers += 1
-                    self._agenda.after(delay_s, partial(self._on_timer, tag))
+                    self._timeline.after(delay_s, partial(self._on_timer, tag))
                 case Staging(dataset, site):
                     self._copies.stage(dataset, site)
                 case Booking() as booking if self._bookings:
@@ -179,21 +223,21 @@ class Broker:
                     self._bookings.reject(rejection)
                 case CallService() as call:
                     self._unanswered_calls += 1
-                    self._agenda.order(call)
-                case Sample(group, utilization, fragmentation):
-                    self._agenda.emit(events.ScheduleSampled(self._agenda.now, group, utilization, fragmentation))
+                    self._outbox.send(call)
+                case ScheduleSample(group, utilization, fragmentation):
+                    self._outbox.emit(events.ScheduleSampled(self._timeline.now, group, utilization, fragmentation))
 
     # Reports and due times
 
     def _attempt_of(self, report: events.JobStarted | events.InputWanted | events.AttemptEnded) -> Attempt | None:
-        """None for an attempt that was given up."""
-        attempt = self._slots[report.worker].running.get(report.job)
+        """Return the attempt that a report is about, or None if that attempt was given up."""
+        attempt = self._workers[report.worker].running.get(report.job)
         return attempt if attempt and attempt.order.attempt == report.attempt else None
 
     def _on_started(self, report: events.JobStarted) -> None:
         if attempt := self._attempt_of(report):
             attempt.started = True
-            self._agenda.emit(report)
+            self._outbox.emit(report)
 
     def _on_wanted(self, report: events.InputWanted) -> None:
         if self._locator and (attempt := self._attempt_of(report)):
@@ -204,101 +248,135 @@ class Broker:
             self._execution.on_ended(attempt, report)
 
     def _on_cache_changed(self, report: events.CacheChanged) -> None:
-        """It comes just before the end of the job that caused it, when waiting jobs are offered anyway."""
-        if not (slot := self._slots[report.worker]).lost:
-            self._agenda.emit(report)
-            self._replicas.cache_changed(slot, report.file, report.held_bytes)
+        """Record a change to a worker's cache.
+
+        Waiting jobs are not offered again here: the report comes just before the end of the job that caused the change,
+        when they are offered anyway.
+        """
+        if not (worker := self._workers[report.worker]).lost:
+            self._outbox.emit(report)
+            self._replicas.cache_changed(worker, report.file, report.held_bytes)
 
     def _on_site_cache_changed(self, report: events.SiteCacheChanged) -> None:
-        self._agenda.emit(report)
+        self._outbox.emit(report)
         held = self._replicas.site_cached[report.site]
-        held.add(report.file) if report.held_bytes else held.discard(report.file)
+        if report.held_bytes:
+            held.add(report.file)
+        else:
+            held.discard(report.file)
 
     def _on_answered(self, report: events.ServiceAnswered) -> None:
         self._unanswered_calls -= 1
-        self._agenda.unobserved.append(report)
+        self._outbox.unobserved.append(report)
 
     def _on_timer(self, tag: str) -> None:
         self._timers -= 1
-        self._fruitless_timers += not self._hopeful
-        self._agenda.emit(events.TimerFired(self._agenda.now, tag))
-        self._pools.stir(self._pools)
+        if not self._progress_expected:
+            self._fruitless_timers += 1
+        self._outbox.emit(events.TimerFired(self._timeline.now, tag))
+        self._pools.offer_again(self._pools)
 
     def _plan(self, group: tuple[Job, ...]) -> None:
         assert isinstance(self._policy, Planner)
-        self._policy_calls.call(self._policy.plan, group[0].name, group, GridView(self._pools.everyone, self._shown))
+        self._caller.call(self._policy.plan, group[0].name, group, self._whole_grid)
 
     @property
-    def _hopeful(self) -> bool:
+    def _progress_expected(self) -> bool:
         """Whether something is bound to happen that may let a waiting job run."""
         expected = (
-            self._execution.under_way or self._copies.under_way or self._agenda.promising or self._unanswered_calls
+            self._execution.under_way
+            or self._copies.under_way
+            or self._timeline.unblocking_actions
+            or self._unanswered_calls
         )
         return bool(expected) or self._jobs.next_s < math.inf
 
     def _end_if_stuck(self) -> None:
-        if self._hopeful or (self._timers and self._fruitless_timers < FRUITLESS_LIMIT):
+        """End the waiting jobs as unplaced if nothing that could still happen would let them run."""
+        if self._progress_expected or (self._timers and self._fruitless_timers < FRUITLESS_LIMIT):
             return
-        turns_left = self._changes.turns - self._turns_at_last_placing < FRUITLESS_LIMIT * len(self._slots)
-        if turns_left and any(pool.waiting and self._pools.may_fill(pool, self._agenda.now) for pool in self._pools):
+        fruitless_changes = self._changes.presence_changes - self._presence_changes_at_last_placing
+        if fruitless_changes < FRUITLESS_LIMIT * len(self._workers) and any(
+            pool.waiting and self._pools.may_fill(pool, self._timeline.now) for pool in self._pools
+        ):
             return
         since = f"{FRUITLESS_LIMIT:,} timers changed nothing" if self._timers else "nothing more can happen"
         if self._bookings and self._bookings.requests_left:
-            raise self._policy_calls.fault(None, f"never answered for {next(iter(self._bookings.unanswered))}")
+            raise self._caller.fault(None, f"never answered for {next(iter(self._bookings.unanswered))}")
         reasons: dict[Pool, str] = {}
-        for entry, pool in list(self._jobs.pool_of.items()):
-            if entry.state is State.WAITING:
+        for job, pool in list(self._jobs.pool_of.items()):
+            if job.phase is Phase.WAITING:
                 if pool not in reasons:
-                    refused = f"{self._policy_calls.name} chose no worker for it, and {since}"
-                    if self._bookings and entry.spec.job.group not in self._bookings.unanswered:
+                    refused = f"{self._caller.name} chose no worker for it, and {since}"
+                    if self._bookings and job.spec.job.group not in self._bookings.unanswered:
                         refused = "a job that it was to start with never could"
-                    reasons[pool] = refused if pool.slots else self._pools.why_empty(pool)
+                    reasons[pool] = refused if pool.present else self._pools.why_empty(pool)
                     pool.waiting.clear()
-                self._jobs.abandon(entry, "unplaced", reasons[pool])
+                self._jobs.abandon(job, "unplaced", reasons[pool])
         self._settle()
 
     # Placing
 
-    def _submit(self, entry: Entry, at_s: float) -> None:
-        if entry.state is not State.PENDING:
+    def _submit(self, job: JobState, at_s: float) -> None:
+        if job.phase is not Phase.PENDING:
             return
-        if entry.age == self._warm_up_jobs:
-            self._agenda.emit(events.WarmUpEnded(at_s))
+        if job.ready_number == self._first_measured_job:
+            self._outbox.emit(events.WarmUpEnded(at_s))
             self._policy_calls.forget_metrics()
-        pool = self._jobs.submit(entry, at_s)
+        pool = self._jobs.submit(job, at_s)
         if self._bookings:
-            self._bookings.start_if_due(entry)
+            self._bookings.start_if_due(job)
         elif not pool.candidates:
-            self._jobs.abandon(entry, "unplaced", self._pools.why_empty(pool))
-        elif not self._offer(entry, pool):
-            pool.waiting.append(entry)
+            self._jobs.abandon(job, "unplaced", self._pools.why_empty(pool))
+        elif not self._offer(job, pool):
+            pool.waiting.append(job)
 
     def _offer_waiting(self) -> None:
-        """Oldest first. A pool's turn ends at a refusal that leaves none of its workers idle."""
-        pools, self._pools.stirred = self._pools.stirred, {}
-        heads = [(pool.waiting[0].age, pool) for pool in pools if pool.waiting]
+        """Offer the waiting jobs, oldest first. A pool's turn ends at a refusal while none of its workers is idle."""
+        pools, self._pools.to_offer = self._pools.to_offer, {}
+        heads = [(pool.waiting[0].ready_number, pool) for pool in pools if pool.waiting]
         heapq.heapify(heads)
         refused = []
         while heads:
             pool = heapq.heappop(heads)[1]
-            entry = pool.waiting.popleft()
-            if not self._offer(entry, pool):
-                refused.append((pool, entry))
+            job = pool.waiting.popleft()
+            if not self._offer(job, pool):
+                refused.append((pool, job))
                 if not pool.idle:
                     continue
             if pool.waiting:
-                heapq.heappush(heads, (pool.waiting[0].age, pool))
-        for pool, entry in reversed(refused):
-            pool.waiting.appendleft(entry)
+                heapq.heappush(heads, (pool.waiting[0].ready_number, pool))
+        for pool, job in reversed(refused):
+            pool.waiting.appendleft(job)
 
-    def _offer(self, entry: Entry, pool: Pool) -> bool:
+    def _offer(self, job: JobState, pool: Pool) -> bool:
+        """Ask the allocator to place a job, and return whether it did."""
         assert isinstance(self._policy, Allocator)
-        self._hear_policy()
-        if not pool.slots:
+        self._exchange_with_policy()
+        if not pool.present:
             return False
-        job = entry.spec.job
-        worker = self._policy_calls.call(self._policy.place, job.name, job, GridView(pool, self._shown))
-        if worker is not None:
-            self._fruitless_timers, self._turns_at_last_placing = 0, self._changes.turns
-            self._execution.assign(entry, self._policy_calls.slot_chosen(job, worker, pool.slots))
-        return worker is not None
+        choice = self._caller.call(self._policy.place, job.name, job.spec.job, GridView(pool, self._grid_state))
+        if choice is None:
+            return False
+        self._fruitless_timers, self._presence_changes_at_last_placing = 0, self._changes.presence_changes
+        self._execution.assign(job, chosen_worker(self._caller, job.spec.job, choice, pool.present))
+        return True
+
+
+def _matchmaker(experiment: Experiment) -> "Matchmaker | None":
+    """Make a matchmaker only if a job or a site needs one, since the ClassAd library takes a while to load."""
+    ads = {spec.ad for spec in experiment.specs}
+    jobs_need_one = any(ad.requirements or ad.rank or ad.macros for ad in ads)
+    if not jobs_need_one and not any(site.entry.requirements for site in experiment.network.sites.values()):
+        return None
+    from testbed.broker.matchmaking.matchmaker import Matchmaker
+
+    return Matchmaker(experiment.network, experiment.broker, experiment.datasets, ads, experiment.entry.clock_s)
+
+
+def _free_bytes(experiment: Experiment) -> dict[str, int]:
+    """Return the space for new copies at each site that declares storage. Room is kept for the jobs' outputs."""
+    free_bytes = {site: free for site in experiment.appliances if (free := experiment.free_bytes(site)) is not None}
+    if experiment.broker in free_bytes:
+        free_bytes[experiment.broker] -= sum(spec.job.output_bytes for spec in experiment.specs)
+    return free_bytes

@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from testbed.broker.broker import Broker
-from testbed.broker.matchmaking.matchmaker import Matchmaker
 from testbed.model.file.ads import clauses_of
 from testbed.model.resolved import commands
 from testbed.policies.placement.basic import LoadBalancing
@@ -173,7 +172,7 @@ def test_the_reason_names_each_clause_and_counts_its_workers(load):
         'no worker matches: its requirement Site == "bare" is false on 6 of 10 workers; '
         "its requirement NearestStorage.HasCMSData is undefined on 4 of 10 workers"
     )
-    assert Matchmaker(experiment).clock_step_s is None
+    assert Broker(experiment, LoadBalancing())._pools.matchmaker.clock_step_s is None
 
 
 def test_clauses_split_only_at_the_top():

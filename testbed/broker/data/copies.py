@@ -1,4 +1,4 @@
-"""Copies between appliances, and removals. The catalogue shows a copy only once it has arrived whole."""
+"""Copying files between appliances (staging and replication), and removing them."""
 
 import itertools
 import math
@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from testbed.broker.agenda import Agenda
 from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles
 from testbed.broker.data.paths import Paths
 from testbed.broker.data.replicas import Replicas
 from testbed.broker.matchmaking.pools import Pools
+from testbed.broker.outbox import Outbox
+from testbed.broker.timeline import Timeline
 from testbed.model import events
 from testbed.model.resolved.datasets import dataset_of
 from testbed.model.units import format_size
@@ -20,29 +21,46 @@ from testbed.model.units import format_size
 
 @dataclass(slots=True)
 class Copy:
-    """`sizes` gives the space taken for each file. Each of `waiters` is told whether it arrived."""
+    """A copy of files to one appliance that has been planned and has not yet ended."""
 
     command: CopyFiles
+    # The space that has been taken for each file.
     sizes: dict[str, int]
+    # Each is called when the copy ends, with whether the files arrived.
     waiters: list[Callable[[bool], None]] = field(default_factory=list)
 
 
 class Copies:
-    """With `fallible`, it keeps what it has told each appliance to delete, in case that never arrived."""
+    """The part of the broker that starts and ends copies and removals.
 
-    def __init__(self, agenda: Agenda, replicas: Replicas, paths: Paths, pools: Pools, *, fallible: bool) -> None:
-        self._deletions: dict[str, dict[object, RemoveFiles | CancelCopy]] | None = (
-            defaultdict(dict) if fallible else None
-        )
-        self._agenda, self._replicas, self._paths, self._pools = agenda, replicas, paths, pools
+    `Replicas` shows a copy only once the whole of it has arrived.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        outbox: Outbox,
+        replicas: Replicas,
+        paths: Paths,
+        pools: Pools,
+        *,
+        hosts_may_fail: bool,
+    ) -> None:
+        self._timeline, self._outbox = timeline, outbox
+        self._replicas, self._paths, self._pools = replicas, paths, pools
+        self._hosts_may_fail = hosts_may_fail
+        # For each appliance: the deletions that it was sent, which are sent again in case they never arrived.
+        self._deletions: dict[str, dict[object, RemoveFiles | CancelCopy]] = defaultdict(dict)
         self._numbers = itertools.count(1)
         self.under_way: dict[int, Copy] = {}
+        # By site and file: the copy that is bringing the file there.
         self.incoming: dict[tuple[str, str], Copy] = {}
         for dataset in replicas.datasets.values():
             for site in dataset.sites:
                 self._advertise(site, dataset.name)
 
     def staging_s(self, dataset: str, site: str) -> float:
+        """Estimate the seconds to copy what the site lacks of a dataset; infinite if the copy is impossible."""
         lacking = self._replicas.lacking(site, dataset)
         stored_bytes, sites_of = self._replicas.datasets[dataset].stored_bytes, self._replicas.sites_of
         needed_bytes = sum(stored_bytes(file) for file in lacking if (site, file.name) not in self.incoming)
@@ -58,18 +76,18 @@ class Copies:
 
     def stage(self, name: str, site: str, source: str | None = None, streams: int = 1) -> None:
         """Make a master copy of the whole dataset, fetching what the site lacks."""
-        if self._put_off(name, site, lambda: self.stage(name, site, source, streams)):
+        if self._postpone(name, site, lambda: self.stage(name, site, source, streams)):
             return
         replicas, dataset, number = self._replicas, self._replicas.datasets[name], next(self._numbers)
-        self._agenda.emit(events.CopyStarted(self._agenda.now, number, "staging", name, site))
+        self._outbox.emit(events.CopyStarted(self._timeline.now, number, "staging", name, site))
         lacking = replicas.lacking(site, name)
         sizes = {file.name: dataset.stored_bytes(file) for file in lacking}
-        by_source, problem = defaultdict(list), _lost(site) * (site in replicas.lost)
+        by_source = defaultdict(list)
+        problem = _lost(site) if site in replicas.lost else ""
         for file in lacking:
             sources = [each for each in replicas.sources(file.name, file.size_bytes, site) if source in (None, each)]
             if not sources:
-                problem = f"{source} does not hold {file.name}" if source else replicas.why_gone(file.name)
-                problem = _lost(source) if source in replicas.lost else problem
+                problem = self._why_unavailable(file.name, source)
                 break
             by_source[sources[0]].append(file.name)
         if not problem and sum(sizes.values()) > replicas.free_bytes[site]:
@@ -80,21 +98,28 @@ class Copies:
             for file in dataset.files:
                 replicas.evictable[site].pop(file.name, None)
         if problem or not lacking:
-            self._agenda.emit(events.CopyEnded(self._agenda.now, number, problem))
-            self._pools.stir(self._pools)
+            self._outbox.emit(events.CopyEnded(self._timeline.now, number, problem))
+            self._pools.offer_again(self._pools)
         else:
             command = CopyFiles(number, site, name, dict(by_source), staging=True, streams=streams)
-            self.send(self._reserve(command, sizes))
+            self.start(self._reserve(command, sizes))
+
+    def _why_unavailable(self, file: str, source: str | None) -> str:
+        if not source:
+            return self._replicas.why_gone(file)
+        if source in self._replicas.lost:
+            return _lost(source)
+        return f"{source} does not hold {file}"
 
     def plan_replica(self, file: str, source: str, site: str) -> Copy:
-        """Take the space now. The copy begins at `send`."""
+        """Take the space for a replica now. The copy begins only at `start`."""
         dataset, read_as = dataset_of(file), None
         listing = self._replicas.datasets[dataset].listing
         leads_to = listing.inner_links.get(file.partition("/")[2]) if listing else None
         if leads_to and file not in self._replicas.evictable.get(source, ()):
             read_as = f"{dataset}/{leads_to}"
         command = CopyFiles(next(self._numbers), site, dataset, {source: (file,)}, staging=False, read_as=read_as)
-        self._agenda.emit(events.CopyStarted(self._agenda.now, command.copy, "replication", file, site))
+        self._outbox.emit(events.CopyStarted(self._timeline.now, command.copy, "replication", file, site))
         return self._reserve(command, {file: self._replicas.files[file].size_bytes})
 
     def _reserve(self, command: CopyFiles, sizes: dict[str, int]) -> Copy:
@@ -105,44 +130,45 @@ class Copies:
             self._paths.count_transfer(source, command.site, +1)
         return copy
 
-    def send(self, copy: Copy) -> None:
-        self._agenda.order(copy.command)
+    def start(self, copy: Copy) -> None:
+        self._outbox.send(copy.command)
 
     def on_copied(self, report: events.FileCopied) -> None:
         if report.copy in self.under_way:
-            self._agenda.emit(report)
+            self._outbox.emit(report)
 
     def on_appliance_lost(self, site: str) -> None:
-        """Copies to it and from it fail."""
+        """Fail the copies to and from the lost appliance."""
         for command in [copy.command for copy in self.under_way.values()]:
             if site == command.site or site in command.files:
                 files = [file for some in command.files.values() for file in some]
                 self._delete(CancelCopy(command.site, command.copy, files), command.copy)
-                self.on_ended(events.CopyEnded(self._agenda.now, command.copy, _lost(site)))
+                self.on_ended(events.CopyEnded(self._timeline.now, command.copy, _lost(site)))
         for dataset in self._replicas.datasets:
             self._advertise(site, dataset)
 
     def on_appliance_returned(self, site: str) -> None:
+        """Send the appliance its deletions again, except of files that it should now hold."""
         replicas = self._replicas
-        for order in self._deletions[site].values() if self._deletions else ():
+        for order in self._deletions[site].values():
             if isinstance(order, RemoveFiles) and order.files is None:
                 if site not in replicas.sites_with_part_of(order.dataset):
-                    self._agenda.order(order)
+                    self._outbox.send(order)
             elif files := [file for file in order.files or () if site not in replicas.files[file].sites]:
-                self._agenda.order(replace(order, files=files))
+                self._outbox.send(replace(order, files=files))
         for dataset in replicas.datasets:
             self._advertise(site, dataset)
 
     def _delete(self, order: RemoveFiles | CancelCopy, key: object) -> None:
-        self._agenda.order(order)
-        if self._deletions is not None:
+        self._outbox.send(order)
+        if self._hosts_may_fail:
             self._deletions[order.site][key] = order
 
     def on_ended(self, report: events.CopyEnded) -> None:
         if (copy := self.under_way.pop(report.copy, None)) is None:  # It was cancelled.
             return
         command, site = copy.command, copy.command.site
-        self._agenda.emit(report)
+        self._outbox.emit(report)
         for source in command.files:
             self._paths.count_transfer(source, site, -1)
         for file, size_bytes in copy.sizes.items():
@@ -154,30 +180,30 @@ class Copies:
                 if not command.staging:
                     self._replicas.evictable[site][file] = None
         self._advertise(site, command.dataset)
-        self._pools.stir(self._pools)
+        self._pools.offer_again(self._pools)
         for waiter in copy.waiters:
             waiter(not report.reason)
 
     def evict(self, site: str, files: Sequence[str]) -> None:
         for file in files:
             self._replicas.remove(site, file)
-            self._agenda.emit(events.ReplicaEvicted(self._agenda.now, site, file))
+            self._outbox.emit(events.ReplicaEvicted(self._timeline.now, site, file))
             self._delete(RemoveFiles(site, dataset_of(file), [file]), file)
             self._advertise(site, dataset_of(file))
 
     def remove(self, dataset: str, site: str) -> None:
-        """Masters too, and whoever is reading them."""
-        if self._put_off(dataset, site, lambda: self.remove(dataset, site)):
+        """Remove a whole dataset from a site, even master copies and files that jobs are reading."""
+        if self._postpone(dataset, site, lambda: self.remove(dataset, site)):
             return
         for file in self._replicas.datasets[dataset].files:
             if site in self._replicas.files[file.name].sites:
                 self._replicas.remove(site, file.name)
-        self._agenda.emit(events.DatasetRemoved(self._agenda.now, site, dataset))
+        self._outbox.emit(events.DatasetRemoved(self._timeline.now, site, dataset))
         self._delete(RemoveFiles(site, dataset, None), dataset)
         self._advertise(site, dataset)
 
-    def _put_off(self, dataset: str, site: str, change: Callable[[], None]) -> bool:
-        """A change to a whole dataset waits for any of it that is on its way to the site."""
+    def _postpone(self, dataset: str, site: str, change: Callable[[], None]) -> bool:
+        """Make a change wait if some of the dataset is on its way to the site, and return whether it must wait."""
         for copy in self.under_way.values():
             if (copy.command.site, copy.command.dataset) == (site, dataset):
                 copy.waiters.append(lambda _arrived: change())
@@ -185,6 +211,7 @@ class Copies:
         return False
 
     def _advertise(self, site: str, dataset: str) -> None:
+        """Make the site's storage ad say whether the site holds the whole dataset."""
         matchmaker = self._pools.matchmaker
         holds = self._replicas.holds_whole(site, dataset) and site not in self._replicas.lost
         if matchmaker and matchmaker.set_holding(site, dataset, holds):

@@ -2,38 +2,40 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from testbed.broker.commands import Fallbacks
 from testbed.broker.data.paths import Paths
-from testbed.broker.ledger import Slot
+from testbed.broker.state import WorkerState
 from testbed.model.resolved.datasets import OUTPUTS, Dataset, File, dataset_of
-from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.jobs import JobSpec
 from testbed.plugins.grid import Worker
 
 
 class Replicas:
-    """`files` gives each file's present sites. A copy is a master unless it is in `evictable`, least recent first."""
+    """The broker's catalogue of the copies of every file.
 
-    def __init__(self, experiment: Experiment, paths: Paths) -> None:
-        self.broker, self._paths = experiment.broker, paths
-        self.datasets = {dataset.name: dataset for dataset in experiment.datasets}
-        self.files = {file.name: file for dataset in experiment.datasets for file in dataset.files}
+    `free_bytes` gives the space that is free at the start, for each site that declares storage.
+    """
+
+    def __init__(self, datasets: Sequence[Dataset], broker: str, free_bytes: Mapping[str, int], paths: Paths) -> None:
+        self.broker, self._paths = broker, paths
+        self.datasets = {dataset.name: dataset for dataset in datasets}
+        # Each file, with the sites that hold it now.
+        self.files = {file.name: file for dataset in datasets for file in dataset.files}
+        # For each file: the workers whose cache holds some of it.
         self.holders: dict[str, dict[Worker, None]] = {}
+        # For each site: the files in its site cache.
         self.site_cached: dict[str, set[str]] = defaultdict(set)
-        # Appliances that do not answer, and those of them that are no longer waited for.
+        # The appliances that do not answer, and the ones among them that are no longer waited for.
         self.lost: set[str] = set()
         self.given_up: set[str] = set()
-        self.free_bytes = {
-            site: free for site in experiment.appliances if (free := experiment.free_bytes(site)) is not None
-        }
-        if self.broker in self.free_bytes:
-            self.free_bytes[self.broker] -= sum(spec.job.output_bytes for spec in experiment.specs)
+        self.free_bytes = dict(free_bytes)
+        # For each site: its replicas, least recently used first. Every other copy there is a master.
         self.evictable: dict[str, dict[str, None]] = {site: {} for site in self.free_bytes}
+        # For each dataset: how many of its files each site holds.
         self._held = {
-            dataset.name: Counter(site for file in dataset.files for site in file.sites)
-            for dataset in experiment.datasets
+            dataset.name: Counter(site for file in dataset.files for site in file.sites) for dataset in datasets
         }
 
     def outputs_stored(self, spec: JobSpec) -> None:
@@ -41,15 +43,15 @@ class Replicas:
             file = File(f"{OUTPUTS}/{spec.job.name}/{name}", size_bytes, (self.broker,))
             self.files[file.name] = file
 
-    def cache_changed(self, slot: Slot, file: str, held_bytes: int) -> None:
+    def cache_changed(self, worker: WorkerState, file: str, held_bytes: int) -> None:
         if held_bytes:
-            slot.cache[file] = held_bytes
-            self.holders.setdefault(file, {})[slot.view] = None
-        elif slot.cache.pop(file, None):
-            del self.holders[file][slot.view]
+            worker.cache[file] = held_bytes
+            self.holders.setdefault(file, {})[worker.view] = None
+        elif worker.cache.pop(file, None):
+            del self.holders[file][worker.view]
 
     def add(self, site: str, name: str) -> None:
-        """Its space has been taken already."""
+        """Record a new copy, whose space has been taken already."""
         file = self.files[name]
         self.files[name] = File(name, file.size_bytes, (*file.sites, site))
         self._held[dataset_of(name)][site] += 1
@@ -70,21 +72,26 @@ class Replicas:
         return [site for site, count in self._held[dataset].items() if count]
 
     def lacking(self, site: str, dataset: str) -> list[File]:
+        """Return the files of a dataset that the site does not hold."""
         files = (self.files[file.name] for file in self.datasets[dataset].files)
         return [file for file in files if site not in file.sites]
 
     def sites_of(self, file: str) -> tuple[str, ...]:
-        """A lost appliance counts only while it is waited for, and no other has the file."""
+        """Return the sites to read a file from.
+
+        A lost appliance counts only while it is still waited for, and only if no other appliance has the file.
+        """
         sites = self.files[file].sites if file in self.files else ()
         if not self.lost:
             return sites
-        return tuple(site for site in sites if site not in self.lost) or tuple(
-            site for site in sites if site not in self.given_up
-        )
+        if answering := tuple(site for site in sites if site not in self.lost):
+            return answering
+        return tuple(site for site in sites if site not in self.given_up)
 
     def why_gone(self, file: str) -> str:
-        holders = " and ".join(self.files[file].sites)
-        return f"no copy of {file} is left" + f": the appliance at {holders} was lost" * bool(holders)
+        if holders := " and ".join(self.files[file].sites):
+            return f"no copy of {file} is left: the appliance at {holders} was lost"
+        return f"no copy of {file} is left"
 
     def fallbacks(self, datasets: Iterable[str], site: str) -> Fallbacks:
         def best_first(dataset: Dataset) -> list[str]:
@@ -99,6 +106,7 @@ class Replicas:
         return sorted(sources, key=lambda source: (source != site, self._paths.fetch_s(source, site, size_bytes)))
 
     def sources(self, file: str, size_bytes: int, site: str) -> tuple[str, ...]:
+        """Return the sites that hold a file, with the best for a worker of `site` first."""
         sites = self.sites_of(file)
         return sites if len(sites) == 1 else tuple(self._best_first(sites, size_bytes, site))
 

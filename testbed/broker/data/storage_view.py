@@ -3,38 +3,59 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from testbed.broker.agenda import Agenda
 from testbed.broker.data.paths import Paths
 from testbed.broker.data.replicas import Replicas
-from testbed.model.resolved.experiment import Experiment
+from testbed.broker.timeline import Timeline
+from testbed.model.resolved.network import Site
 from testbed.plugins.replication import Storage
+
+
+class Requests(NamedTuple):
+    """The number of times that one site's jobs have asked for one file, and the time of the last request."""
+
+    total: int
+    last_s: float
+
+
+_NEVER_ASKED = Requests(0, -math.inf)
 
 
 @dataclass
 class Demand:
-    """By site and file: who reads it now, and how often and when last it was asked for. By site: what is queued."""
+    """The use that jobs are making of the appliances."""
 
+    # By site and file: how many are reading the site's copy now.
     readers: Counter[tuple[str, str]] = field(default_factory=Counter)
-    requests: dict[tuple[str, str], tuple[int, float]] = field(default_factory=dict)
+    # By the site that asked, and file.
+    requests: dict[tuple[str, str], Requests] = field(default_factory=dict)
+    # By site: how many requests from other sites are being served or are waiting.
     queued: Counter[str] = field(default_factory=Counter)
 
 
 class StorageView(Storage):
+    """The `Storage` that reads the broker's own state."""
+
     def __init__(
-        self, experiment: Experiment, agenda: Agenda, replicas: Replicas, paths: Paths, demand: Demand
+        self,
+        sites: Mapping[str, Site],
+        rng: random.Random,
+        timeline: Timeline,
+        replicas: Replicas,
+        paths: Paths,
+        demand: Demand,
     ) -> None:
-        self._agenda, self._replicas, self._paths = agenda, replicas, paths
-        self._sites = experiment.network.sites
-        self._rng = random.Random(f"{experiment.entry.seed}/replication")
+        self._sites, self._rng = sites, rng
+        self._timeline, self._replicas, self._paths = timeline, replicas, paths
         self._with_storage = tuple(replicas.free_bytes)
         self._demand = demand
 
     @property
     def now(self) -> float:
-        return self._agenda.now
+        return self._timeline.now
 
     @property
     def rng(self) -> random.Random:
@@ -66,10 +87,10 @@ class StorageView(Storage):
         return self._demand.queued[site]
 
     def requests(self, site: str, file: str) -> int:
-        return self._demand.requests.get((site, file), (0, 0.0))[0]
+        return self._demand.requests.get((site, file), _NEVER_ASKED).total
 
     def last_request_s(self, site: str, file: str) -> float:
-        return self._demand.requests.get((site, file), (0, -math.inf))[1]
+        return self._demand.requests.get((site, file), _NEVER_ASKED).last_s
 
     def transfer_time(self, file: str, source: str, site: str) -> float:
         return self._paths.fetch_s(source, site, self.size_bytes(file))

@@ -1,47 +1,50 @@
-"""How the grid changes by itself: data that is staged or removed, workers that come and go, and the time of day."""
+"""Planned changes to the grid: data that is staged or removed, workers that come and go, and the time of day."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
-from testbed.broker.agenda import Agenda
 from testbed.broker.data.copies import Copies
-from testbed.broker.ledger import Slot
 from testbed.broker.matchmaking.pools import Pools
+from testbed.broker.outbox import Outbox
 from testbed.broker.scheduling.execution import Execution
+from testbed.broker.state import WorkerState
+from testbed.broker.timeline import Timeline
 from testbed.model import events
 from testbed.model.file.timed_events import EventEntry
 from testbed.model.file.topology import Presence
-from testbed.model.resolved.experiment import Experiment
 
 
-class Changes:
-    """`turns` counts the changes that would go on for ever, so that the broker can tire of waiting for them."""
+class GridChanges:
+    """The part of the broker that schedules the planned changes, and carries each out when it is due."""
 
     def __init__(
         self,
-        experiment: Experiment,
-        agenda: Agenda,
-        slots: Mapping[str, Slot],
+        timed_events: Sequence[EventEntry],
+        seed: int,
+        timeline: Timeline,
+        outbox: Outbox,
+        workers: Mapping[str, WorkerState],
         pools: Pools,
         copies: Copies,
         execution: Execution,
     ) -> None:
-        self._agenda, self._slots, self._pools = agenda, slots, pools
+        self._timeline, self._outbox, self._workers, self._pools = timeline, outbox, workers, pools
         self._copies, self._execution = copies, execution
-        self._sent_away: set[Slot] = set()
-        self.turns = 0
-        for event in experiment.events:
+        self._sent_away: set[WorkerState] = set()
+        # How often workers have come or gone by themselves. That never ends, so the broker limits its wait by this.
+        self.presence_changes = 0
+        for event in timed_events:
             if event.action in ("stage", "remove", "leave", "join"):
-                agenda.at(event.at, partial(self._carry_out, event), promising=not event.leave)
-        for slot in slots.values():
-            if presence := slot.site.entry.comes_and_goes:
+                timeline.at(event.at, partial(self._carry_out, event), may_unblock=not event.leave)
+        for worker in workers.values():
+            if presence := worker.site.entry.comes_and_goes:
                 # A stream for each worker, so that every policy meets the same comings and goings.
-                rng = random.Random(f"{experiment.entry.seed}/presence/{slot.name}")
+                rng = random.Random(f"{seed}/presence/{worker.name}")
                 present = rng.random() * (presence.present + presence.absent) < presence.present
-                agenda.at(0.0, partial(self._turn, slot, presence, rng, 0.0, present))
+                timeline.at(0.0, partial(self._come_or_go, worker, presence, rng, 0.0, present=present))
         if pools.matchmaker and pools.matchmaker.clock_step_s:
-            agenda.at(pools.matchmaker.next_tick_s(0.0), self._tick)
+            timeline.at(pools.matchmaker.next_tick_s(0.0), self._tick)
 
     def _carry_out(self, event: EventEntry) -> None:
         if event.stage is not None and event.to is not None:
@@ -49,29 +52,35 @@ class Changes:
         if event.remove is not None and event.source is not None:
             self._copies.remove(event.remove, event.source)
         for name in event.leave or ():
-            self._sent_away.add(self._slots[name])
-            self._set_present(self._slots[name], False)
+            self._sent_away.add(self._workers[name])
+            self._set_present(self._workers[name], present=False)
         for name in event.join or ():
-            self._sent_away.discard(self._slots[name])
-            self._set_present(self._slots[name], True)
+            self._sent_away.discard(self._workers[name])
+            self._set_present(self._workers[name], present=True)
 
-    def _turn(self, slot: Slot, presence: Presence, rng: random.Random, due_s: float, present: bool) -> None:
-        self.turns += 1
-        self._set_present(slot, present and slot not in self._sent_away)
+    def _come_or_go(
+        self, worker: WorkerState, presence: Presence, rng: random.Random, due_s: float, *, present: bool
+    ) -> None:
+        """Make a worker with `comes_and_goes` present or absent, and draw the time of its next change."""
+        self.presence_changes += 1
+        self._set_present(worker, present=present and worker not in self._sent_away)
         next_s = due_s + rng.expovariate(1 / (presence.present if present else presence.absent))
-        self._agenda.at(next_s, partial(self._turn, slot, presence, rng, next_s, not present))
+        self._timeline.at(next_s, partial(self._come_or_go, worker, presence, rng, next_s, present=not present))
 
     def _tick(self) -> None:
+        """Move the ClassAds' time of day on, and match every pool again."""
         assert self._pools.matchmaker
-        self._pools.matchmaker.set_time(self._agenda.now)
+        self._pools.matchmaker.set_time(self._timeline.now)
         self._pools.match_again()
-        self._agenda.at(self._pools.matchmaker.next_tick_s(self._agenda.now), self._tick)
+        self._timeline.at(self._pools.matchmaker.next_tick_s(self._timeline.now), self._tick)
 
-    def _set_present(self, slot: Slot, present: bool) -> None:
-        slot.away = not present
-        if present != slot.present and not slot.lost:
-            slot.present = present
-            self._agenda.emit((events.WorkerJoined if present else events.WorkerLeft)(self._agenda.now, slot.name))
-            if not present:
-                self._execution.vacate(slot, f"{slot.name} left and evicted it")
-            self._pools.update_presence(slot)
+    def _set_present(self, worker: WorkerState, *, present: bool) -> None:
+        worker.away = not present
+        if present != worker.present and not worker.lost:
+            worker.present = present
+            if present:
+                self._outbox.emit(events.WorkerJoined(self._timeline.now, worker.name))
+            else:
+                self._outbox.emit(events.WorkerLeft(self._timeline.now, worker.name))
+                self._execution.vacate(worker, f"{worker.name} left and evicted it")
+            self._pools.update_presence(worker)

@@ -1,4 +1,4 @@
-"""Evaluates expressions between one job and one machine, with HTCondor's library."""
+"""The evaluation of ClassAd expressions between one job and one machine, with HTCondor's library."""
 
 import re
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ import classad2
 
 from testbed.model.file.ads import KEYWORDS, NEAREST_STORAGE, TOKEN, names_in
 
+# An ad's attributes: each name with the text of its expression.
 Pairs = tuple[tuple[str, str], ...]
 
 
@@ -16,23 +17,30 @@ def names_in_all(texts: Iterable[str]) -> set[str]:
 
 
 class Match:
-    """A job's ad beside a machine's, which holds a copy of its storage ad."""
+    """A job's ad paired with a machine's ad. The machine's ad holds a copy of its storage ad."""
 
     def __init__(self, job: Pairs, machine: Pairs, storage: Pairs | None) -> None:
         self._texts = [text for _, text in (*job, *machine, *(storage or ()))]
-        self._names = {True: {name for name, _ in job}, False: {name for name, _ in machine} | {NEAREST_STORAGE}}
-        self._ads = {for_job: _ad(pairs, self._names[for_job]) for for_job, pairs in ((True, job), (False, machine))}
+        self._job_names = {name for name, _ in job}
+        self._machine_names = {name for name, _ in machine} | {NEAREST_STORAGE}
+        self._job_ad, self._machine_ad = _ad(job, self._job_names), _ad(machine, self._machine_names)
         self._storage = storage
 
     def value(self, text: str, *, for_job: bool = False) -> Any:
+        """Evaluate an expression as the machine's own or, with `for_job`, as the job's own."""
         if self._storage is not None:
             # The library would look for a name that the nested ad lacks in the machine's, and match falsely.
             attributes = dict.fromkeys(names_in_all([text, *self._texts]), "undefined") | dict(self._storage)
-            self._ads[False][NEAREST_STORAGE] = _ad(attributes.items(), set(attributes))
-        expression = classad2.ExprTree(_scoped(text, self._names[for_job]))
-        return expression.simplify(self._ads[for_job], self._ads[not for_job]).eval()
+            self._machine_ad[NEAREST_STORAGE] = _ad(attributes.items(), set(attributes))
+        if for_job:
+            names, own_ad, other_ad = self._job_names, self._job_ad, self._machine_ad
+        else:
+            names, own_ad, other_ad = self._machine_names, self._machine_ad, self._job_ad
+        expression = classad2.ExprTree(_scoped(text, names))
+        return expression.simplify(own_ad, other_ad).eval()
 
     def holds(self, text: str | None, *, for_job: bool = False) -> bool:
+        """Return whether a requirement is true. A missing requirement is true; an undefined one is not."""
         value = True if text is None else self.value(text, for_job=for_job)
         return isinstance(value, int | float) and not isinstance(value, classad2.Value) and bool(value)
 

@@ -5,8 +5,9 @@ pair is evaluated once for each state of the storage ads and the clock.
 """
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,10 @@ from testbed.broker.matchmaking.match import Match, Pairs, names_in_all
 from testbed.model.errors import counted
 from testbed.model.file.ads import NEAREST_STORAGE, JobAd, attributes_of, clauses_of, literal, names_in
 from testbed.model.resolved.commands import split_macro
-from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.datasets import Dataset
 from testbed.model.resolved.host_names import worker_name
 from testbed.model.resolved.jobs import JobSpec
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network import Network, Site
 
 _HOUR_S, _DAY_S = 3600, 86400
 _CLOCK_STEPS_S = {"clockmin": 60, "clockhour": _HOUR_S, "clockday": _HOUR_S}
@@ -27,7 +28,7 @@ _CLOCK_STEPS_S = {"clockmin": 60, "clockhour": _HOUR_S, "clockday": _HOUR_S}
 
 @dataclass(frozen=True)
 class JobKind:
-    """Jobs that every machine treats alike. `mentioned` holds the attributes that can matter to them."""
+    """A class of jobs that every machine treats alike. `mentioned` names the attributes that can matter to them."""
 
     attributes: Pairs
     requirements: str | None
@@ -36,13 +37,19 @@ class JobKind:
 
 
 class Matchmaker:
-    """A machine is a site and a worker's number there."""
+    """The judge of which machines a job's ClassAd matches, and of how the job ranks them.
 
-    def __init__(self, experiment: Experiment) -> None:
-        self._network = experiment.network
-        self._datasets = {dataset.name: dataset for dataset in experiment.datasets if dataset.advertised}
-        self._began_s = experiment.entry.clock_s
-        self._stores = [name for name, site in self._network.sites.items() if site.storage_bytes] or [experiment.broker]
+    A machine is given as a site and a worker's number there. `clock_s` is the time of day at time 0.
+    """
+
+    def __init__(
+        self, network: Network, broker_site: str, datasets: Iterable[Dataset], job_ads: Iterable[JobAd], clock_s: float
+    ) -> None:
+        self._network = network
+        self._datasets = {dataset.name: dataset for dataset in datasets if dataset.advertised}
+        self._began_s = clock_s
+        self._stores = [name for name, site in network.sites.items() if site.storage_bytes] or [broker_site]
+        # For each site with a storage ad: the advertised datasets that it holds whole.
         self._whole: dict[str, frozenset[str]] = dict.fromkeys(self._stores, frozenset())
         self._site_ads = {site: attributes_of(site.entry.ad) for site in self._network.sites.values()}
         self._always_mentioned = names_in_all(
@@ -58,13 +65,14 @@ class Matchmaker:
         self._storage = functools.cache(self._find_storage)
         self._clock: dict[str, str] = {}
         self.evaluations = 0
-        mentioned = set().union(*map(self._mentioned, {spec.ad for spec in experiment.specs}))
+        mentioned = set().union(*map(self._mentioned, job_ads))
+        # How often the time of day that the ads mention changes; None if they mention none.
         self.clock_step_s = min((step for name, step in _CLOCK_STEPS_S.items() if name in mentioned), default=None)
         self._clock_period_s = 7 * _DAY_S if "clockday" in mentioned else _DAY_S
         self.set_time(0.0)
 
     def set_time(self, now: float) -> None:
-        """Day 0 is a Sunday, as in HTCondor."""
+        """Set the time of day in the machines' ads. Day 0 is a Sunday, as in HTCondor."""
         day, minute = divmod(int(round(self._began_s + now, 6) // 60), 24 * 60)
         self._clock = {"clockday": str(day % 7), "clockhour": str(minute // 60), "clockmin": str(minute)}
 
@@ -73,7 +81,7 @@ class Matchmaker:
         return (round(self._began_s + now, 6) // self.clock_step_s + 1) * self.clock_step_s - self._began_s
 
     def set_holding(self, site: str, dataset: str, whole: bool) -> bool:
-        """Returns whether a storage ad changed."""
+        """Record whether a site holds the whole of a dataset, and return whether a storage ad changed."""
         if dataset not in self._datasets or site not in self._whole or whole == (dataset in self._whole[site]):
             return False
         self._whole[site] ^= {dataset}
@@ -89,15 +97,18 @@ class Matchmaker:
         return [name for name, dataset in self._datasets.items() if not mentioned.isdisjoint(dataset.advertised)]
 
     def rank(self, kind: JobKind, site: Site, number: int) -> float | None:
-        """None unless both sides' requirements are true."""
+        """Return the job's rank of a machine, or None unless the requirements of both sides are true."""
         key = (kind, *self._machine(kind.mentioned, site, number))
         if key not in self._ranks:
             self.evaluations += 1
             match = Match(kind.attributes, *key[1:])
             accepted = match.holds(kind.requirements, for_job=True) and match.holds(site.entry.requirements)
             rank = match.value(kind.rank or "0", for_job=True)
-            is_number = isinstance(rank, int | float) and not isinstance(rank, classad2.Value) and rank == rank
-            self._ranks[key] = (float(rank) if is_number else 0.0) if accepted else None
+            is_number = isinstance(rank, int | float) and not isinstance(rank, classad2.Value) and not math.isnan(rank)
+            if accepted:
+                self._ranks[key] = float(rank) if is_number else 0.0
+            else:
+                self._ranks[key] = None
         return self._ranks[key]
 
     def matches_at_another_time(self, kind: JobKind, machines: Sequence[tuple[Site, int]], now: float) -> bool:
@@ -114,20 +125,26 @@ class Matchmaker:
             self.set_time(now)
 
     def expand_macros(self, spec: JobSpec, site: Site, number: int) -> dict[str, str]:
-        """The text of each `$$()`, in which the machine's names come first. Raises LookupError for one without."""
+        """Return the text of each `$$()` of a job, looking names up in the machine's ad first.
+
+        Raises LookupError for a macro that has neither a value nor a default.
+        """
         kind = self.kind_of(spec)
         match = Match(kind.attributes, *self._machine(kind.mentioned, site, number))
         texts = {}
         for macro in spec.ad.macros:
             expression, default = split_macro(macro)
             value = match.value(expression, for_job=macro.startswith("["))
-            if isinstance(value, classad2.Value) and default is None:
+            if not isinstance(value, classad2.Value):
+                texts[macro] = _as_text(value)
+            elif default is not None:
+                texts[macro] = default
+            else:
                 raise LookupError(f"$$({macro}) is {value.name.lower()}")
-            texts[macro] = default or "" if isinstance(value, classad2.Value) else _as_text(value)
         return texts
 
     def explain(self, kind: JobKind, machines: Sequence[tuple[Site, int]]) -> str:
-        """Which clauses keep the job from the machines, and from how many each."""
+        """Say which clauses keep the job from the machines, and from how many machines each clause does."""
         failures: Counter[str] = Counter()
         for (machine, storage), count in Counter(self._machine(kind.mentioned, *each) for each in machines).items():
             match = Match(kind.attributes, machine, storage)
@@ -148,6 +165,7 @@ class Matchmaker:
         return frozenset(mentioned | {"requirements"})
 
     def _machine(self, mentioned: frozenset[str], site: Site, number: int) -> tuple[Pairs, Pairs | None]:
+        """Return the mentioned attributes of a machine's ad, and its storage ad if that is mentioned."""
         name = literal(worker_name(site.name, number))
         attributes = {
             **_MACHINE,
@@ -164,7 +182,7 @@ class Matchmaker:
         return _only(attributes, mentioned), self._storage(site) if NEAREST_STORAGE in mentioned else None
 
     def _find_storage(self, site: Site) -> Pairs | None:
-        """The one storage ad that the site's constraint picks; without a constraint, the nearest."""
+        """Return the one storage ad that the site's constraint picks or, without a constraint, the nearest."""
         constraint = self._site_ads[site].get(NEAREST_STORAGE)
         if constraint is None:
             reachable = [name for name in self._stores if site.name in self._network.routes_to(name)]
@@ -185,7 +203,8 @@ class Matchmaker:
         attributes = {"type": '"storage"', "name": literal(name), "site": literal(name)}
         attributes |= attributes_of(self._network.sites[name].entry.storage_ad)
         for dataset in self._datasets.values():
-            attributes |= dataset.advertised if dataset.name in self._whole[name] else {}
+            if dataset.name in self._whole[name]:
+                attributes |= dataset.advertised
         return tuple(attributes.items())
 
 

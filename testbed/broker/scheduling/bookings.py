@@ -1,18 +1,19 @@
-"""A planner's groups of jobs, from being asked about to joining their workers' queues."""
+"""Advance bookings: a planner's groups of jobs, from the question to the planner until the jobs start."""
 
 import heapq
 import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from testbed.broker.agenda import Agenda
-from testbed.broker.ledger import Entry, Slot, State
+from testbed.broker.outbox import Outbox
+from testbed.broker.plugin_caller import PluginCaller
 from testbed.broker.scheduling.execution import Execution
 from testbed.broker.scheduling.jobs import Jobs
-from testbed.broker.scheduling.policy_calls import Booking, CheckedPolicyCalls, Rejection
+from testbed.broker.scheduling.policy_calls import Booking, Rejection, chosen_worker
+from testbed.broker.state import JobState, Phase, WorkerState
+from testbed.broker.timeline import Timeline
 from testbed.model import events
-from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.jobs import Job
 from testbed.model.resolved.workflows import synchronous_groups
 
@@ -21,32 +22,47 @@ _UNRUN_BOOKINGS_LOGGED = 200
 
 
 class Bookings:
-    """`to_plan` holds the groups that the planner is to be asked about. Those that are only booked are in no ledger."""
+    """The part of the broker that asks a planner about each group of jobs, and carries its answers out.
+
+    `requests` gives, for each job entry with `book_only`, its workflows in order of time; there are `request_count`
+    in all. They are booked but never run, so their jobs have no `JobState`.
+    """
 
     def __init__(
-        self, experiment: Experiment, agenda: Agenda, policy_calls: CheckedPolicyCalls, jobs: Jobs, execution: Execution
+        self,
+        requests: Iterable[Iterator[tuple[Job, ...]]],
+        request_count: int,
+        timeline: Timeline,
+        outbox: Outbox,
+        caller: PluginCaller,
+        jobs: Jobs,
+        execution: Execution,
     ) -> None:
-        self._agenda, self._policy_calls, self._jobs, self._execution = agenda, policy_calls, jobs, execution
+        self._timeline, self._outbox, self._caller = timeline, outbox, caller
+        self._jobs, self._execution = jobs, execution
         self._unasked: dict[str, list[Job]] = defaultdict(list)
-        for spec in experiment.specs:
-            self._unasked[spec.job.group].append(spec.job)
+        for state in jobs.by_name.values():
+            self._unasked[state.spec.job.group].append(state.spec.job)
+        # The groups that the planner is to be asked about now.
         self.to_plan: deque[tuple[Job, ...]] = deque()
         self.unanswered: dict[str, Sequence[Job]] = {}
-        self.requests_left = experiment.request_count
-        self._requests = heapq.merge(*experiment.requests(), key=lambda jobs: jobs[0].submit_s)
-        self._due: dict[Entry, Slot] = {}
-        self._partners: dict[Entry, list[Entry]] = {}
+        self.requests_left = request_count
+        self._requests = heapq.merge(*requests, key=lambda group: group[0].submit_s)
+        # The jobs whose booked start has come, each with its worker.
+        self._due: dict[JobState, WorkerState] = {}
+        # For each job: all the jobs that must start with it, itself included.
+        self._partners: dict[JobState, list[JobState]] = {}
         self._unrun_bookings = 0
         self._await_request()
 
-    def on_due(self, entry: Entry) -> None:
-        """The first job of a group to be due brings all of it before the planner."""
-        if group := self._unasked.pop(entry.spec.job.group, None):
+    def on_due(self, job: JobState) -> None:
+        """Bring a whole group before the planner when the first of its jobs is due."""
+        if group := self._unasked.pop(job.spec.job.group, None):
             self._ask(tuple(group))
 
     def _await_request(self) -> None:
         if request := next(self._requests, None):
-            self._agenda.at(request[0].submit_s, partial(self._on_request, request), promising=True)
+            self._timeline.at(request[0].submit_s, partial(self._on_request, request), may_unblock=True)
 
     def _on_request(self, request: tuple[Job, ...]) -> None:
         self._ask(request)
@@ -58,66 +74,64 @@ class Bookings:
 
     def reject(self, rejection: Rejection) -> None:
         group = self._answered_group(rejection.job)
-        self._agenda.emit(events.GroupRejected(self._agenda.now, rejection.job.group, rejection.cause))
-        for job in (job for job in group if not job.book_only):
-            self._jobs.abandon(
-                self._jobs.entries[job.name], "unplaced", f"rejected by {self._policy_calls.name}: {rejection.reason}"
-            )
+        self._outbox.emit(events.GroupRejected(self._timeline.now, rejection.job.group, rejection.cause))
+        reason = f"rejected by {self._caller.name}: {rejection.reason}"
+        for job in group:
+            if not job.book_only:
+                self._jobs.abandon(self._jobs.by_name[job.name], "unplaced", reason)
 
     def book(self, booking: Booking) -> None:
-        first, now = next(iter(booking.places)), self._agenda.now
+        """Check a planner's booking, and schedule the start of each job. Raises PolicyError if it is impossible."""
+        first, now = next(iter(booking.places)), self._timeline.now
         group = self._answered_group(first)
         if booking.places.keys() != set(group):
-            raise self._policy_calls.fault(
-                first.name, f"must book all the jobs of {first.group} together, and no others"
-            )
-        booked, starts_s = [], {job.name: place[1] for job, place in booking.places.items()}
+            raise self._caller.fault(first.name, f"must book all the jobs of {first.group} together, and no others")
+        booked, starts_s = [], {job.name: place.start_s for job, place in booking.places.items()}
         for job in group:
-            worker, start_s, end_s = booking.places[job]
+            view, start_s, end_s = booking.places[job]
             if not (now <= start_s < math.inf and (end_s is None or start_s <= end_s < math.inf)):
-                raise self._policy_calls.fault(
-                    job.name, f"booked a start at {start_s} s (to {end_s}), but it is now {now} s"
-                )
+                raise self._caller.fault(job.name, f"booked a start at {start_s} s (to {end_s}), but it is now {now} s")
             if apart := [partner for partner in job.together if starts_s[partner] != start_s]:
-                raise self._policy_calls.fault(job.name, f"booked it apart from {apart[0]}, with which it must start")
-            slot = self._policy_calls.slot_chosen(job, worker, self._jobs.pool_for(job).slots)
-            booked.append(events.Booked(job.name, slot.name, job.cpus, start_s, end_s))
+                raise self._caller.fault(job.name, f"booked it apart from {apart[0]}, with which it must start")
+            worker = chosen_worker(self._caller, job, view, self._jobs.pool_for(job).present)
+            booked.append(events.Booked(job.name, worker.name, job.cpus, start_s, end_s))
             if not job.book_only:
-                entry = self._jobs.entries[job.name]
-                self._agenda.at(start_s, partial(self._on_start, entry, slot), promising=True)
-                self._execution.booked_on[job.name] = slot.name
+                state = self._jobs.by_name[job.name]
+                self._timeline.at(start_s, partial(self._on_start, state, worker), may_unblock=True)
+                self._execution.booked_on[job.name] = worker.name
                 if booking.strictly and end_s is not None:
-                    self._execution.limits_s[entry] = end_s - start_s
-        for together in () if first.book_only else synchronous_groups(group):
-            entries = [self._jobs.entries[job.name] for job in together]
-            self._partners |= dict.fromkeys(entries, entries)
-        self._unrun_bookings += first.book_only
+                    self._execution.limits_s[state] = end_s - start_s
+        if first.book_only:
+            self._unrun_bookings += 1
+        else:
+            for together in synchronous_groups(group):
+                partners = [self._jobs.by_name[job.name] for job in together]
+                self._partners |= dict.fromkeys(partners, partners)
         is_logged = not first.book_only or self._unrun_bookings <= _UNRUN_BOOKINGS_LOGGED
-        self._agenda.emit(events.GroupBooked(now, first.group, tuple(booked) if is_logged else (), booking.note))
+        self._outbox.emit(events.GroupBooked(now, first.group, tuple(booked) if is_logged else (), booking.note))
 
     def _answered_group(self, job: Job) -> Sequence[Job]:
         if job.group not in self.unanswered:
-            raise self._policy_calls.fault(job.name, "answered twice for its group")
-        self.requests_left -= job.book_only
+            raise self._caller.fault(job.name, "answered twice for its group")
+        if job.book_only:
+            self.requests_left -= 1
         return self.unanswered.pop(job.group)
 
-    def _on_start(self, entry: Entry, slot: Slot) -> None:
-        self._due[entry] = slot
-        self.start_if_due(entry)
+    def _on_start(self, job: JobState, worker: WorkerState) -> None:
+        self._due[job] = worker
+        self.start_if_due(job)
 
-    def start_if_due(self, entry: Entry) -> None:
-        """Jobs that must start together wait until the last of them can."""
-        entries = self._partners.get(entry, [entry])
-        if all(each.state is State.WAITING and each in self._due for each in entries):
-            slots = [self._due.pop(each) for each in entries]
-            gone = next((slot for slot in slots if not slot.present), None)
-            for each, slot in zip(entries, slots, strict=True):
-                if gone:
-                    how = "was lost" if gone.lost else "has left"
-                    self._jobs.abandon(
-                        each,
-                        "unplaced",
-                        f"it was booked {'on' if gone is slot else 'with a job on'} {gone.name}, which {how}",
-                    )
-                else:
-                    self._execution.assign(each, slot)
+    def start_if_due(self, job: JobState) -> None:
+        """Queue a job on its booked worker. Jobs that must start together wait until the last of them can start."""
+        partners = self._partners.get(job, [job])
+        if not all(partner.phase is Phase.WAITING and partner in self._due for partner in partners):
+            return
+        workers = [self._due.pop(partner) for partner in partners]
+        gone = next((worker for worker in workers if not worker.present), None)
+        for partner, worker in zip(partners, workers, strict=True):
+            if gone:
+                where = "on" if gone is worker else "with a job on"
+                how = "was lost" if gone.lost else "has left"
+                self._jobs.abandon(partner, "unplaced", f"it was booked {where} {gone.name}, which {how}")
+            else:
+                self._execution.assign(partner, worker)

@@ -1,15 +1,15 @@
-"""The `Grid` that policies are given: a window on the ledger, one for each pool."""
+"""The `Grid` that allocators and planners are given, as a read-only view of the broker's state."""
 
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from testbed.broker.agenda import Agenda
 from testbed.broker.data.copies import Copies
 from testbed.broker.data.paths import Paths
 from testbed.broker.data.replicas import Replicas
-from testbed.broker.ledger import Slot
 from testbed.broker.matchmaking.pools import Pool
+from testbed.broker.state import WorkerState
+from testbed.broker.timeline import Timeline
 from testbed.model.resolved.datasets import OUTPUTS, dataset_of
 from testbed.model.resolved.jobs import Input, Job
 from testbed.model.resolved.network import Route
@@ -17,11 +17,11 @@ from testbed.plugins.grid import Grid, Worker
 
 
 @dataclass(frozen=True, slots=True)
-class Shown:
-    """What all views share."""
+class GridState:
+    """The parts of the broker's state that every `GridView` reads."""
 
-    agenda: Agenda
-    slots: Mapping[Worker, Slot]
+    timeline: Timeline
+    workers: Mapping[Worker, WorkerState]
     replicas: Replicas
     paths: Paths
     copies: Copies
@@ -30,20 +30,22 @@ class Shown:
 
 
 class GridView(Grid):
-    def __init__(self, pool: Pool, shown: Shown) -> None:
-        self._pool, self._shown = pool, shown
+    """The `Grid` that shows the workers of one pool."""
+
+    def __init__(self, pool: Pool, state: GridState) -> None:
+        self._pool, self._state = pool, state
 
     @property
     def now(self) -> float:
-        return self._shown.agenda.now
+        return self._state.timeline.now
 
     @property
     def rng(self) -> random.Random:
-        return self._shown.rng
+        return self._state.rng
 
     @property
     def broker(self) -> str:
-        return self._shown.replicas.broker
+        return self._state.replicas.broker
 
     @property
     def workers(self) -> Sequence[Worker]:
@@ -57,43 +59,43 @@ class GridView(Grid):
         return self._pool.idle
 
     def suiting(self, job: Job) -> Sequence[Worker]:
-        return self._shown.pool_of(job).workers
+        return self._state.pool_of(job).workers
 
     def holders(self, file: str | Input) -> Collection[Worker]:
-        pool, holders = self._pool, self._shown.replicas.holders.get(self._name(file), {})
-        shown = pool.idle if pool.ranked and pool.idle else pool.slots
-        if len(shown) == len(self._shown.slots):
+        pool, holders = self._pool, self._state.replicas.holders.get(self._name(file), {})
+        shown = pool.idle if pool.ranked and pool.idle else pool.present
+        if len(shown) == len(self._state.workers):
             return holders.keys()
         return [worker for worker in holders if worker in shown]
 
     def replicas(self, file: str | Input) -> Sequence[str]:
-        return self._shown.replicas.sites_of(self._name(file))
+        return self._state.replicas.sites_of(self._name(file))
 
     def cached_bytes(self, job: Job, worker: Worker) -> int:
-        cache = self._shown.slots[worker].cache
+        cache = self._state.workers[worker].cache
         return sum(min(cache.get(read.file, 0), read.size_bytes) for read in job.inputs)
 
     def transfer_time(self, file: str | Input, worker: Worker) -> float:
-        name, replicas = self._name(file), self._shown.replicas
+        name, replicas = self._name(file), self._state.replicas
         size_bytes = file.size_bytes if isinstance(file, Input) else replicas.files[name].size_bytes
-        missing_bytes = size_bytes - self._shown.slots[worker].cache.get(name, 0)
+        missing_bytes = size_bytes - self._state.workers[worker].cache.get(name, 0)
         return replicas.fetch_s(name, missing_bytes, worker.site) if missing_bytes > 0 else 0.0
 
     def route(self, source: str, target: str) -> Route:
-        return self._shown.paths.route(source, target)
+        return self._state.paths.route(source, target)
 
     def available_bps(self, source: str, target: str) -> float:
-        return self._shown.paths.available_bps(source, target, self.now)
+        return self._state.paths.available_bps(source, target, self.now)
 
     def staging_time(self, dataset: str, site: str) -> float:
-        if dataset not in self._shown.replicas.datasets:
+        if dataset not in self._state.replicas.datasets:
             return float("inf")
-        return self._shown.copies.staging_s(dataset, site)
+        return self._state.copies.staging_s(dataset, site)
 
     def _name(self, file: str | Input) -> str:
-        """To answer "nowhere" for a slip would pass for a result."""
+        """Return a file's name. An unknown file is refused, since the answer "nowhere" would pass for a result."""
         if isinstance(file, Input):
             return file.file
-        if not (isinstance(file, str) and (file in self._shown.replicas.files or dataset_of(file) == OUTPUTS)):
+        if not (isinstance(file, str) and (file in self._state.replicas.files or dataset_of(file) == OUTPUTS)):
             raise ValueError(f"{file!r:.80} is neither one of job.inputs nor the name of a file")
         return file

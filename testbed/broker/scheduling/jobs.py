@@ -1,88 +1,95 @@
-"""Each job's way from being due to its end, and what that means for the jobs that wait for it."""
+"""Each job's way from being due to its end, and the dependencies between jobs."""
 
 import itertools
 import math
 from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 
-from testbed.broker.agenda import Agenda
-from testbed.broker.ledger import Entry, State
 from testbed.broker.matchmaking.pools import Pool, Pools
+from testbed.broker.outbox import Outbox
+from testbed.broker.state import JobState, Phase
+from testbed.broker.timeline import Timeline
 from testbed.model import events
-from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.jobs import Job
+from testbed.model.resolved.jobs import Job, JobSpec
 
 
 class Jobs:
-    """`ready` holds the jobs that are to be submitted, each with the time at which it could be."""
+    """The state of every job of a run, with the order in which the jobs become due and ready."""
 
-    def __init__(self, experiment: Experiment, agenda: Agenda, pools: Pools) -> None:
-        self._agenda, self._pools = agenda, pools
-        self.entries = {spec.job.name: Entry(spec, len(spec.job.after) + 1) for spec in experiment.specs}
-        self.unended = len(self.entries)
-        self.unsubmitted = Counter(spec.job.group for spec in experiment.specs)
-        self.ready: deque[tuple[Entry, float]] = deque()
-        self.pool_of: dict[Entry, Pool] = {}
-        self._children: dict[str, list[Entry]] = defaultdict(list)
-        for entry in self.entries.values():
-            for parent in entry.spec.job.after:
-                self._children[parent].append(entry)
-        self._future = deque(sorted(self.entries.values(), key=lambda entry: entry.spec.job.submit_s))
+    def __init__(self, specs: Sequence[JobSpec], timeline: Timeline, outbox: Outbox, pools: Pools) -> None:
+        self._timeline, self._outbox, self._pools = timeline, outbox, pools
+        self.by_name = {spec.job.name: JobState(spec.job.name, spec, len(spec.job.after) + 1) for spec in specs}
+        self.unended = len(self.by_name)
+        # For each group: how many of its jobs have still to be submitted.
+        self.unsubmitted = Counter(spec.job.group for spec in specs)
+        # The jobs that are to be submitted now, each with the time at which it became ready.
+        self.ready: deque[tuple[JobState, float]] = deque()
+        self.pool_of: dict[JobState, Pool] = {}
+        self._children: dict[str, list[JobState]] = defaultdict(list)
+        for job in self.by_name.values():
+            for parent in job.spec.job.after:
+                self._children[parent].append(job)
+        self._future = deque(sorted(self.by_name.values(), key=lambda job: job.spec.job.submit_s))
         self.next_s = self._future[0].spec.job.submit_s if self._future else math.inf
-        self._ages = itertools.count()
+        self._ready_numbers = itertools.count()
 
     def pool_for(self, job: Job) -> Pool:
-        return self._pools.plain(job) if job.book_only else self._pools.of(self.entries[job.name].spec)
+        return self._pools.without_ads(job) if job.book_only else self._pools.of(self.by_name[job.name].spec)
 
-    def take_due(self) -> Entry:
-        entry, due_s = self._future.popleft(), self.next_s
+    def take_due(self) -> JobState:
+        """Return the next job whose submit time has come, which becomes ready unless it waits for other jobs."""
+        job, due_s = self._future.popleft(), self.next_s
         self.next_s = self._future[0].spec.job.submit_s if self._future else math.inf
-        self._remove_obstacle(entry, due_s)
-        return entry
+        self._meet_condition(job, due_s)
+        return job
 
-    def _remove_obstacle(self, entry: Entry, at_s: float) -> None:
-        entry.obstacles -= 1
-        if not entry.obstacles and entry.state is State.PENDING:
-            entry.age = next(self._ages)
-            self.ready.append((entry, at_s))
+    def _meet_condition(self, job: JobState, at_s: float) -> None:
+        job.unmet_conditions -= 1
+        if not job.unmet_conditions and job.phase is Phase.PENDING:
+            job.ready_number = next(self._ready_numbers)
+            self.ready.append((job, at_s))
 
-    def submit(self, entry: Entry, at_s: float) -> Pool:
-        job = entry.spec.job
-        entry.state = State.WAITING
-        self.unsubmitted[job.group] -= 1
-        pool = self.pool_of[entry] = self._pools.of(entry.spec)
-        pool.users += 1
-        self._agenda.emit(events.JobSubmitted(at_s, job.name, job.cpus, job.after))
+    def submit(self, job: JobState, at_s: float) -> Pool:
+        """Make a ready job wait for a worker, and return the pool of the workers that suit the job."""
+        described = job.spec.job
+        job.phase = Phase.WAITING
+        self.unsubmitted[described.group] -= 1
+        pool = self.pool_of[job] = self._pools.of(job.spec)
+        pool.job_count += 1
+        self._outbox.emit(events.JobSubmitted(at_s, job.name, described.cpus, described.after))
         return pool
 
-    def requeue(self, entry: Entry, reason: str) -> None:
-        entry.state = State.WAITING
-        self._agenda.emit(events.JobRequeued(self._agenda.now, entry.spec.job.name, reason))
-        self.pool_of[entry].hold(entry)
-        self._pools.stir([self.pool_of[entry]])
+    def requeue(self, job: JobState, reason: str) -> None:
+        job.phase = Phase.WAITING
+        self._outbox.emit(events.JobRequeued(self._timeline.now, job.name, reason))
+        self.pool_of[job].put_back(job)
+        self._pools.offer_again([self.pool_of[job]])
 
-    def complete(self, entry: Entry, *, succeeded: bool) -> None:
-        self._end(entry)
-        name = entry.spec.job.name
+    def complete(self, job: JobState, *, succeeded: bool) -> None:
+        """End a job that has run, and release or abandon the jobs that wait for it."""
+        self._end(job)
+        name = job.name
         for child in self._children.get(name, ()):
             if succeeded:
-                self._remove_obstacle(child, self._agenda.now)
+                self._meet_condition(child, self._timeline.now)
             else:
                 self.abandon(child, "unplaced", f"it waits for {name}, which failed")
 
-    def abandon(self, entry: Entry, state: events.GivenUp, reason: str) -> None:
-        """End a job that holds no worker, and all that wait for it."""
-        doomed = [(entry, state, reason)]
-        for entry, state, reason in doomed:
-            if entry.state is not State.ENDED:
-                name = entry.spec.job.name
-                self.unsubmitted[entry.spec.job.group] -= entry.state is State.PENDING
-                self._end(entry)
-                self._agenda.emit(events.JobAbandoned(self._agenda.now, name, state, reason))
+    def abandon(self, job: JobState, state: events.GivenUp, reason: str) -> None:
+        """End a job that holds no worker, and every job that waits for it."""
+        doomed = [(job, state, reason)]
+        for job, state, reason in doomed:
+            if job.phase is not Phase.ENDED:
+                name = job.name
+                if job.phase is Phase.PENDING:
+                    self.unsubmitted[job.spec.job.group] -= 1
+                self._end(job)
+                self._outbox.emit(events.JobAbandoned(self._timeline.now, name, state, reason))
                 why = f"it waits for {name}, which {'failed' if state == 'failed' else 'was not placed'}"
                 doomed += [(child, "unplaced", why) for child in self._children.get(name, ())]
 
-    def _end(self, entry: Entry) -> None:
-        entry.state = State.ENDED
+    def _end(self, job: JobState) -> None:
+        job.phase = Phase.ENDED
         self.unended -= 1
-        if pool := self.pool_of.pop(entry, None):
+        if pool := self.pool_of.pop(job, None):
             self._pools.leave(pool)

@@ -1,4 +1,4 @@
-"""From the broker's commands to agents' orders, scaled down to what is really done."""
+"""The translation of the broker's commands into messages for agents, with sizes and times scaled to the real ones."""
 
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -29,15 +29,17 @@ from testbed.model.resolved.host_names import broker_name
 
 
 class Orders:
+    """The writer of the message that tells an agent to carry out one of the broker's commands."""
+
     def __init__(self, experiment: Experiment, hosts: Hosts) -> None:
-        self._experiment, self._hosts = experiment, hosts
+        self._hosts, self._broker_site, self._scale = hosts, experiment.broker, experiment.scale
         self._datasets = {dataset.name: dataset for dataset in experiment.datasets}
         self._located = experiment.locates_reads
         self._frozen = {host for event in experiment.events for host in event.freeze or ()}
         self._timeout_s = timeout_s(experiment)
 
     def message_for(self, command: AgentCommand) -> tuple[str, Mapping[str, object]]:
-        """The host to tell, and what."""
+        """Return the host to tell, and the message to send it."""
         match command:
             case StartAttempt():
                 return command.worker, self._run(command)
@@ -46,7 +48,7 @@ class Orders:
             case KillAttempt(order):
                 return order.worker, {"kind": "kill", "job": order.spec.job.name, "attempt": order.attempt}
             case CallService():
-                return broker_name(self._experiment.broker), {"kind": "request", **asdict(command)}
+                return broker_name(self._broker_site), {"kind": "request", **asdict(command)}
             case CopyFiles():
                 return command.site, self._copy(command)
             case CancelCopy(site, copy, cancelled):
@@ -54,7 +56,7 @@ class Orders:
             case RemoveFiles(site, dataset, files):
                 return site, protocol.RemoveOrder(kind="remove", dataset=dataset, files=list(files) if files else None)
             case SendOutput(order, site):
-                job, broker = order.spec.job.name, self._experiment.broker
+                job, broker = order.spec.job.name, self._broker_site
                 return site, protocol.SendOrder(
                     kind="send",
                     job=job,
@@ -67,16 +69,20 @@ class Orders:
                 assert_never(command)
 
     def _run(self, order: StartAttempt) -> protocol.StartAttemptOrder:
-        spec, job, scale = order.spec, order.spec.job, self._experiment.scale
+        spec, job, scale = order.spec, order.spec.job, self._scale
         reads = []
         for read, sources in zip(job.inputs, order.sources, strict=True):
             # Both ends are scaled, so that a range that ends with its file still does.
             start, end = scale.real_bytes(read.offset), scale.real_bytes(read.offset + read.size_bytes)
             length = None if read.whole else end - start
             reads.append(protocol.Read(file=read.file, sources=list(sources), offset=start, length=length))
-        out = f"{MOUNT_POINT}/{self._experiment.broker}/{OUTPUTS}/{folder_of(order)}"
         if order.spool:
             out = f"{MOUNT_POINT}/{order.spool}/{SITE_FOLDER}/{spool_of(order)}"
+        else:
+            out = f"{MOUNT_POINT}/{self._broker_site}/{OUTPUTS}/{folder_of(order)}"
+        fallbacks = None
+        if order.fallbacks:
+            fallbacks = protocol.Fallbacks(sites=order.fallbacks.sites, lost=order.fallbacks.lost)
         env = {}
         if spec.command:
             env = {name: commands.expand_macros(text, order.macros) for name, text in spec.command.env.items()}
@@ -95,13 +101,11 @@ class Orders:
                 protocol.Message(job=to, worker=at, size_bytes=scale.real_bytes(size)) for to, at, size in order.sends
             ],
             writes={f"{out}/{name}": scale.real_bytes(size_bytes) for name, size_bytes in spec.writes.items()},
-            timeout_s=spec.entry.timeout and scale.real_s(spec.entry.timeout),
+            timeout_s=None if spec.entry.timeout is None else scale.real_s(spec.entry.timeout),
             log=log_of(order),
             located=self._located and bool(reads),
             guarded={dataset: list(sites) for dataset, sites in order.guarded.items()},
-            fallbacks=protocol.Fallbacks(sites=order.fallbacks.sites, lost=order.fallbacks.lost)
-            if order.fallbacks
-            else None,
+            fallbacks=fallbacks,
             spool=out if order.spool else None,
             may_freeze=order.worker in self._frozen,
             peer_timeout_s=self._timeout_s,
@@ -113,7 +117,9 @@ class Orders:
         if command is None:
             return None
         paths = [f"{MOUNT_POINT}/{site}/{read.file}" for read, site in zip(job.inputs, sources, strict=True)]
-        values = {"index": str(job.index)} | ({"file": paths[0], "name": posixpath.basename(paths[0])} if paths else {})
+        values = {"index": str(job.index)}
+        if paths:
+            values |= {"file": paths[0], "name": posixpath.basename(paths[0])}
         text = commands.fill(command.template, values, order.macros)
         if command.sandbox:
             return commands.in_sandbox(

@@ -1,0 +1,134 @@
+"""The broker's records of the state of each job, attempt and worker."""
+
+import enum
+from collections import deque
+from dataclasses import dataclass, field
+
+from testbed.broker.commands import StartAttempt
+from testbed.model.resolved.jobs import JobSpec
+from testbed.model.resolved.network import Site
+from testbed.plugins.grid import Worker
+
+
+class Phase(enum.Enum):
+    """The step that a job has reached on its way through the broker."""
+
+    PENDING = "not yet due, or waiting for other jobs"
+    WAITING = "with the broker"
+    QUEUED = "in a worker's queue"
+    RUNNING = "sent to a worker"
+    DELIVERING = "finished, with its output on the way"
+    ENDED = "done, failed or unplaced"
+
+
+class Setback(enum.Enum):
+    """A reason for which an attempt does not count, with the number of such attempts at which the job fails."""
+
+    # The worker was lost, and none of the experiment's events explains why.
+    LOST = ("lost", 3)
+    # The attempt's data had gone or could not be reached, or its output was not delivered.
+    STALE = ("stale", 3)
+    # The broker or one of the experiment's events stopped the attempt.
+    EVICTED = ("evicted", 100)
+
+    @property
+    def limit(self) -> int:
+        return self.value[1]
+
+
+@dataclass(slots=True, eq=False)
+class JobState:
+    """The broker's record of one job."""
+
+    name: str
+    spec: JobSpec
+    # The number of jobs that this job still waits for, plus one until its submit time comes.
+    unmet_conditions: int
+    phase: Phase = Phase.PENDING
+    # Jobs are numbered as they become ready, and waiting jobs are offered in that order.
+    ready_number: int = 0
+    attempts_made: int = 0
+    running: tuple["Attempt", ...] = ()
+    setbacks: tuple[Setback, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """The broker's record of one try at running a job. The attempt holds its CPUs until its worker reports its end."""
+
+    job: JobState
+    worker: "WorkerState"
+    order: StartAttempt
+    # Why the broker had the attempt killed; empty if it did not.
+    killed_for: str = ""
+    started: bool = False
+    # The bytes that were replicated to the worker's site for this attempt to read.
+    site_miss_bytes: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class WorkerState:
+    """The broker's record of one worker. Policies get only its `view`."""
+
+    name: str
+    site: Site
+    number: int
+    speed: float
+    free_cpus: int
+    # A worker is present unless it is lost (it does not answer) or away (it has left the grid).
+    present: bool = True
+    lost: bool = False
+    away: bool = False
+    # The attempts on the worker, by their job's name.
+    running: dict[str, Attempt] = field(default_factory=dict)
+    queue: deque[JobState] = field(default_factory=deque)
+    # The bytes of each file that the worker's cache holds.
+    cache: dict[str, int] = field(default_factory=dict)
+    view: "WorkerView" = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.view = WorkerView(self)
+
+
+class WorkerView(Worker):
+    """The read-only `Worker` through which a policy sees a `WorkerState`."""
+
+    __slots__ = ("_state",)
+
+    def __init__(self, state: WorkerState) -> None:
+        self._state = state
+
+    def __repr__(self) -> str:
+        return f"<Worker {self.name}>"
+
+    @property
+    def name(self) -> str:
+        return self._state.name
+
+    @property
+    def site(self) -> str:
+        return self._state.site.name
+
+    @property
+    def cluster(self) -> str:
+        return self._state.site.cluster
+
+    @property
+    def cpus(self) -> int:
+        return self._state.site.cpus
+
+    @property
+    def speed(self) -> float:
+        return self._state.speed
+
+    @property
+    def lan_bps(self) -> float:
+        return self._state.site.lan_bps
+
+    @property
+    def free_cpus(self) -> int:
+        return self._state.free_cpus
+
+    @property
+    def load(self) -> int:
+        return len(self._state.running) + len(self._state.queue)
