@@ -15,6 +15,7 @@ TESTBED = [sys.executable, "-m", "testbed"]
 
 @contextmanager
 def experiment_file(experiment: dict[str, Any]) -> Iterator[Path]:
+    """Write the experiment to a file in a temporary folder, which lasts as long as the context."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "benchmark.yaml")
         path.write_text(json.dumps(experiment))
@@ -22,9 +23,10 @@ def experiment_file(experiment: dict[str, Any]) -> Iterator[Path]:
 
 
 def run(experiment: dict[str, Any] | Path, *settings: str) -> tuple[dict[str, str], str]:
-    """The run's row of summary.csv, and what the command printed, as one line."""
+    """Run an experiment, and return the first row of summary.csv with the command's output joined into one line."""
     with experiment_file({} if isinstance(experiment, Path) else experiment) as written:
-        out, path = written.with_name("results"), experiment if isinstance(experiment, Path) else written
+        path = experiment if isinstance(experiment, Path) else written
+        out = written.with_name("results")
         flags = [word for setting in settings for word in ("--set", setting)]
         command = [*TESTBED, "run", str(path), "--out", str(out), *flags]
         printed = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -33,12 +35,15 @@ def run(experiment: dict[str, Any] | Path, *settings: str) -> tuple[dict[str, st
 
 
 class Scorecard:
+    """A printed list of figures beside their targets, which remembers whether any target was missed."""
+
     def __init__(self) -> None:
         self._missed = False
 
     def add(self, what: str, measured: str, target: str, met: bool) -> None:
-        self._missed |= not met
+        if not met:
+            self._missed = True
         print(f"{'met   ' if met else 'MISSED'}  {what}: {measured}  [target: {target}]", flush=True)
 
     def exit(self) -> NoReturn:
-        sys.exit(self._missed)
+        sys.exit(1 if self._missed else 0)

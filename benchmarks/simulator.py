@@ -14,7 +14,7 @@ from testbed.formats.experiment.bundled import find
 from testbed.formats.experiment.study import Study
 from testbed.results.log.saved_run import SavedRun
 from testbed.results.metrics.summary import measure
-from testbed.studies import runner
+from testbed.studies.single_run import execute_run
 
 PEER_JOBS = 30_000
 _LOAD_BALANCING = ("allocator=load-balancing", "expect=[]")
@@ -36,7 +36,7 @@ def beside_simgrid(score: Scorecard, folder: Path) -> None:
     peer = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     (folder / "runs").mkdir()
     began = time.perf_counter()
-    runner.execute(study, study.runs[0], experiment, folder, gc.freeze)
+    execute_run(study, study.runs[0], experiment, folder, gc.freeze)
     own_s = time.perf_counter() - began
     response_s = measure(SavedRun(folder / "runs" / study.runs[0].name))["mean_response_s"] or 0
     same = abs(response_s / peer["mean_response_s"] - 1) < 1e-4

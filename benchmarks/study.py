@@ -1,4 +1,4 @@
-"""A simulated study of 100 runs, from the command's start to its report, on two cores and on one."""
+"""Times a simulated study of 100 runs, from the command's start to its report, on two cores and on one."""
 
 import os
 import subprocess
@@ -28,6 +28,7 @@ STUDY = {
 
 
 def timed(path: Path, cores: list[int]) -> tuple[float, bytes]:
+    """Run the study on these cores only, and return the seconds that it took and its summary.csv."""
     out, began = path.with_name(f"on-{len(cores)}"), time.monotonic()
     pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))]
     subprocess.run([*pinned, *TESTBED, "run", str(path), "--out", str(out)], check=True, capture_output=True)
@@ -37,7 +38,8 @@ def timed(path: Path, cores: list[int]) -> tuple[float, bytes]:
 def main() -> None:
     card, cores = Scorecard(), sorted(os.sched_getaffinity(0))
     with experiment_file(STUDY) as path:
-        (one_s, alone), (two_s, spread) = timed(path, cores[:1]), timed(path, cores[:2])
+        one_s, alone = timed(path, cores[:1])
+        two_s, spread = timed(path, cores[:2])
     card.add(
         "two cores against one",
         f"{two_s:.1f} s against {one_s:.1f} s: {one_s / two_s:.2f} times",

@@ -4,8 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from testbed.api import Results, run
-    from testbed.cli.up import up
+    from testbed.api.prompt import up
+    from testbed.api.results import Results
+    from testbed.api.running import run
     from testbed.model.errors import Error
     from testbed.model.events import Event
     from testbed.model.file.topology import Topology
@@ -32,8 +33,8 @@ __all__ = [
     "up",
 ]
 
-# Loaded on first use: every agent is forked from a process that imports this package.
-_HOMES = {
+# Each name is loaded on first use, because every agent is forked from a process that imports this package.
+_MODULE_OF = {
     "Allocator": "plugins.placement",
     "Error": "model.errors",
     "Event": "model.events",
@@ -41,17 +42,17 @@ _HOMES = {
     "Job": "model.resolved.jobs",
     "Planner": "plugins.placement",
     "Replication": "plugins.replication",
-    "Results": "api",
+    "Results": "api.results",
     "Storage": "plugins.replication",
     "Topology": "model.file.topology",
     "Worker": "plugins.grid",
     "fragmentation": "policies.reservations.fragmentation",
-    "run": "api",
-    "up": "cli.up",
+    "run": "api.running",
+    "up": "api.prompt",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'testbed' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"testbed.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"testbed.{_MODULE_OF[name]}"), name)

@@ -6,16 +6,19 @@ from testbed.formats.experiment.study import Study
 from testbed.formats.saved_runs.run_files import read_events
 from testbed.results.log.saved_run import SavedRun
 from testbed.results.metrics.summary import measure
-from testbed.studies import runner
+from testbed.studies.checking import check_study
+from testbed.studies.single_run import execute_run
 
 
 class Simulated:
+    """The first run of a study, simulated in this process and then audited."""
+
     def __init__(self, path, settings, folder):
         study = Study(path, [*settings, "engine=simulate"])
-        runner.check_study(study)
+        check_study(study)
         self.experiment = study.experiment(study.runs[0])
         (folder / "runs").mkdir(parents=True)
-        runner.execute(study, study.runs[0], self.experiment, folder)
+        execute_run(study, study.runs[0], self.experiment, folder)
         self.saved = SavedRun(folder / "runs" / study.runs[0].name)
         self.jobs, self.metrics = self.saved.jobs, measure(self.saved)
         if self.experiment.entry.records == "all":
@@ -29,6 +32,7 @@ class Simulated:
 
 
 def audit(experiment, saved):
+    """Assert that every job ended once, that its bytes add up, and that no worker or storage was overfilled."""
     specs = {spec.job.name: spec for spec in experiment.specs}
     log = list(read_events(saved.folder / "events.jsonl"))
     endings = Counter(event.job for event in log if event.kind in ("job_finished", "job_abandoned"))
@@ -77,6 +81,6 @@ def _audit_storage(experiment, saved, log):
             if not saved.removals:
                 assert sum(map(sizes.get, replicas[copy.site])) <= experiment.free_bytes(copy.site)
         elif event.kind == "replica_evicted":
-            replicas[event.site].remove(event.file)  # So never a master.
+            replicas[event.site].remove(event.file)  # This fails for a master copy, which is never evicted.
             reads = [each for each in saved.transfers if (each.source, each.file) == (event.site, event.file)]
             assert not [each for each in reads if each.started_s < event.t < each.finished_s]

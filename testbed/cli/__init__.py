@@ -1,1 +1,1 @@
-"""The `testbed` command: its arguments and what it prints. There is a module for each subcommand."""
+"""The `testbed` command: its arguments and what it prints. A subcommand with much to print has its own module."""

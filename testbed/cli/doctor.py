@@ -1,28 +1,22 @@
-"""`testbed doctor`."""
+"""`testbed doctor`, which prints what the emulator needs and whether this machine has it."""
 
 import os
 
-from testbed.cli.output import BAD_INPUT, print_table
 from testbed.engines.emulation import machine
+from testbed.terminal.output import BAD_INPUT, print_table
 
 
-def examine() -> int:
+def print_diagnosis() -> int:
+    """Print each requirement with its remedy, and return the command's exit status."""
     requirements = machine.requirements()
-    rows = [(item.name, "yes" if item.met else "NO", "" if item.met else item.remedy) for item in requirements]
-    able = all(item.met for item in requirements)
-    if able:
-        netem = machine.has_queueing_discipline("netem")
-        rows.append(
-            (
-                "netem (optional)",
-                "yes" if netem else "no",
-                "" if netem else "the delay line stands in; sudo modprobe sch_netem",
-            )
-        )
-    for item in machine.openflow_requirements():
-        rows.append((f"{item.name} (for OpenFlow)", "yes" if item.met else "no", "" if item.met else item.remedy))
+    rows = [_row(item.name, item.met, item.remedy, if_unmet="NO") for item in requirements]
+    can_emulate = all(item.met for item in requirements)
+    if can_emulate:
+        remedy = "the delay line stands in; sudo modprobe sch_netem"
+        rows.append(_row("netem (optional)", machine.has_queueing_discipline("netem"), remedy))
+    rows += (_row(f"{item.name} (for OpenFlow)", item.met, item.remedy) for item in machine.openflow_requirements())
     print_table(("need", "here", "to mend it"), rows, text_columns=(0, 1, 2))
-    if not able:
+    if not can_emulate:
         print(
             "\nThis machine cannot emulate yet. `--engine simulate`, `testbed check` and `testbed report` work anyway."
         )
@@ -32,3 +26,7 @@ def examine() -> int:
         f"{len(os.sched_getaffinity(0))} cores. TCP congestion controls: {', '.join(machine.congestion_controls())}."
     )
     return 0
+
+
+def _row(name: str, met: bool, remedy: str, *, if_unmet: str = "no") -> tuple[str, str, str]:
+    return (name, "yes", "") if met else (name, if_unmet, remedy)

@@ -1,4 +1,4 @@
-"""`testbed init`."""
+"""`testbed init`, which writes a starter experiment and the JSON Schema for editors."""
 
 import json
 import shlex

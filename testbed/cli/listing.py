@@ -1,4 +1,4 @@
-"""`testbed list`."""
+"""`testbed list`, which prints the installed policies and the bundled experiments and topologies."""
 
 import inspect
 import re
@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from testbed.cli.output import print_table
 from testbed.formats.experiment import bundled
 from testbed.plugins.loader import GROUPS
+from testbed.terminal.output import print_table
 
 
-def list_what_there_is() -> None:
+def print_names() -> None:
     for key, group in GROUPS.items():
-        rows = map(_policy, sorted(entry_points(group=group), key=lambda entry: entry.name))
+        rows = map(_policy_row, sorted(entry_points(group=group), key=lambda entry: entry.name))
         print_table((key, "what it does", "options"), rows, text_columns=(0, 1, 2))
         print()
     for title, paths in {"experiment": bundled.experiments(), "topology": bundled.topologies()}.items():
-        print_table((title, "what it is"), ((path.stem, _opening(path)) for path in paths), text_columns=(0, 1))
+        print_table((title, "what it is"), ((path.stem, _description(path)) for path in paths), text_columns=(0, 1))
         print()
 
 
-def _policy(entry: EntryPoint) -> Sequence[str]:
+def _policy_row(entry: EntryPoint) -> Sequence[str]:
     try:
         policy = entry.load()
     except Exception as error:
@@ -30,7 +30,8 @@ def _policy(entry: EntryPoint) -> Sequence[str]:
     return entry.name, _first_sentence(policy.__doc__ or ""), ", ".join(options)
 
 
-def _opening(path: Path) -> str:
+def _description(path: Path) -> str:
+    """Return the first sentence of the comment or docstring that opens a bundled file."""
     text = path.read_text(encoding="utf-8")
     return _first_sentence(re.sub(r'^(# |""")', "", text, flags=re.MULTILINE))
 

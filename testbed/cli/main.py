@@ -11,18 +11,20 @@ from typing import Annotated
 
 import typer
 
-from testbed.cli.output import exit_statuses
 from testbed.engines.registry import ENGINE_NAMES, INVENTORY_ENGINE_NAME
 from testbed.formats.experiment import bundled
 from testbed.model.errors import InputError
+from testbed.terminal.output import JOB_FAILED, exit_statuses
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _files_like(incomplete: str) -> list[str]:
-    """With no bundled name to offer, the shell completes paths by itself."""
+    """Return the bundled names and the paths that the shell may offer for a half-typed FILE."""
     names = [path.stem for path in (*bundled.experiments(), *bundled.topologies()) if path.stem.startswith(incomplete)]
-    return names and [*names, *glob.glob(f"{glob.escape(incomplete)}*")]
+    if not names:
+        return []  # The shell then completes paths by itself.
+    return [*names, *glob.glob(f"{glob.escape(incomplete)}*")]
 
 
 File = Annotated[
@@ -67,6 +69,7 @@ def init(file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file."
 
 @app.command()
 def run(
+    context: typer.Context,
     file: File,
     engine: Annotated[
         str | None,
@@ -87,34 +90,48 @@ def run(
     metric: Metric = None,
 ) -> None:
     """Run every combination and repeat of an experiment, and write the report."""
-    from testbed.cli.run import Request, run_study
+    from testbed.cli.run import run_and_print
+    from testbed.studies.request import StudyRequest
 
     with exit_statuses():
         if engine not in (None, *ENGINE_NAMES):
             raise InputError(
                 f"there is no such engine; choose from {', '.join(ENGINE_NAMES)}", place=f"--engine {engine}"
             )
-        settings = _with_engine(settings, engine, inventory)
-        sys.exit(run_study(Request(bundled.find(file), settings, out, cluster, resume, metric, baseline)))
+        request = StudyRequest(
+            file=file,
+            settings=_with_engine(settings, engine, inventory),
+            out=out,
+            cluster=cluster,
+            resume=resume,
+            metric=metric,
+            baseline=baseline,
+            draw_report=context.obj["draw_report"],
+        )
+        sys.exit(run_and_print(request))
 
 
 def _with_engine(settings: list[str] | None, engine: str | None, inventory: Path | None) -> list[str]:
-    engine = engine or (INVENTORY_ENGINE_NAME if inventory else None)
-    chosen = {"engine": engine, "inventory": inventory and json.dumps(str(inventory.absolute()))}
-    return [*(settings or []), *(f"{key}={value}" for key, value in chosen.items() if value)]
+    """Return the `--set` values, followed by the settings that `--engine` and `--inventory` stand for."""
+    all_settings = list(settings or [])
+    if engine or inventory:
+        all_settings.append(f"engine={engine or INVENTORY_ENGINE_NAME}")
+    if inventory:
+        all_settings.append(f"inventory={json.dumps(str(inventory.absolute()))}")
+    return all_settings
 
 
 @app.command()
 def up(file: File, settings: Settings = None) -> None:
     """Bring up a topology, or an experiment with its datasets, and give Mininet's prompt."""
-    from testbed.cli.up import bring_up
+    from testbed.engines.emulation.engine import give_prompt
     from testbed.formats.experiment.study import Study
 
     with exit_statuses():
         study = Study(bundled.find(file), settings or [])
         experiment = study.experiment(study.runs[0])
         with study.locating():
-            sys.exit(bring_up(experiment))
+            sys.exit(0 if give_prompt(experiment) else JOB_FAILED)
 
 
 @app.command()
@@ -130,7 +147,7 @@ def probe(
     from testbed.cli.probe import probe_links
 
     with exit_statuses():
-        sys.exit(probe_links(bundled.find(file), _with_engine(settings, None, inventory), out))
+        sys.exit(probe_links(bundled.find(file), _with_engine(settings, engine=None, inventory=inventory), out))
 
 
 @app.command()
@@ -154,10 +171,12 @@ def report(
     out: Out = None,
 ) -> None:
     """Rebuild the report from saved results; with several folders, compare them in a new one."""
-    from testbed.cli.report import rebuild
+    from testbed.cli.report import print_report
+    from testbed.results.comparison.report_options import ReportOptions
+    from testbed.studies.reporting import rebuild_report
 
     with exit_statuses():
-        rebuild(folders, metric, baseline, out)
+        print_report(rebuild_report(folders, ReportOptions(metric, baseline), out))
 
 
 @app.command()
@@ -213,9 +232,9 @@ def stage(
 @app.command("list")
 def list_names() -> None:
     """Name the policies that are installed, and the experiments and topologies that are bundled."""
-    from testbed.cli.listing import list_what_there_is
+    from testbed.cli.listing import print_names
 
-    list_what_there_is()
+    print_names()
 
 
 @app.command()
@@ -229,13 +248,14 @@ def schema() -> None:
 @app.command()
 def doctor() -> None:
     """Say what this machine can do, and how to mend what it cannot."""
-    from testbed.cli.doctor import examine
+    from testbed.cli.doctor import print_diagnosis
 
     with exit_statuses():
-        sys.exit(examine())
+        sys.exit(print_diagnosis())
 
 
-def main() -> None:
+def main(*, draw_report: bool = True) -> None:
+    """Run the command in `sys.argv`. Tests that read only the tables pass `draw_report=False`, to save time."""
     gc.set_threshold(20_000)  # A million jobs would otherwise be looked over again and again.
     atexit.register(gc.freeze)  # Spares a last collection over all that matplotlib and networkx have made.
-    app(prog_name="testbed")
+    app(prog_name="testbed", obj={"draw_report": draw_report})

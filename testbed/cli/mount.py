@@ -1,4 +1,4 @@
-"""`testbed mount`."""
+"""`testbed mount`, which shows Chirp servers under a folder until it is stopped."""
 
 import os
 import shutil
@@ -12,10 +12,10 @@ from pathlib import Path
 from agents.mount.settings import MountSettings
 from agents.protocols.chirp.login import METHODS
 from agents.system.threads import in_background
-from testbed.cli.output import flag
 from testbed.engines.emulation import machine
 from testbed.model.errors import InputError, MachineError
 from testbed.model.units import parse_duration
+from testbed.terminal.output import flag
 
 _REMEMBER_ATTRIBUTES_S, _REMEMBER_NAMES_S = 2.0, 1.0
 
@@ -52,16 +52,16 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
         with suppress(RuntimeError):
             Mount(settings).serve(on_mounted)
 
-    def leave(*_signal: object) -> None:
-        # libfuse's own way out waits for every call in progress, even one to a dead server. Exiting fails them.
+    def unmount_and_exit(*_signal: object) -> None:
+        # libfuse's own shutdown waits for every call in progress, even to a dead server. Exiting fails those calls.
         subprocess.run(["fusermount", "-u", "-q", "-z", mount_point], check=False)
         os._exit(0)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, leave)
+        signal.signal(number, unmount_and_exit)
     os.chdir("/")
     serving = in_background(serve)
     while serving.is_alive():
-        serving.join(0.5)  # A signal that another thread took is handled only once this one wakes.
+        serving.join(0.5)  # A signal that another thread took is handled only once this thread wakes.
     if not mounted.is_set():
         raise MachineError(f"{folder} could not be mounted, for the reason that FUSE gives above")

@@ -1,12 +1,10 @@
-"""`testbed probe`."""
+"""`testbed probe`, which prints measurements of the emulated links or of the paths between real machines."""
 
 import math
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-from testbed.cli.output import JOB_FAILED, print_table
-from testbed.cli.progress import showing
 from testbed.engines.emulation import machine
 from testbed.engines.emulation.probe import Measurement, probe
 from testbed.engines.registry import engine_named
@@ -16,9 +14,12 @@ from testbed.model.errors import InputError
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.units import format_duration, format_rate
 from testbed.results.log.files import replacing
+from testbed.terminal.output import JOB_FAILED, print_table
+from testbed.terminal.progress import progress_bar
 
 
 def probe_links(path: Path, settings: Sequence[str], out: Path | None) -> int:
+    """Probe the network of the file's first run, and return the command's exit status."""
     study = Study(path, settings)
     experiment = study.experiment(study.runs[0])
     if engine_named(experiment.entry.engine).uses_real_machines:
@@ -31,25 +32,27 @@ def probe_links(path: Path, settings: Sequence[str], out: Path | None) -> int:
         )
     machine.require(experiment.entry)
     measured = []
-    with study.locating(), showing("probing", len(experiment.network.links), "links") as show:
+    with study.locating(), progress_bar("probing", len(experiment.network.links), "links") as bar:
         for each in probe(experiment):
             measured.append(each)
-            show(len(measured), "", False)
+            bar.update(len(measured))
     columns = ("link", "rate asked", "measured", "round trip asked", "measured", "result")
     print_table(columns, map(_row, measured), text_columns=(0, 5))
     return JOB_FAILED if any(each.faults for each in measured) else 0
 
 
 def _probe_machines(experiment: Experiment, out: Path | None) -> None:
+    # paramiko takes a while to load.
     from testbed.engines.ssh.probe import measure_sites, site_pairs, topology_of
 
     if out and out.exists():
         raise InputError("it exists, and is never overwritten; choose another", place=f"--out {out}")
     paths = {}
-    with showing("probing", len(pairs := site_pairs(experiment)), "paths") as show:
+    pairs = site_pairs(experiment)
+    with progress_bar("probing", len(pairs), "paths") as bar:
         for ends, path in measure_sites(experiment, pairs):
             paths[ends] = path
-            show(len(paths), "", False)
+            bar.update(len(paths))
     rows = (
         (" > ".join(ends), format_rate(each.rate_bps), format_duration(each.round_trip_s))
         for ends, each in paths.items()

@@ -1,20 +1,16 @@
-"""`testbed report`, and the table that ends a run."""
+"""Prints the table and the findings with which `testbed run` and `testbed report` end."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-from testbed.cli.output import print_table
-from testbed.formats.saved_runs.run_files import RUNS
-from testbed.results.comparison.comparison import Combination, Comparison
+from testbed.results.comparison.comparison import Combination
 from testbed.results.comparison.findings import findings
 from testbed.results.comparison.metric_text import format_estimate, format_metric
-from testbed.results.comparison.report_options import ReportOptions
 from testbed.results.judged_run import JudgedRun
-from testbed.results.judging import judge_folders
-from testbed.results.log.folders import new_results_folder
-from testbed.results.publish import publish
+from testbed.studies.reporting import Report
+from testbed.terminal.output import print_table
 
+# The metrics that are printed, each with its heading.
 _COLUMNS = {
     "jobs_done": "done",
     "jobs_failed": "failed",
@@ -25,42 +21,30 @@ _COLUMNS = {
 }
 
 
-def rebuild(sources: Sequence[Path], metric: str | None, baseline: str | None, out: Path | None) -> None:
-    choice = (
-        ReportOptions(metric, baseline).or_saved_in(sources[0])
-        if len(sources) == 1
-        else ReportOptions(metric, baseline)
-    )
-    runs = judge_folders(sources, with_tables=out is None and len(sources) == 1)
-    comparison = Comparison(runs, choice.metric, choice.baseline)
-    folder = sources[0]
-    if out is not None or len(sources) > 1:
-        folder = new_results_folder(out, "comparison")
-        (folder / RUNS).rmdir()
-    announce(comparison, publish(comparison, folder))
-
-
-def announce(comparison: Comparison, report: Path) -> None:
+def print_report(report: Report) -> None:
+    """Print a row for each run, or for each combination if there are repeats; then the findings and the page's path."""
+    comparison = report.comparison
     columns = _COLUMNS | {comparison.metric: _COLUMNS.get(comparison.metric, comparison.metric)}
     if comparison.has_repeats:
         columns = {metric: title for metric, title in columns.items() if not metric.startswith("jobs_")}
         print_table(
             ("combination", "runs", "failed", *columns.values()),
-            (_pooled(each, columns) for each in comparison.combinations),
+            (_combination_row(each, columns) for each in comparison.combinations),
         )
     else:
-        print_table(("run", *columns.values(), "fidelity"), (_single(run, columns) for run in comparison.runs))
+        print_table(("run", *columns.values(), "fidelity"), (_run_row(run, columns) for run in comparison.runs))
     print()
     for finding in findings(comparison):
         print(textwrap.fill(finding, 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
-    print(f"\nReport: {report}")
+    if report.page:
+        print(f"\nReport: {report.page}")
 
 
-def _single(run: JudgedRun, metrics: Iterable[str]) -> Sequence[str]:
+def _run_row(run: JudgedRun, metrics: Iterable[str]) -> Sequence[str]:
     return (run.name, *(format_metric(metric, run.metric(metric)) for metric in metrics), run.verdict.status)
 
 
-def _pooled(combination: Combination, metrics: Iterable[str]) -> Sequence[str]:
+def _combination_row(combination: Combination, metrics: Iterable[str]) -> Sequence[str]:
     sound, count = len(combination.sound), len(combination.runs)
     failed = sum(run.metrics["jobs_failed"] or 0 for run in combination.runs)
     estimates = (format_estimate(metric, combination.estimate(metric)) for metric in metrics)

@@ -1,4 +1,4 @@
-"""`testbed serve`."""
+"""`testbed serve`, which serves a folder over Chirp and GridFTP until it is stopped."""
 
 import os
 import re
@@ -13,9 +13,9 @@ from agents.appliance.store import acl
 from agents.appliance.store.store import Store
 from agents.control.peers import CHIRP_PORT
 from agents.system.sockets import split_address
-from testbed.cli.output import flag
 from testbed.model.errors import InputError, MachineError
 from testbed.model.units import parse_duration, parse_size
+from testbed.terminal.output import flag
 
 _RIGHTS_OF_WORD = {"read": "rl", "write": "rwld", "admin": "rwlda", "reserve": "lv"}
 
@@ -40,12 +40,12 @@ def serve_folder(
     default_acl = {own_subject(): acl.ALL}
     for grant in allowed:
         with flag("--allow", grant):
-            subject, rights = _grant(grant)
+            subject, rights = _parse_grant(grant)
         default_acl[subject] = default_acl.get(subject, acl.Rights()) | rights
-    cookie = cookie_file and secrets.token_hex()
+    cookie = secrets.token_hex() if cookie_file else None
     try:
         store = Store(str(folder), default_acl, owner=own_subject(), quota_bytes=quota_bytes)
-        appliance = Appliance(store, host, port, gridftp_port, stall_s, cookie or None)
+        appliance = Appliance(store, host, port, gridftp_port, stall_s, cookie)
         if cookie_file:
             cookie_file.unlink(missing_ok=True)
             with open(os.open(cookie_file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as config:
@@ -61,7 +61,8 @@ def serve_folder(
     appliance.serve_forever()
 
 
-def _grant(text: str) -> tuple[str, acl.Rights]:
+def _parse_grant(text: str) -> tuple[str, acl.Rights]:
+    """Return the subject and the rights in a value of `--allow`."""
     subject, _, letters = text.rpartition("=")
     if subject.split() != [subject] or subject.partition(":")[0] not in ("address", "hostname", "unix", "*"):
         raise ValueError("expected SUBJECT=RIGHTS, with a subject such as address:10.0.0.*, hostname:NAME or unix:USER")

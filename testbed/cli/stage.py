@@ -1,4 +1,4 @@
-"""`testbed stage`."""
+"""`testbed stage`, which copies from one appliance to another over GridFTP."""
 
 import sys
 from urllib.parse import unquote
@@ -6,14 +6,15 @@ from urllib.parse import unquote
 from agents.control.peers import GRIDFTP_PORT
 from agents.protocols.gridftp.staging import Location, stage
 from agents.system.sockets import split_address
-from testbed.cli.output import JOB_FAILED, flag
 from testbed.model.errors import counted
 from testbed.model.units import format_size
+from testbed.terminal.output import JOB_FAILED, flag
 
 _TIMEOUT_S = 60.0
 
 
 def stage_copy(source: str, target: str, streams: int) -> int:
+    """Copy the file or folder, and return the command's exit status."""
     ends = _location("SOURCE", source), _location("TARGET", target)
     try:
         staged = stage(*ends, streams, _TIMEOUT_S)
@@ -25,8 +26,9 @@ def stage_copy(source: str, target: str, streams: int) -> int:
     return 0
 
 
-def _location(role: str, url: str) -> Location:
-    with flag(role, url):
+def _location(argument: str, url: str) -> Location:
+    """Parse an ftp:// URL, and blame a mistake on the command's `argument`."""
+    with flag(argument, url):
         if not url.startswith("ftp://"):
             raise ValueError("expected ftp://HOST[:PORT]/path")
         host, _, path = url.removeprefix("ftp://").partition("/")

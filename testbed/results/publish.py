@@ -2,19 +2,16 @@
 
 from pathlib import Path
 
-from testbed.results import tables
 from testbed.results.comparison.comparison import Comparison
 from testbed.results.log.files import replacing
 from testbed.results.report.page import render
+from testbed.results.study_tables import write_study_tables
 
 REPORT, FIGURES = "report.html", "figures"
 
 
 def publish(comparison: Comparison, folder: Path) -> Path:
-    tables.summary(comparison.runs).write(folder / "summary.csv")
-    if len(comparison.runs) > 1:
-        tables.comparison(comparison).write(folder / "comparison.csv")
-    comparison.options.save_in(folder)
+    write_study_tables(comparison, folder)
     page, figures = render(comparison)
     for name, content in {REPORT: page.encode(), **{f"{FIGURES}/{name}": pdf for name, pdf in figures.items()}}.items():
         with replacing(folder / name) as draft:

@@ -1,1 +1,4 @@
-"""A study's runs: checked, carried out here or on a Dask cluster, and taken up again after an interruption."""
+"""Carrying out a study: checking it, running it here or on a Dask cluster, resuming it, and reporting on it.
+
+`runner.run_study` is the entry point, for both `testbed run` and the Python API. Nothing in this package prints.
+"""

@@ -1,78 +1,163 @@
-"""Checks all of a study first, then gives each run its broker, its engine and its record."""
+"""The study runner behind `testbed run` and `testbed.run`: it checks a study, carries out its runs and reports."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import gc
+import importlib
+import itertools
+import shlex
+import signal
+import threading
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from testbed.broker.broker import Broker
-from testbed.engines.interface import Engine
-from testbed.engines.needs import Needs
-from testbed.engines.registry import engine_named
-from testbed.formats.experiment.runs import Run
+from testbed.formats.experiment import bundled
+from testbed.formats.experiment.runs import Run, check_baseline
 from testbed.formats.experiment.study import Study
-from testbed.formats.files.scripts import forget_scripts
-from testbed.formats.files.user_files import note_use, noting_use, walk_sent
-from testbed.formats.saved_runs.run_files import RUNS, Manifest
-from testbed.model.events import Event
-from testbed.model.file.experiment import ExperimentEntry
-from testbed.model.resolved.experiment import Experiment
-from testbed.plugins.loader import load_policy, load_replication
-from testbed.results.log.recording import Recorder
+from testbed.formats.saved_runs.run_files import MANIFEST, RUNS
+from testbed.model.errors import Error, InputError
+from testbed.results.comparison.report_options import ReportOptions
+from testbed.results.log.folders import new_results_folder
+from testbed.studies import resuming
+from testbed.studies.checking import CheckedStudy, check_study
+from testbed.studies.cluster.choice import Cluster, choose_cluster
+from testbed.studies.observer import Observer
+from testbed.studies.request import StudyRequest
+from testbed.studies.room import require_room
+from testbed.studies.single_run import execute_run
+
+if TYPE_CHECKING:
+    from testbed.results.judged_run import JudgedRun
+    from testbed.studies.reporting import Report
 
 
-@dataclass
-class Checked:
-    """`files` are all that the study reads, where a folder stands for its contents. The rest is by combination."""
+def run_study(request: StudyRequest, observer: Observer) -> "Report":
+    """Run the study and return its report. Jobs that fail are in the report; whatever stops the study is raised.
 
-    files: set[Path]
-    entries: list[ExperimentEntry] = field(default_factory=list)
-    needs: list[Needs] = field(default_factory=list)
-    notes: dict[str, None] = field(default_factory=dict)
+    Call this on the main thread, with no event loop running: it handles signals and tunes the garbage collector.
+    """
+    path = bundled.find(request.file)
+    if request.resume and request.out is None:
+        raise InputError("say which results to go on with, by --out DIR", place="--resume")
+    resumed_results = request.out if request.resume else None
+    study = Study(path, request.settings)
+    check_baseline(request.baseline, (run.varied for run in study.runs))
+    checked = check_study(study)
+    for note in checked.notes:
+        observer.on_note(note)
+    runs = resuming.resume(resumed_results, study, checked.files) if resumed_results else study.runs
+    cluster = choose_cluster(request.cluster, checked, len(runs))
+    _require_machine(checked, len(runs), request.out or Path("results"), here=cluster is None or cluster.is_local)
+    if resumed_results:
+        results = resumed_results
+    else:
+        results = new_results_folder(request.out, study.name)
+        resuming.begin(results, study, checked.files)
+    return _StudyRunner(request, study, checked, results, observer).run(runs, cluster)
 
-    def entries_by_engine(self) -> dict[Engine, list[ExperimentEntry]]:
-        grouped: dict[Engine, list[ExperimentEntry]] = {}
-        for entry in self.entries:
-            grouped.setdefault(engine_named(entry.engine), []).append(entry)
-        return grouped
+
+def _require_machine(checked: CheckedStudy, run_count: int, results: Path, *, here: bool) -> None:
+    """Raise MachineError unless this machine can keep the runs' results and, with `here`, carry the runs out."""
+    if here:
+        for engine, entries in checked.engines.items():
+            engine.require_machine(entries)
+    if run_count:
+        # The repeats go through the combinations again and again.
+        require_room(list(itertools.islice(itertools.cycle(checked.needs), run_count)), results, here=here)
 
 
-def check_study(study: Study) -> Checked:
-    """Raise for any mistake in any combination, before a run starts."""
-    with noting_use() as files:
-        note_use(study.path)
-        checked = Checked(files)
-        for run in (run for run in study.runs if run.repeat == 0):
+class _StudyRunner:
+    """The runner of one study that has passed its checks and has a folder for its results."""
+
+    def __init__(
+        self, request: StudyRequest, study: Study, checked: CheckedStudy, results: Path, observer: Observer
+    ) -> None:
+        self._request, self._study, self._checked = request, study, checked
+        self._results, self._observer = results, observer
+        # The runs that were judged on a cluster, by name.
+        self._judged: dict[str, JudgedRun] = {}
+        # The report's libraries load while the first hosts start, and have loaded before any time is measured.
+        self._preloading = threading.Thread(target=self._preload_reporting)
+
+    def run(self, runs: Sequence[Run], cluster: Cluster | None) -> "Report":
+        self._preloading.start()
+        try:
+            if cluster is None:
+                self._run_in_turn(runs)
+            else:
+                self._run_side_by_side(runs, cluster)
+        except (Error, KeyboardInterrupt):
+            if any(self._results.glob(f"{RUNS}/*/{MANIFEST}")):
+                with suppress(Error):  # The user is told of the first failure, not of this one.
+                    self._report()
+            if len(self._study.runs) > 1:
+                self._observer.on_resumable(self._results)
+            raise
+        return self._report()
+
+    def _preload_reporting(self) -> None:
+        importlib.import_module("testbed.studies.reporting")
+        if self._request.draw_report:
+            importlib.import_module("testbed.results.publish")
+
+    def _run_in_turn(self, runs: Sequence[Run]) -> None:
+        def on_ready() -> None:
+            self._preloading.join()
+            gc.freeze()  # Otherwise a full collection would hold the broker up in mid-run.
+
+        study = self._study
+        # The experiment file itself is read only once, so editing it does no harm.
+        reread_files = self._checked.files - {study.path.absolute()} if len(runs) > 1 else set()
+        snapshot = resuming.FileSnapshot(reread_files)
+        done_before = len(study.runs) - len(runs)
+        for number, run in enumerate(runs, done_before + 1):
+            snapshot.require_unchanged()
+            gc.unfreeze()
+            gc.collect()  # Otherwise the last run's broker would be frozen again, along with this run's.
             experiment = study.experiment(run)
-            with study.locating():
-                check_experiment(experiment)
-            checked.entries.append(experiment.entry)
-            checked.needs.append(engine_named(experiment.entry.engine).needs(experiment))
-            checked.notes |= dict.fromkeys(experiment.notes)
-    return checked
+            with self._observer.watch_run(run.name, number, len(study.runs), experiment) as on_events:
+                execute_run(study, run, experiment, self._results, on_ready, on_events)
 
+    def _run_side_by_side(self, runs: Sequence[Run], cluster: Cluster) -> None:
+        self._preloading.join()
+        # Dask takes a while to load.
+        from testbed.studies.cluster.bundle import StudyBundle
+        from testbed.studies.cluster.client import run_on_cluster
 
-def check_experiment(experiment: Experiment) -> None:
-    experiment.check_runnable()
-    forget_scripts()
-    policy = load_policy(experiment)
-    load_replication(experiment)
-    for path, _ in walk_sent(experiment.folder, experiment.entry.send):
-        note_use(path)
-    engine_named(experiment.entry.engine).check(experiment, policy)
+        self._study.forget()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with_data = any(engine.reads_datasets for engine in self._checked.engines)
+        bundle = StudyBundle.of(self._study, self._checked.files, with_data=with_data)
+        ended_runs = run_on_cluster(cluster, self._study, bundle, runs, self._results, self._observer.on_cluster_empty)
+        with self._observer.watch_cluster(cluster, len(runs)) as on_runs_ended, closing(ended_runs):
+            for judged in ended_runs:
+                self._judged[judged.name] = judged
+                on_runs_ended(len(self._judged))
 
+    def _report(self) -> "Report":
+        """Judge the runs that are saved, write the report, and tell the observer."""
+        self._preloading.join()
+        from testbed.results.comparison.comparison import Comparison
+        from testbed.results.judging import judge_all
+        from testbed.studies.reporting import write_report
 
-def execute(
-    study: Study,
-    run: Run,
-    experiment: Experiment,
-    results: Path,
-    on_ready: Callable[[], None] = lambda: None,
-    on_events: Callable[[Sequence[Event]], None] = lambda _happened: None,
-) -> None:
-    """`on_ready` is called once the grid is up, and time 0 waits for it."""
-    folder = results / RUNS / run.name
-    forget_scripts()
-    broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
-    manifest = Manifest.of(experiment, study.name, run.name, run.varied, run.values)
-    with Recorder(folder, manifest, on_events, on_ready) as recorder:
-        engine_named(experiment.entry.engine).run(experiment, broker, recorder, folder)
+        def write(comparison: Comparison) -> "Report":
+            report = write_report(comparison, self._results, draw=self._request.draw_report)
+            self._observer.on_report(report)
+            return report
+
+        self._study.forget()  # A large experiment would otherwise be held beside its records.
+        gc.unfreeze()
+        gc.collect()
+        runs = judge_all(self._results, with_tables=True, judged=self._judged)
+        options = ReportOptions(self._request.metric, self._request.baseline).or_saved_in(self._results)
+        # A study that stopped early may not have reached the baseline's runs.
+        baseline = options.baseline if len(runs) == len(self._study.runs) else None
+        try:
+            comparison = Comparison(runs, options.metric, baseline)
+        except InputError as error:
+            # A policy's metrics are known only now, and a misspelt metric must not cost the user the report.
+            write(Comparison(runs))
+            error.problem += f" (`testbed report {shlex.quote(str(self._results))} --metric NAME` runs nothing again)"
+            raise
+        return write(comparison)

@@ -1,4 +1,4 @@
-"""What comes back from a run on a cluster."""
+"""The message in which a cluster's worker sends one run's results back to the client."""
 
 import io
 import tarfile
@@ -12,15 +12,17 @@ from testbed.results.judged_run import JudgedRun
 
 
 @dataclass
-class Outcome:
-    """`archive` holds the run's folder. It was `judged` where it ran, so that only the report is left to do in turn."""
+class RunOutcome:
+    """The results of one run on a cluster, or the reason why the run failed."""
 
+    # The run's folder, as a compressed tar file.
     archive: bytes = b""
+    # A run is judged where it ran, so that the client has only the report left to do. None means that the run failed.
     judged: JudgedRun | None = None
     problem: str = ""
 
     def save(self, results: Path) -> None:
-        """Whole or not at all."""
+        """Unpack the run's folder into `results`, either whole or not at all."""
         try:
             with (
                 tempfile.TemporaryDirectory(dir=results) as arriving,

@@ -1,4 +1,4 @@
-"""Runs a study's runs side by side on Dask distributed."""
+"""The client's side of a cluster: it submits a study's runs to Dask, and saves each run as it comes back."""
 
 import logging
 import pickle
@@ -16,48 +16,51 @@ from testbed.formats.experiment.runs import Run
 from testbed.formats.experiment.study import Study
 from testbed.model.errors import Error, MachineError
 from testbed.results.judged_run import JudgedRun
-from testbed.studies import tasks
-from testbed.studies.bundle import StudyBundle
-from testbed.studies.outcome import Outcome
+from testbed.studies.cluster import tasks
+from testbed.studies.cluster.bundle import StudyBundle
+from testbed.studies.cluster.choice import Cluster
+from testbed.studies.cluster.outcome import RunOutcome
 
-_CONNECT_LIMIT_S = 15
+_CONNECT_TIMEOUT_S = 15
 _RETRIES = 2
 # A task's thread only waits for a process, so there is nothing to profile, and no memory to watch.
-_QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
+_LOCAL_CONFIG = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
 def run_on_cluster(
-    where: str | int,
+    cluster: Cluster,
     study: Study,
     bundle: StudyBundle,
     runs: Sequence[Run],
     results: Path,
-    on_waiting: Callable[[], None],
+    on_cluster_empty: Callable[[], None],
 ) -> Generator[JudgedRun]:
-    """`where` is a scheduler's address or file, or how many to run at once here. Each is saved as it ends."""
-    token, numbers = secrets.token_hex(8), {run.name: number for number, run in enumerate(study.runs)}
-    with _client(where) as client, warnings.catch_warnings():
+    """Carry out the runs on the cluster. As each run ends, save it under `results` and yield it."""
+    study_id = secrets.token_hex(8)
+    numbers = {run.name: number for number, run in enumerate(study.runs)}
+    with _connect(cluster) as client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         if not client.nthreads():
-            on_waiting()
-        held = client.submit(tasks.hold, pickle.dumps(bundle), key=f"files-{token}")
+            on_cluster_empty()
+        bundle_future = client.submit(tasks.hold, pickle.dumps(bundle), key=f"files-{study_id}")
         pending = as_completed(loop=client.loop)
         for run in runs:
-            # In order, so that an interrupted study has whole repeats.
-            options = {"key": f"run-{token}-{run.name}", "priority": -numbers[run.name], "retries": _RETRIES}
-            pending.add(client.submit(tasks.carry_out, numbers[run.name], token, held, **options))
+            # Runs are taken in order, so that an interrupted study has whole repeats.
+            options = {"key": f"run-{study_id}-{run.name}", "priority": -numbers[run.name], "retries": _RETRIES}
+            pending.add(client.submit(tasks.carry_out, numbers[run.name], study_id, bundle_future, **options))
         try:
             for future in pending:
-                yield _saved(future, future.key.split("-", 2)[2], results)
+                yield _save_run(future, future.key.removeprefix(f"run-{study_id}-"), results)
         finally:
             with suppress(Exception):  # The cluster may be gone.
                 client.cancel(list(pending.futures))
-                client.run(tasks.finish, token, on_error="ignore")
+                client.run(tasks.finish, study_id, on_error="ignore")
 
 
-def _saved(future: Future[bytes], name: str, results: Path) -> JudgedRun:
+def _save_run(future: Future[bytes], name: str, results: Path) -> JudgedRun:
+    """Save and return the run that a finished task holds, or raise an Error that says why the run failed."""
     try:
-        outcome: Outcome = pickle.loads(future.result())
+        outcome: RunOutcome = pickle.loads(future.result())
     except KilledWorker:
         raise MachineError(f"run {name} was on several workers as they died, and may be what kills them") from None
     except ChildProcessError as error:
@@ -77,15 +80,15 @@ def _saved(future: Future[bytes], name: str, results: Path) -> JudgedRun:
 
 
 @contextmanager
-def _client(where: str | int) -> Iterator[Client]:
+def _connect(cluster: Cluster) -> Iterator[Client]:
     with ExitStack() as undo:
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        if isinstance(where, int):
-            undo.enter_context(dask.config.set(_QUIET))
-            # In this process, where no other user can send it work.
+        if cluster.scheduler is None:
+            undo.enter_context(dask.config.set(_LOCAL_CONFIG))
+            # The local cluster lives in this process, where no other user can send it work.
             local = LocalCluster(
                 n_workers=1,
-                threads_per_worker=where,
+                threads_per_worker=cluster.cores,
                 processes=False,
                 memory_limit=None,
                 dashboard_address=None,
@@ -94,9 +97,10 @@ def _client(where: str | int) -> Iterator[Client]:
             )
             yield undo.enter_context(Client(undo.enter_context(local), set_as_default=False))
             return
-        target = {"scheduler_file": where} if Path(where).is_file() else {"address": where}
+        scheduler = cluster.scheduler
+        target = {"scheduler_file": scheduler} if Path(scheduler).is_file() else {"address": scheduler}
         try:
-            client = Client(**target, timeout=_CONNECT_LIMIT_S, set_as_default=False)
+            client = Client(**target, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise MachineError(f"--cluster {where}: no Dask scheduler answers there: {error}") from None
+            raise MachineError(f"--cluster {scheduler}: no Dask scheduler answers there: {error}") from None
         yield undo.enter_context(client)

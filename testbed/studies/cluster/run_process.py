@@ -1,4 +1,4 @@
-"""The process in which a Dask worker's thread carries out one study's runs. It ends when its lifeline does."""
+"""The process in which a Dask worker's thread carries out one study's runs. It ends when its lifeline closes."""
 
 import fcntl
 import gc
@@ -24,30 +24,37 @@ from testbed.formats.experiment.study import Study
 from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import Error
 from testbed.results.judging import judge_saved
-from testbed.studies import runner
-from testbed.studies.outcome import Outcome
+from testbed.studies.cluster.outcome import RunOutcome
 from testbed.studies.room import require_room
+from testbed.studies.single_run import execute_run
 
-# Its study's client may have gone without a word.
-_IDLE_LIMIT_S = 120.0
-# Not under TMPDIR, which batch systems give each job for itself.
+# An idle process ends by itself, since the study's client may have gone without a word.
+_IDLE_TIMEOUT_S = 120.0
+# The lock is not under TMPDIR, because batch systems give each job a TMPDIR of its own.
 _LOCK = "/tmp/grid-testbed.lock"
 
 
-def main(line: Connection, lifeline: Connection) -> None:
-    def await_the_end() -> None:
+def main(connection: Connection, lifeline: Connection) -> None:
+    """Receive the study's bundle, then answer each run's number with the outcome of that run."""
+
+    def interrupt_when_lifeline_closes() -> None:
         wait([lifeline])
         os.kill(os.getpid(), signal.SIGINT)
 
     gc.set_threshold(20_000)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    in_background(await_the_end)
-    with suppress(KeyboardInterrupt, EOFError, ConnectionError), tempfile.TemporaryDirectory(prefix="testbed-") as own:
-        bundle, root, study = pickle.loads(line.recv_bytes()), Path(own, "root"), None
-        while line.poll(_IDLE_LIMIT_S):
-            number, results = line.recv(), Path(own, "results")
+    in_background(interrupt_when_lifeline_closes)
+    with (
+        suppress(KeyboardInterrupt, EOFError, ConnectionError),
+        tempfile.TemporaryDirectory(prefix="testbed-") as scratch,
+    ):
+        bundle = pickle.loads(connection.recv_bytes())
+        root, results = Path(scratch, "root"), Path(scratch, "results")
+        study: Study | None = None
+        while connection.poll(_IDLE_TIMEOUT_S):
+            number = connection.recv()
             (results / RUNS).mkdir(parents=True)
-            outcome = Outcome()
+            outcome = RunOutcome()
             try:
                 study = study or bundle.open(root)
                 _carry_out(study, number, results, outcome)
@@ -56,26 +63,26 @@ def main(line: Connection, lifeline: Connection) -> None:
             except Exception:
                 outcome.problem = traceback.format_exc()
             outcome.archive = _packed(results)
-            line.send_bytes(cloudpickle.dumps(outcome))
+            connection.send_bytes(cloudpickle.dumps(outcome))
             shutil.rmtree(results)
 
 
-def _carry_out(study: Study, number: int, results: Path, outcome: Outcome) -> None:
+def _carry_out(study: Study, number: int, results: Path, outcome: RunOutcome) -> None:
     run = study.runs[number]
     experiment = study.experiment(run)
     engine = engine_named(experiment.entry.engine)
-    with _sharing_the_machine(alone=not engine.shares_machine):
+    with _machine_lock(alone=not engine.shares_machine):
         engine.require_machine([experiment.entry])
         if not engine.shares_machine:  # Beside other runs, what is free at this moment says little.
             require_room([engine.needs(experiment)], results, here=True)
-        runner.execute(study, run, experiment, results)
+        execute_run(study, run, experiment, results)
         outcome.judged = judge_saved(results / RUNS / run.name, number, with_tables=True)
 
 
 @contextmanager
-def _sharing_the_machine(*, alone: bool) -> Iterator[None]:
-    """An emulation has it to itself, among all the workers and users on it."""
-    with suppress(OSError):  # Somebody has made it.
+def _machine_lock(*, alone: bool) -> Iterator[None]:
+    """Hold the lock that all workers and users on this machine share. With `alone`, wait to be its only holder."""
+    with suppress(OSError):  # Somebody has made the file already.
         os.close(os.open(_LOCK, os.O_CREAT | os.O_EXCL))
         os.chmod(_LOCK, 0o444)
     with open(_LOCK) as lock:
@@ -84,6 +91,8 @@ def _sharing_the_machine(*, alone: bool) -> Iterator[None]:
 
 
 def _packed(results: Path) -> bytes:
+    """Return the folders of the runs under `results`, as a compressed tar file."""
+
     def unowned(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
         return member
@@ -95,4 +104,5 @@ def _packed(results: Path) -> bytes:
     return packed.getvalue()
 
 
-main(Connection(int(sys.argv[1])), Connection(int(sys.argv[2])))
+if __name__ == "__main__":
+    main(Connection(int(sys.argv[1])), Connection(int(sys.argv[2])))

@@ -1,4 +1,4 @@
-"""The terminal: plain text out, and errors as a message and an exit status."""
+"""Prints tables as plain text, and turns errors into a message and an exit status."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +14,13 @@ JOB_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def console(*, stderr: bool = False) -> Console:
-    # No markup, so that users' names stay text; and a pipe gets whole lines.
+    """Return a console that reads no markup in users' names, and that does not wrap lines sent to a pipe."""
     at_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=None if at_terminal else 10_000)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: Sequence[int] = (0,)) -> None:
+    """Print a table in which the `text_columns` are aligned left, and the others, which hold numbers, right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for number, column in enumerate(columns):
         table.add_column(column, justify="left" if number in text_columns else "right", overflow="fold")
@@ -30,7 +31,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, text_c
 
 @contextmanager
 def flag(name: str, value: object) -> Iterator[None]:
-    """Blame a ValueError raised inside on this flag."""
+    """Blame a ValueError raised in this context on the flag `name`."""
     try:
         yield
     except ValueError as error:
@@ -39,6 +40,7 @@ def flag(name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
+    """Exit with a message and the documented status if an Error or Ctrl-C ends this context."""
     try:
         yield
     except Error as error:

@@ -1,0 +1,115 @@
+"""`testbed.run`, which runs a study from Python in a process of its own."""
+
+import codecs
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from testbed.api.results import Results
+from testbed.model.errors import Error, InputError
+from testbed.results.log.folders import unused_results_folder
+from testbed.studies.request import StudyOutcome, StudyRequest
+
+
+def run(
+    file: str | os.PathLike[str],
+    settings: Mapping[str, object] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    cluster: str | None = None,
+    resume: bool = False,
+) -> Results:
+    """Run a study as `testbed run` does, with `settings` for `--set`, and return its results.
+
+    Jobs that fail are in the results. Whatever stops the study raises Error. The study has a process of its own, so
+    a notebook's event loop, threads and old imports cannot affect it.
+    """
+    folder = Path(out) if out is not None else unused_results_folder(Path(file).name.split(".")[0])
+    request = StudyRequest(
+        file=Path(file),
+        settings=[f"{key}={_as_yaml(value)}" for key, value in (settings or {}).items()],
+        out=folder,
+        cluster=str(cluster) if cluster else None,
+        resume=bool(resume),
+    )
+    outcome = _run_in_new_process(request)
+    if outcome.problem is not None:
+        raise Error(outcome.problem)
+    return Results(folder)
+
+
+def _run_in_new_process(request: StudyRequest) -> StudyOutcome:
+    # multiprocessing's own processes will not do: a fork keeps the old imports, and a spawn runs the script again.
+    connection, their_connection = Pipe()
+    with connection:
+        with their_connection:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "testbed.api.study_process", str(their_connection.fileno())],
+                pass_fds=[their_connection.fileno()],
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # So that Ctrl-C reaches the study once, from here.
+            )
+        with process:
+            assert process.stderr
+            try:
+                with suppress(ConnectionError):  # The process has died, and its stderr says why.
+                    connection.send(request)
+                outcome = _await_outcome(connection, process.stderr.fileno())
+            except KeyboardInterrupt:
+                process.send_signal(signal.SIGINT)
+                connection.close()  # Otherwise the study could wait for ever to send a long outcome.
+                process.communicate()
+                raise
+    return outcome or StudyOutcome(problem=_describe_sudden_end(process.returncode))
+
+
+def _await_outcome(connection: Connection, stderr_fd: int) -> StudyOutcome | None:
+    """Return the outcome that the study's process sends, or None if the process ends without sending one.
+
+    Meanwhile its stderr is copied to `sys.stderr`, which in a notebook is the cell and not a file descriptor.
+    """
+    decoder = codecs.getincrementaldecoder(sys.getfilesystemencoding())(errors="backslashreplace")
+    outcome: StudyOutcome | None = None
+    still_open: list[Connection | int] = [connection, stderr_fd]
+    while still_open:
+        ready = wait(still_open)
+        if connection in ready:
+            still_open.remove(connection)
+            with suppress(EOFError, ConnectionError):
+                outcome = connection.recv()
+        elif printed := os.read(stderr_fd, 1 << 16):
+            print(decoder.decode(printed), end="", file=sys.stderr)
+        else:
+            still_open.remove(stderr_fd)
+    return outcome
+
+
+def _describe_sudden_end(status: int) -> str:
+    if status < 0:
+        advice = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
+        return f"the study's process was ended by signal {-status} ({signal.strsignal(-status)}){advice}"
+    return f"the study's process ended early, with status {status}"
+
+
+def _as_yaml(value: object) -> str:
+    """Write a setting's value as JSON, which is also YAML."""
+    return json.dumps(value, ensure_ascii=False, default=_as_plain)
+
+
+def _as_plain(value: Any) -> object:
+    """Convert what notebooks hold and JSON lacks: NumPy's numbers and arrays, paths, and policy classes."""
+    if not isinstance(value, type):
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+    file = getattr(sys.modules.get(value.__module__), "__file__", None)
+    if value.__module__ == "__main__" or not file:
+        raise InputError(f"a run has a process of its own, so define {value.__name__} in a file that you import")
+    return f"{file}:{value.__name__}"

@@ -1,0 +1,49 @@
+"""Shows progress on stderr: as a bar at a terminal, and otherwise as a line now and then."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from testbed.terminal.output import console
+
+_LINE_EVERY_S = 10.0
+
+
+class ProgressBar:
+    """A display of how many things, such as jobs or links, have ended. `progress_bar` makes one."""
+
+    def __init__(self, bar: Progress, title: str, total: int, noun: str) -> None:
+        self._bar, self._title, self._total, self._noun = bar, title, total, noun
+        self._task = bar.add_task(title, total=total, status="starting")
+        self._printed_at = time.monotonic()
+
+    def update(self, ended: int, status: str = "", *, is_last: bool = False) -> None:
+        """Show the count, with `status` after it. Away from a terminal, only the last update is sure to be printed."""
+        if not self._bar.disable:
+            self._bar.update(self._task, completed=ended, status=status)
+        elif is_last or time.monotonic() - self._printed_at > _LINE_EVERY_S:
+            self._printed_at = time.monotonic()
+            count = f"{self._title}: {ended}/{self._total} {self._noun} ended"
+            print(f"{count}, {status}" if status else count, file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(title: str, total: int, noun: str) -> Iterator[ProgressBar]:
+    """Show progress towards `total` things, which the plural `noun` names, for as long as the context lasts."""
+    at_terminal = sys.stderr.isatty()
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=console(stderr=True),
+        refresh_per_second=2,
+        disable=not at_terminal,
+    )
+    display = ProgressBar(bar, title, total, noun)
+    with bar if at_terminal else nullcontext():
+        yield display
