@@ -9,6 +9,8 @@ The simulator pays these counts and the estimates add them up. Tests hold the re
 CHIRP_CONNECT = 1
 # Each part of a path that is not remembered.
 CHIRP_LOOKUP = 1
+# Asking where a symbolic link leads.
+CHIRP_READ_LINK = 1
 # A declared read asks for its first block together with the open.
 CHIRP_OPEN = 1
 # The rest is asked for once the open has been answered.

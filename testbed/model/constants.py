@@ -1,7 +1,8 @@
-"""The figures that all the engines must agree on. The sealed process reads them too, so nothing is imported here."""
+"""The figures that all the engines must agree on. The sealed process reads them too, so this module stays light."""
 
-# TCP's payload in a 1500-byte packet with timestamps, and that packet's size as a link counts it.
-SEGMENT_BYTES = 1448
+from agents.datapath.estimates import SEGMENT_BYTES as SEGMENT_BYTES
+
+# The size of a 1500-byte packet as a link counts it.
 FRAME_BYTES = 1514
 # What Linux adds to the round trip, at least, before it takes silence for loss.
 SHORTEST_TIMEOUT_S = 0.2

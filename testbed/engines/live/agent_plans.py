@@ -8,7 +8,6 @@ from agents.appliance.copier import CopierSettings
 from agents.appliance.store.tree import Folder
 from agents.control.peers import Peer
 from agents.control.protocol import Contact
-from agents.datapath.read_plan import CacheRules
 from agents.launch import AppliancePlan, WorkerPlan
 from agents.mount.settings import MountSettings
 from agents.system.folders import MOUNT_POINT
@@ -17,7 +16,7 @@ from agents.worker.messages import ReceiverAddress
 from testbed.engines.live.job_files import LOGS
 from testbed.engines.live.timeouts import timeout_s
 from testbed.model.constants import REMEMBER_ATTRIBUTES_S
-from testbed.model.resolved.datasets import OUTPUTS, Dataset
+from testbed.model.resolved.datasets import OUTPUTS, Dataset, cache_rules
 from testbed.model.resolved.experiment import Experiment
 
 
@@ -61,8 +60,6 @@ def plan_appliance(experiment: Experiment, layout: Layout, site: str) -> Applian
 
 
 def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
-    cacheable = frozenset(dataset.name for dataset in experiment.datasets if dataset.cacheable)
-    uncached = frozenset(dataset.name for dataset in experiment.datasets) - cacheable
     plans = []
     for site in experiment.network.sites.values():
         for host in site.worker_names:
@@ -71,7 +68,7 @@ def plan_workers(experiment: Experiment, layout: Layout) -> list[WorkerPlan]:
                 hosts=layout.appliances,
                 logins=("address",),
                 timeout_s=timeout_s(experiment),
-                cache_rules=CacheRules(cacheable, uncached, site.name if site.site_cache_bytes else None),
+                cache_rules=cache_rules(experiment.datasets, site),
                 cache_folder=str(layout.scratch(host) / "caches" / host),
                 cache_bytes=experiment.scale.real_bytes(site.worker_cache_bytes),
                 remember_attributes_s=experiment.scale.real_s(REMEMBER_ATTRIBUTES_S),

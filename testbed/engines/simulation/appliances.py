@@ -1,50 +1,57 @@
 """Simulated appliances: what is on their disks, and the copies between them, with GridFTP's round trips."""
 
+import itertools
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import simpy
 
+from agents.datapath import round_trips
 from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles, StartAttempt
-from testbed.engines.simulation.caches import SiteCache
 from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
+from testbed.engines.simulation.site_cache import SimulatedSiteCache
+from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable, shared_process
 from testbed.model import events
-from testbed.model.resolved.datasets import dataset_of
-from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.datasets import Dataset, dataset_of
+from testbed.model.resolved.network import Site
 
 # Sends a host's report to the broker.
 Tell = Callable[[str, events.Event], None]
 
-# Two control connections of three each, the transfer's settings, the first look, and the data connection.
-_ROUND_TRIPS_TO_FETCH = 9
-_ROUND_TRIPS_TO_LIST = 3
-# The checksum, and the request with the data's way back.
-_ROUND_TRIPS_PER_FETCHED_FILE = 2
-# One control connection, the settings, the port, the folder, and the data connection.
-_ROUND_TRIPS_TO_DELIVER = 7
-# The announcement, the data's way there with its receipt, and the file's mode and time.
-_ROUND_TRIPS_PER_DELIVERED_FILE = 3
-
 
 class Appliances:
-    def __init__(self, experiment: Experiment, network: SimulatedNetwork, tell: Tell) -> None:
+    """The appliances of all the sites."""
+
+    def __init__(
+        self, sites: Mapping[str, Site], broker: str, datasets: Sequence[Dataset], network: SimulatedNetwork, tell: Tell
+    ) -> None:
         self._network, self._env, self._tell = network, network.env, tell
-        self.sites = experiment.network.sites
-        self.broker = self.sites[experiment.broker]
-        self.datasets = {dataset.name: dataset for dataset in experiment.datasets}
-        self._files = {file.name: file for dataset in experiment.datasets for file in dataset.files}
+        self.sites, self.broker = sites, sites[broker]
+        self._datasets = {dataset.name: dataset for dataset in datasets}
+        self._files = {file.name: file for dataset in datasets for file in dataset.files}
+        # The file that each symbolic link in a dataset leads to.
+        self.links = {link: target for dataset in datasets for link, target in dataset.link_targets.items()}
+        # By site and link: where replication has stored the link's target under the link's name.
+        self._replicated_links: set[tuple[str, str]] = set()
+        # By site and dataset: the files that have been copied there.
         self._copies: dict[tuple[str, str], set[str]] = defaultdict(set)
+        # By site, then by the number of a copy or by a job and its attempt.
         self._under_way: dict[str, dict[object, simpy.Process]] = defaultdict(dict)
+        # The sites and datasets of which the original files have been removed.
         self.removed: set[tuple[str, str]] = set()
+        # By job and attempt: the outputs that wait on the job's own site to be delivered.
         self.spooled: dict[tuple[str, int], list[events.Transfer]] = {}
         self.caches = {
-            name: SiteCache(site, network, partial(tell, name))
-            for name, site in self.sites.items()
+            name: SimulatedSiteCache(site, sites, network, partial(tell, name))
+            for name, site in sites.items()
             if site.site_cache_bytes
         }
+
+    def link_target(self, site: str, file: str) -> str | None:
+        """Return the file that this one leads to, if the site holds it as a symbolic link."""
+        return None if (site, file) in self._replicated_links else self.links.get(file)
 
     def size_bytes(self, file: str) -> int:
         return self._files[file].size_bytes
@@ -71,11 +78,12 @@ class Appliances:
         for process in self._under_way[site].values():
             process.interrupt()
         if site in self.caches:
-            self.caches[site].wipe()
+            self.caches[site].kill()
 
     def report_cache(self, site: str) -> None:
-        for file, size_bytes in list(self.caches[site].sizes.items()) if site in self.caches else ():
-            self._tell(site, events.SiteCacheChanged(self._env.now, site, file, size_bytes))
+        """Tell the broker all that the site's cache holds."""
+        if site in self.caches:
+            self.caches[site].report_contents()
 
     def copy(self, order: CopyFiles) -> None:
         self._begin(
@@ -83,6 +91,8 @@ class Appliances:
         )
 
     def deliver(self, order: StartAttempt) -> None:
+        """Send an attempt's outputs from its own site to the broker's."""
+
         def failure(why: str) -> events.Event:
             return events.OutputDelivered(self._env.now, job, f"its output was not delivered: {why}", (), order.attempt)
 
@@ -90,6 +100,8 @@ class Appliances:
         self._begin(str(order.spool), (job, order.attempt), self._deliver(order), failure)
 
     def _begin(self, site: str, key: object, work: Steps, failure: Callable[[str], events.Event]) -> None:
+        """Start work at a site. If a host turns out to be unreachable, the broker is told `failure` with the reason."""
+
         def steps() -> Steps:
             try:
                 yield from work
@@ -102,12 +114,14 @@ class Appliances:
         self._under_way[site][key] = self._env.process(steps())
 
     def _copy(self, order: CopyFiles) -> Steps:
-        dataset, site = self.datasets[order.dataset], self.sites[order.site]
+        dataset, site = self._datasets[order.dataset], self.sites[order.site]
         for source, files in order.files.items():
             path = self._network.path(self.sites[source], site)
             streams = [Connection(self._network, path) for _ in range(order.streams)]
             folders = len({posixpath.dirname(file) for file in (f"{dataset.name}/", *files)}) if order.staging else 0
-            yield from streams[0].round_trips(_ROUND_TRIPS_TO_FETCH + folders * _ROUND_TRIPS_TO_LIST)
+            yield from streams[0].round_trips(
+                round_trips.GRIDFTP_BEGIN_FETCH + folders * round_trips.GRIDFTP_LIST_FOLDER
+            )
             for file in files:
                 if not self.holds(source, file):
                     self._tell(site.name, events.CopyEnded(self._env.now, order.copy, f"{file} had gone from {source}"))
@@ -115,20 +129,25 @@ class Appliances:
                 size_bytes = dataset.stored_bytes(self._files[file]) if order.staging else self.size_bytes(file)
                 if size_bytes == self.size_bytes(file):  # A link is made without asking the source.
                     began_s = self._env.now
-                    yield from self._move(streams, size_bytes, _ROUND_TRIPS_PER_FETCHED_FILE)
+                    yield from self._move(streams, size_bytes, round_trips.GRIDFTP_FETCH_FILE)
                     transfer = events.Transfer(file, source, site.name, size_bytes, began_s, self._env.now)
                     self._tell(site.name, events.FileCopied(self._env.now, order.copy, transfer))
         self._copies[site.name, dataset.name].update(*order.files.values())
+        for file in self.links.keys() & itertools.chain(*order.files.values()):
+            if order.staging:
+                self._replicated_links.discard((site.name, file))
+            else:
+                self._replicated_links.add((site.name, file))
         self._tell(site.name, events.CopyEnded(self._env.now, order.copy))
 
     def _deliver(self, order: StartAttempt) -> Steps:
         assert order.spool
         site, transfers = self.sites[order.spool], []
         stream = Connection(self._network, self._network.path(site, self.broker))
-        yield from stream.round_trips(_ROUND_TRIPS_TO_DELIVER)
+        yield from stream.round_trips(round_trips.GRIDFTP_BEGIN_DELIVERY)
         for each in self.spooled.pop((order.spec.job.name, order.attempt)):
             began_s = self._env.now
-            yield from self._move([stream], each.size_bytes, _ROUND_TRIPS_PER_DELIVERED_FILE)
+            yield from self._move([stream], each.size_bytes, round_trips.GRIDFTP_DELIVER_FILE)
             transfers.append(
                 events.Transfer(each.file, site.name, self.broker.name, each.size_bytes, began_s, self._env.now)
             )
@@ -136,17 +155,19 @@ class Appliances:
             site.name, events.OutputDelivered(self._env.now, order.spec.job.name, "", tuple(transfers), order.attempt)
         )
 
-    def _move(self, streams: Sequence[Connection], size_bytes: int, round_trips: int) -> Steps:
-        yield from streams[0].round_trips(round_trips)
+    def _move(self, streams: Sequence[Connection], size_bytes: int, requests: int) -> Steps:
+        """Make the requests that one file needs, then send the file, divided evenly between the streams."""
+        yield from streams[0].round_trips(requests)
         if len(streams) == 1:
-            yield from streams[0].send(size_bytes)
+            yield from streams[0].send(Sending(size_bytes))
         else:
-            parts = [shared(self._env, stream.send(size_bytes / len(streams))) for stream in streams]
+            parts = [shared_process(self._env, stream.send(Sending(size_bytes / len(streams)))) for stream in streams]
             together = self._env.all_of(parts)
             together.defused = True
             try:
                 yield together
             except (Unreachable, simpy.Interrupt):
-                for part in (part for part in parts if part.is_alive):
-                    part.interrupt()
+                for part in parts:
+                    if part.is_alive:
+                        part.interrupt()
                 raise

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 
 import simpy
 
+from agents.datapath.estimates import window_limit_bytes
 from testbed.engines.simulation.flows import Channel, Flows
-from testbed.model.constants import SEGMENT_BYTES
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.network import Network, Route, Site
 
-# Mathis and others (1997): a loss rate of p holds the mean window to this many segments over the root of p.
-_MATHIS_SEGMENTS = math.sqrt(1.5)
-# No two real round trips are equal. If they were, like jobs would stay in step for ever, a balance that the least
-# difference upsets. How small the difference is hardly matters.
+# No two real round trips are equal. If they were, like jobs would stay in step for ever, which no real jobs do.
+# The size of the spread hardly matters.
 _ROUND_TRIP_SPREAD = 0.001
 
 
 class Obstacle(enum.Enum):
+    """The reason why nothing moves on a path."""
+
     CUT = "packets do not get through"
     FROZEN = "the host's kernel answers, and nothing else"
     DEAD = "the host refuses connections"
@@ -27,28 +27,31 @@ class Obstacle(enum.Enum):
 
 @dataclass(slots=True)
 class Path:
-    """From a sender to a receiver. `cap` stands for the links that only one flow can be using.
-
-    `queues` gives, for each channel out and back, the most that can wait at it; by default a round trip's worth.
-    `culprit` is the host that an `obstacle` is put down to. Where paths can change, `changed` happens when it does.
-    """
+    """The way from a sender to a receiver."""
 
     channels: tuple[Channel, ...]
+    # The most bytes a second, for the links that only one flow can be using and that therefore need no channel.
     cap: float
     round_trip_s: float
     window_bytes: float
+    # For each channel out and back, the most that can wait in its queue. None means a round trip's worth.
     queues: tuple[tuple[Channel, int | None], ...]
     obstacle: Obstacle | None = None
+    # The host that is blamed for the obstacle.
     culprit: str = ""
+    # An event that succeeds when the path changes. It is None in an experiment whose paths never do.
     changed: simpy.Event | None = field(default=None, compare=False)
 
 
-# The sites and the hosts at each end, and the sender's own limit. None is a router, and "" an appliance.
+# Stands for any worker of a site, where all the site's workers can share one Path.
+_ANY_WORKER = "*"
+# The sender's site and host, the receiver's site and host, and the sender's own limit in bytes a second.
+# A host is a worker's name, _ANY_WORKER, "" for the appliance, or None for the router.
 _PathKey = tuple[Site, str | None, Site, str | None, float]
 
 
 class SimulatedNetwork:
-    """A host is a site, for its appliance, or one of its workers by name."""
+    """The links and the hosts' states in one simulation. A host is an appliance, by its site's name, or a worker."""
 
     def __init__(self, env: simpy.Environment, experiment: Experiment) -> None:
         self.env, self.flows = env, Flows(env)
@@ -56,8 +59,8 @@ class SimulatedNetwork:
         self.links = self._declared = experiment.network
         self.stopped: dict[str, Obstacle] = {}
         self._entry, self._has_talks = experiment.entry, experiment.has_talks
-        self._changes = experiment.has_faults or any(event.link for event in experiment.events)
-        self._fallible = {
+        self._paths_may_change = experiment.has_faults or any(event.link for event in experiment.events)
+        self._hosts_that_may_stop = {
             host for event in experiment.events for host in event.kill or event.freeze or event.restart or ()
         }
         self._rng = random.Random(f"{experiment.entry.seed}/round-trips")
@@ -66,11 +69,15 @@ class SimulatedNetwork:
         self._paths: dict[_PathKey, Path] = {}
 
     def path(self, source: Site, target: Site, *, from_worker: str = "", to_worker: str = "") -> Path:
+        """Return the path between two sites' appliances, or from or to one of their workers."""
         # A worker of one CPU moves one file at a time, so all such workers of a site have the same paths,
         # unless other workers send to them or they may stop.
-        sender = from_worker and (from_worker if source.cpus > 1 or from_worker in self._fallible else "*")
-        is_own = target.cpus > 1 or self._has_talks or to_worker in self._fallible
-        return self._path((source, sender, target, to_worker and (to_worker if is_own else "*"), math.inf))
+        sender, receiver, may_stop = from_worker, to_worker, self._hosts_that_may_stop
+        if from_worker and source.cpus == 1 and from_worker not in may_stop:
+            sender = _ANY_WORKER
+        if to_worker and target.cpus == 1 and to_worker not in may_stop and not self._has_talks:
+            receiver = _ANY_WORKER
+        return self._path((source, sender, target, receiver, math.inf))
 
     def between_routers(self, source: Site, target: Site, limit_bps: float = math.inf) -> Path:
         return self._path((source, None, target, None, self._payload(limit_bps)))
@@ -78,20 +85,21 @@ class SimulatedNetwork:
     def _path(self, key: _PathKey) -> Path:
         if (path := self._paths.get(key)) is None:
             path = self._paths[key] = self._find_path(*key)
-            path.changed = self.env.event() if self._changes else None
+            path.changed = self.env.event() if self._paths_may_change else None
         return path
 
     def route(self, source: str, target: str) -> Route:
-        """The declared one where there is none now."""
+        """Return the present route, or the declared route between sites that are cut off from each other."""
         return self.links.routes_to(target).get(source) or self._declared.route(source, target)
 
     def change(self, links: Network) -> bool:
-        """Returns whether more has changed than the capacity of channels."""
+        """Take on the links' new settings. Return whether more has changed than the capacity of channels."""
         before, self.links = self.links, links
         reshaped = links.routing is not before.routing
         for ends, link in links.links.items():
             if link is not (old := before.links[ends]):
-                reshaped |= replace(old, rate_bps=link.rate_bps) != link or math.inf in (old.rate_bps, link.rate_bps)
+                if replace(old, rate_bps=link.rate_bps) != link or math.inf in (old.rate_bps, link.rate_bps):
+                    reshaped = True
                 if (channel := self._channels.get(">".join(ends))) and link.rate_bps < math.inf:
                     self.flows.resize(channel, self._payload(link.rate_bps))
         if reshaped:
@@ -99,6 +107,7 @@ class SimulatedNetwork:
         return reshaped
 
     def review_paths(self) -> None:
+        """Bring every path up to date, and wake the transfers on the paths that have changed."""
         for key, path in self._paths.items():
             if (found := self._find_path(*key)) != path and (changed := path.changed):
                 for name in Path.__slots__:
@@ -106,8 +115,8 @@ class SimulatedNetwork:
                 path.changed = self.env.event()
                 changed.succeed()
 
-    def answer_s(self, path: Path) -> float:
-        """The round trip of a small request, which waits behind what TCP keeps queued at the full links."""
+    def request_s(self, path: Path) -> float:
+        """Return the round trip of a small request, which waits behind what TCP keeps queued at the full links."""
         if self.ideal:
             return path.round_trip_s
         delay_s = path.round_trip_s * (1 + _ROUND_TRIP_SPREAD * self._rng.random())
@@ -134,7 +143,7 @@ class SimulatedNetwork:
         channels = []
         for site, worker, form in ((source, sender, "{}>"), (target, receiver, ">{}")):
             rate_bps = site.lan_bps if worker else site.storage_bps
-            if worker == "*":
+            if worker == _ANY_WORKER:
                 cap = min(cap, self._payload(rate_bps))
             elif worker is not None and rate_bps < math.inf:
                 channels.append(self._channel(form.format(worker or site.name), rate_bps, sampled=not worker))
@@ -142,13 +151,12 @@ class SimulatedNetwork:
         for link in (self.links.links[each.source, each.target] for each in (*route.links, *back.links)):
             if link.rate_bps < math.inf:
                 channel = self._channel(f"{link.source}>{link.target}", link.rate_bps)
-                channels += [channel] * (link in route.links)
+                if link in route.links:
+                    channels.append(channel)
                 queues.append((channel, link.queue_bytes))
-        window_bytes = self._entry.tcp.window or math.inf
-        if route.loss and not self.ideal:
-            window_bytes = min(window_bytes, SEGMENT_BYTES * _MATHIS_SEGMENTS / math.sqrt(route.loss))
+        window_bytes = window_limit_bytes(self._entry.tcp.window, 0.0 if self.ideal else route.loss)
         path = Path(tuple(channels), cap, round_trip_s, window_bytes, tuple(queues))
-        if self._changes:
+        if self._paths_may_change:
             hosts = [host or site.name for site, host in ((source, sender), (target, receiver)) if host is not None]
             if not self.links.joins(source.name, target.name):
                 path.obstacle, path.culprit = Obstacle.CUT, (target if sender else source).name
@@ -157,7 +165,7 @@ class SimulatedNetwork:
         return path
 
     def sample(self) -> dict[str, int]:
-        """The bytes on each busy link since the last call, headers included."""
+        """Return the bytes on each busy link since the last call, headers included."""
         sent_bytes = {}
         for key, before in self._sampled_bytes.items():
             self._sampled_bytes[key] = self._channels[key].carried_bytes(self.env.now)

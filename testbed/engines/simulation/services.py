@@ -8,7 +8,7 @@ from typing import Any
 import simpy
 
 from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Steps, Unreachable
+from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable
 from testbed.model.resolved.network import Network
 from testbed.plugins.service import UNREACHABLE, Refusal, Service, Work
 
@@ -17,6 +17,7 @@ _HEADER_BYTES = 200
 
 @types.coroutine
 def _after(steps: Generator[simpy.Event, Any, Any]) -> Generator[simpy.Event, Any, Any]:
+    """Let a service's coroutine await SimPy's steps."""
     return (yield from steps)
 
 
@@ -25,10 +26,13 @@ def _until(event: simpy.Event) -> Generator[simpy.Event, Any, Any]:
 
 
 def _steps_of(work: Coroutine[Any, Any, Any]) -> Generator[simpy.Event, Any, Any]:
+    """Let a SimPy process run a service's coroutine."""
     return (yield from work.__await__())
 
 
 class _Signal:
+    """A flag that a service's coroutines can wait for."""
+
     def __init__(self, env: simpy.Environment) -> None:
         self._env, self._event = env, env.event()
 
@@ -43,6 +47,8 @@ class _Signal:
 
 
 class SimulatedServices:
+    """The policy's services at all the sites, and the connections between them."""
+
     def __init__(self, services: Mapping[str, Service], sites: Network, network: SimulatedNetwork) -> None:
         self.services = services
         self._sites, self._network, self.env = sites, network, network.env
@@ -74,20 +80,22 @@ class SimulatedServices:
         is_new = not self._idle[site, other]
         ways = (self._network.between_routers(one, far), self._network.between_routers(far, one))
         out, back = tuple(Connection(self._network, way) for way in ways) if is_new else self._idle[site, other].pop()
-        yield from out.round_trips(is_new)
-        yield from out.send(len(body) + _HEADER_BYTES)
+        yield from out.round_trips(1 if is_new else 0)
+        yield from out.send(Sending(len(body) + _HEADER_BYTES))
         yield self.env.timeout(self._network.route(site, other).delay_s)
         try:
             reply: bytes | Refusal = yield from _steps_of(self.services[other].answer(path, body))
         except Refusal as refusal:
             reply = refusal
-        yield from back.send(len(reply if isinstance(reply, bytes) else str(reply)) + _HEADER_BYTES)
+        yield from back.send(Sending(len(reply if isinstance(reply, bytes) else str(reply)) + _HEADER_BYTES))
         yield self.env.timeout(self._network.route(other, site).delay_s)
         self._idle[site, other].append((out, back))
         return reply
 
 
 class SimulatedNet:
+    """The clock and the network as the service at one site sees them."""
+
     def __init__(self, services: SimulatedServices, site: str) -> None:
         self._services, self._env, self._site = services, services.env, site
 

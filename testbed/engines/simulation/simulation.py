@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import assert_never
 
 import simpy
 
@@ -15,6 +16,7 @@ from testbed.broker.commands import (
     CancelCopy,
     Command,
     CopyFiles,
+    KeepAttempt,
     KillAttempt,
     ReadFrom,
     RemoveFiles,
@@ -27,48 +29,56 @@ from testbed.broker.commands import (
 )
 from testbed.engines.journal import Journal
 from testbed.engines.simulation.appliances import Appliances
-from testbed.engines.simulation.line import Line
+from testbed.engines.simulation.control_connection import ControlConnection
 from testbed.engines.simulation.network import Obstacle, SimulatedNetwork
 from testbed.engines.simulation.services import SimulatedServices
-from testbed.engines.simulation.tcp import Connection, Steps, Unreachable, shared
+from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable, shared_process
 from testbed.engines.simulation.worker import SimulatedWorker
 from testbed.model import events
 from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
 from testbed.model.errors import PolicyError
+from testbed.model.resolved.datasets import cache_rules
 from testbed.model.resolved.experiment import Experiment
+from testbed.model.resolved.network import Site
 
 _EVENTS_PER_WRITE = 2000
 _ENDLESS_BYTES = 1e15
 
 
 class Simulation:
+    """The simulated grid of one run, with its broker and its clock."""
+
     def __init__(self, experiment: Experiment, broker: Broker, journal: Journal) -> None:
-        self._broker, self._journal = broker, journal
+        self._broker, self._journal, self._broker_site = broker, journal, experiment.broker
         self._env = simpy.Environment(0.0)
         self._network = SimulatedNetwork(self._env, experiment)
-        self._appliances = Appliances(experiment, self._network, self._tell)
-        located = experiment.locates_reads
+        sites = experiment.network.sites
+        self._appliances = Appliances(sites, experiment.broker, experiment.datasets, self._network, self._tell)
         self._workers: dict[str, SimulatedWorker] = {}
-        self._lines: dict[str, Line] = {}
-        line = partial(Line, self._network, experiment.broker, self._step)
-        for site in map(experiment.network.sites.__getitem__, experiment.network.routes_to(experiment.broker)):
-            if site.name in experiment.appliances:
-                self._lines[site.name] = line(
-                    site.name, site.name, lambda: None, partial(self._appliances.report_cache, site.name)
-                )
-            for name in site.worker_names:
-                worker = SimulatedWorker(name, site, self._network, self._appliances, self._tell, located)
-                self._workers[name] = worker
-                self._lines[name] = line(name, site.name, worker.drop_attempts, worker.report_cache)
+        self._connections: dict[str, ControlConnection] = {}
+        for name in experiment.network.routes_to(experiment.broker):
+            self._add_hosts(experiment, sites[name])
         self._traffic: dict[int, list[simpy.Process]] = {}
         self._services = SimulatedServices(broker.services, experiment.network, self._network)
-        self._broker_site = experiment.broker
         self._unwritten: list[events.Event] = []
         self._alarm_s = math.inf
         self._stopped_by: BaseException | None = None
         self._over = False
 
+    def _add_hosts(self, experiment: Experiment, site: Site) -> None:
+        connect = partial(ControlConnection, self._network, self._broker_site, self._step)
+        if site.name in experiment.appliances:
+            report_cache = partial(self._appliances.report_cache, site.name)
+            self._connections[site.name] = connect(site.name, site.name, lambda: None, report_cache)
+        rules, asks = cache_rules(experiment.datasets, site), experiment.locates_reads
+        for name in site.worker_names:
+            worker = self._workers[name] = SimulatedWorker(
+                name, site, rules, self._network, self._appliances, self._tell, asks_for_sources=asks
+            )
+            self._connections[name] = connect(name, site.name, worker.kill_attempts, worker.report_cache)
+
     def run(self) -> None:
+        """Run to the end. Whatever stops a run early is logged, and then raised: an Error, or KeyboardInterrupt."""
         self._env.process(self._sample_links())
         with _on_signals(partial(self._stop, KeyboardInterrupt())):
             self._step(None)
@@ -94,9 +104,10 @@ class Simulation:
             self._over, self._stopped_by = True, cause
 
     def _tell(self, host: str, report: events.Event) -> None:
-        self._lines[host].report(report)
+        self._connections[host].report(report)
 
     def _step(self, report: events.Event | None, due_s: float = 0.0) -> None:
+        """Give the broker a report, or only the time, and carry out what it answers."""
         if self._over:
             return
         broker, now = self._broker, self._env.now
@@ -125,44 +136,53 @@ class Simulation:
             due_s, self._alarm_s = self._alarm_s, math.inf
             self._step(None, due_s)
 
-    def _carry_out(self, command: Command) -> None:
-        appliances, lines = self._appliances, self._lines
+    def _carry_out(self, command: AnyCommand) -> None:
+        appliances, connections = self._appliances, self._connections
         match command:
             case StartAttempt(worker=worker):
-                lines[worker].order(partial(self._workers[worker].start, command), at_once=True)
+                connections[worker].order(partial(self._workers[worker].start, command), at_once=True)
             case ReadFrom(order=order) | KillAttempt(order=order):
-                lines[order.worker].order(partial(self._tell_attempt, command))
+                connections[order.worker].order(partial(self._tell_attempt, command))
             case CopyFiles(site=site):
-                lines[site].order(partial(appliances.copy, command))
+                connections[site].order(partial(appliances.copy, command))
             case CancelCopy(site=site):
-                lines[site].order(partial(appliances.cancel, command))
+                connections[site].order(partial(appliances.cancel, command))
             case RemoveFiles(site=site):
-                lines[site].order(partial(appliances.remove, command))
-            case SendOutput(order=order) if order.spool:
-                lines[order.spool].order(partial(appliances.deliver, order))
+                connections[site].order(partial(appliances.remove, command))
+            case SendOutput(order=order):
+                assert order.spool
+                connections[order.spool].order(partial(appliances.deliver, order))
             case CallService():
                 self._env.process(self._call(command))
             case SetNetwork(network):
-                for line in lines.values() if self._network.change(network) else ():
-                    line.review()
+                if self._network.change(network):
+                    for connection in connections.values():
+                        connection.review()
             case SwitchHosts(hosts, action):
                 for host in hosts:
                     self._switch(host, action)
                 self._network.review_paths()
             case StartTraffic():
                 streams = range(command.streams)
-                self._traffic[command.number] = [shared(self._env, self._stream(command)) for _ in streams]
+                self._traffic[command.number] = [shared_process(self._env, self._stream(command)) for _ in streams]
             case StopTraffic(number):
                 for stream in self._traffic.pop(number):
                     stream.interrupt()
+            case KeepAttempt():
+                pass  # Simulated attempts leave no files to rename.
+            case _:
+                assert_never(command)
 
     def _switch(self, host: str, action: str) -> None:
         self._network.stopped.pop(host, None)
         if action in ("kill", "freeze"):
             self._network.stopped[host] = Obstacle.DEAD if action == "kill" else Obstacle.FROZEN
-        self._lines[host].review(killed=action == "kill")
+        self._connections[host].review(killed=action == "kill")
         if action == "kill":
-            self._workers[host].kill() if host in self._workers else self._appliances.kill(host)
+            if host in self._workers:
+                self._workers[host].kill()
+            else:
+                self._appliances.kill(host)
 
     def _stream(self, traffic: StartTraffic) -> Steps:
         sites = self._network.links.sites
@@ -172,7 +192,7 @@ class Simulation:
         while True:
             with suppress(Unreachable):
                 yield from (connection := Connection(self._network, path)).round_trips(1)
-                yield from connection.send(_ENDLESS_BYTES)
+                yield from connection.send(Sending(_ENDLESS_BYTES))
             if path.changed and not path.obstacle:  # An event has taken every limit from its way.
                 yield path.changed
 
@@ -184,7 +204,10 @@ class Simulation:
     def _tell_attempt(self, command: ReadFrom | KillAttempt) -> None:
         attempt = self._workers[command.order.worker].attempts.get(command.order.spec.job.name)
         if attempt and attempt.order is command.order:
-            attempt.answer(command.source) if isinstance(command, ReadFrom) else attempt.kill()
+            if isinstance(command, ReadFrom):
+                attempt.read_from(command.source)
+            else:
+                attempt.kill()
 
     def _sample_links(self) -> Steps:
         while math.isfinite(self._env.now):
@@ -198,7 +221,7 @@ class Simulation:
 
 @contextmanager
 def _on_signals(action: Callable[[], None]) -> Iterator[None]:
-    """Ctrl-C must stop the run between two events, and not in the middle of one."""
+    """Call `action` at Ctrl-C or SIGTERM, so that the run stops between two events and not in the middle of one."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, lambda _number, _frame: action()) for number in numbers}
     try:

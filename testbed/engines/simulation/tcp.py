@@ -1,4 +1,4 @@
-"""A TCP connection: slow start and the window, round by round, until the network is what holds it back."""
+"""The model of a TCP connection: slow start and the window, round by round, until the links set the pace."""
 
 import math
 from collections.abc import Generator
@@ -6,18 +6,22 @@ from typing import Any
 
 import simpy
 
+from agents.datapath.estimates import SEGMENT_BYTES
+from testbed.engines.simulation.flows import Flow
 from testbed.engines.simulation.network import Obstacle, Path, SimulatedNetwork
-from testbed.model.constants import SEGMENT_BYTES, SHORTEST_TIMEOUT_S
+from testbed.model.constants import SHORTEST_TIMEOUT_S
 
+# The body of a SimPy process, or a part of one.
 Steps = Generator[simpy.Event, Any, None]
 
 _INITIAL_WINDOW_BYTES = 10 * SEGMENT_BYTES
-# What a reader asks for together with its open. It asks for the rest a round trip later.
-_FIRST_BLOCK_BYTES = 64 << 10
 
 
 class Unreachable(Exception):
-    """A host has refused a connection, or been silent for too long. Nothing has moved `since_s`."""
+    """The error that a host has refused a connection, or has been silent for too long.
+
+    Nothing has moved since `since_s`.
+    """
 
     def __init__(self, host: str, since_s: float) -> None:
         super().__init__(host, since_s)
@@ -25,47 +29,67 @@ class Unreachable(Exception):
 
 
 class _PathChanged(Exception):
-    pass
+    """The signal that a link or a host on a transfer's path has changed, so that the rest must be planned again."""
 
 
-def shared(env: simpy.Environment, steps: Generator[simpy.Event, Any, Any]) -> simpy.Process:
-    """A process whose failure is for those who wait for it, of whom there may be none left."""
+def shared_process(env: simpy.Environment, steps: Generator[simpy.Event, Any, Any]) -> simpy.Process:
+    """Start a process that may fail when nobody waits for it any more, without that stopping the simulation."""
     process = env.process(steps)
     process.defused = True
     return process
 
 
 def resumes_at(began_s: float, mended_s: float, round_trip_s: float) -> float:
-    """When TCP next tries after an outage, since it doubles its wait at each try."""
+    """Return when TCP first tries again after an outage has ended. It doubles its wait at each try."""
     timeout_s = SHORTEST_TIMEOUT_S + round_trip_s
     return began_s + timeout_s * (2.0 ** math.ceil(math.log2((mended_s - began_s) / timeout_s + 1)) - 1)
 
 
-class Connection:
-    """One direction of one. `sent_bytes` is how far the last `send` got, should it be interrupted.
+class Sending:
+    """The bytes of one file or message, on their way over a connection."""
 
-    Each step raises Unreachable at a dead host, or once its way has been blocked for the network's patience.
+    __slots__ = ("done_bytes", "flow", "path_changed", "size_bytes")
+
+    def __init__(self, size_bytes: float) -> None:
+        self.size_bytes = size_bytes
+        # What has been sent, apart from the progress of the present flow.
+        self.done_bytes = 0.0
+        self.flow: Flow | None = None
+        self.path_changed: simpy.Event | None = None
+
+    @property
+    def sent_bytes(self) -> float:
+        return self.done_bytes + self.flow.sent_bytes if self.flow else self.done_bytes
+
+
+class Connection:
+    """One direction of a TCP connection, with its congestion window.
+
+    If the connection `is_shared`, several files may be on it at once. They divide its window and its rate evenly.
+    Each step raises Unreachable at a dead host, or once the path has been blocked for the network's timeout.
     """
 
-    __slots__ = ("_congestion_bytes", "_network", "_seen", "_used_s", "path", "reverse", "sent_bytes")
+    __slots__ = ("_congestion_bytes", "_is_shared", "_network", "_used_s", "path", "reverse", "sendings")
 
-    def __init__(self, network: SimulatedNetwork, path: Path) -> None:
-        self._network, self.path = network, path
+    def __init__(self, network: SimulatedNetwork, path: Path, *, is_shared: bool = False) -> None:
+        self._network, self.path, self._is_shared = network, path, is_shared
         self.reverse: Connection | None = None
-        self._seen: simpy.Event | None = None
+        # What a shared connection is sending now.
+        self.sendings: list[Sending] = []
         self._congestion_bytes: float = _INITIAL_WINDOW_BYTES
-        self._used_s = self.sent_bytes = 0.0
+        self._used_s = 0.0
 
-    def _use(self, *, after_silence: bool) -> None:
-        """Linux halves the window for each timeout that passes with nothing sent. Any request has both ends send."""
-        now = self._network.env.now
-        for end in filter(None, (self, self.reverse)):
-            if after_silence:
-                timeouts = min(int((now - end._used_s) / (SHORTEST_TIMEOUT_S + self.path.round_trip_s)), 64)
-                end._congestion_bytes = max(end._congestion_bytes / 2**timeouts, _INITIAL_WINDOW_BYTES)
-            end._used_s = now
+    @property
+    def bytes_per_s(self) -> float:
+        """The rate at which a shared connection is sending now."""
+        window_bytes = self.path.window_bytes
+        if not self._network.ideal:
+            window_bytes = min(window_bytes, self._congestion_bytes)
+        link_rate = sum(sending.flow.bytes_per_s for sending in self.sendings if sending.flow)
+        return min(window_bytes / self.path.round_trip_s, link_rate or math.inf)
 
-    def await_way(self) -> Steps:
+    def await_path(self) -> Steps:
+        """Wait until the path is no longer blocked."""
         env, path = self._network.env, self.path
         began_s, was_cut = env.now, False
         deadline = env.timeout(self._network.timeout_s)
@@ -83,87 +107,125 @@ class Connection:
                 raise Unreachable(culprit, began_s)
 
     def round_trips(self, count: int) -> Steps:
+        """Make small requests, one after another."""
         if self.path.obstacle:
-            yield from self.await_way()
+            yield from self.await_path()
         if count and self.path.round_trip_s:
-            self._use(after_silence=True)
-            yield self._network.env.timeout(count * self._network.answer_s(self.path))
-            self._use(after_silence=False)
+            self._shrink_idle_windows()
+            yield self._network.env.timeout(count * self._network.request_s(self.path))
+            self._note_use()
 
-    def read(self, size_bytes: int) -> Steps:
-        """Open a file and read it, as a worker's agent does."""
-        self.sent_bytes = 0.0
-        if self.path.round_trip_s:
-            yield from self.round_trips(1)
-        yield from self.send(size_bytes, math.inf if self._network.ideal else _FIRST_BLOCK_BYTES)
-
-    def send(self, size_bytes: float, first_round_bytes: float = math.inf) -> Steps:
-        """Until the last byte has left. Its way to the receiver is for the caller to add."""
-        self.sent_bytes = 0.0
+    def send(self, sending: Sending, first_round_bytes: float = math.inf) -> Steps:
+        """Send until the last byte has left. The caller adds that byte's way to the receiver."""
+        if self._is_shared:
+            return self._send_beside_others(sending, first_round_bytes)
         if self.path.changed:
-            return self._through_changes(size_bytes, first_round_bytes)
-        return self._steadily(size_bytes, first_round_bytes)
+            return self._send_through_changes(sending, first_round_bytes)
+        return self._send_steadily(sending, first_round_bytes)
 
-    def _through_changes(self, size_bytes: float, first_round_bytes: float) -> Steps:
+    def _shrink_idle_windows(self) -> None:
+        """Halve each direction's window for each timeout that has passed with nothing sent, as Linux does."""
+        now, timeout_s = self._network.env.now, SHORTEST_TIMEOUT_S + self.path.round_trip_s
+        for direction in (self, self.reverse):
+            if direction:
+                if not direction.sendings and (timeouts := min(int((now - direction._used_s) / timeout_s), 64)):
+                    direction._congestion_bytes = max(direction._congestion_bytes / 2**timeouts, _INITIAL_WINDOW_BYTES)
+                direction._used_s = now
+
+    def _note_use(self) -> None:
+        """Note that both directions have sent, as they do for any request."""
+        self._used_s = self._network.env.now
+        if self.reverse:
+            self.reverse._used_s = self._used_s
+
+    def _send_beside_others(self, sending: Sending, first_round_bytes: float) -> Steps:
+        if self.path.round_trip_s:
+            self._shrink_idle_windows()
+        self.sendings.append(sending)
+        try:
+            yield from self._send_through_changes(sending, first_round_bytes)
+        finally:
+            self.sendings.remove(sending)
+            self._note_use()
+
+    def _send_through_changes(self, sending: Sending, first_round_bytes: float) -> Steps:
         while True:
             if self.path.obstacle:
-                yield from self.await_way()
+                yield from self.await_path()
             try:
-                yield from self._steadily(max(0.0, size_bytes - self.sent_bytes), first_round_bytes)
+                yield from self._send_steadily(sending, first_round_bytes)
                 return
             except _PathChanged:
                 first_round_bytes = math.inf
-                self._use(after_silence=False)
+                self._note_use()
 
-    def _steadily(self, size_bytes: float, first_round_bytes: float) -> Steps:
-        self._seen = self.path.changed
+    def _send_steadily(self, sending: Sending, first_round_bytes: float) -> Steps:
+        """Send the rest, or raise _PathChanged."""
+        sending.path_changed = self.path.changed
+        left_bytes = max(0.0, sending.size_bytes - sending.done_bytes)
         if not self.path.round_trip_s:
-            return self._flow(size_bytes, self.path.cap, size_bytes)
-        return self._in_rounds(size_bytes, first_round_bytes)
+            return self._flow(sending, left_bytes, self.path.cap, left_bytes)
+        return self._send_in_rounds(sending, left_bytes, first_round_bytes)
 
-    def _in_rounds(self, left_bytes: float, asked_bytes: float) -> Steps:
+    def _send_in_rounds(self, sending: Sending, left_bytes: float, requested_bytes: float) -> Steps:
         env, path, round_trip_s = self._network.env, self.path, self.path.round_trip_s
-        self._use(after_silence=True)
-        window_bytes = math.inf if self._network.ideal else self._congestion_bytes
+        self._shrink_idle_windows()
         windowed_cap = min(path.cap, path.window_bytes / round_trip_s)
-        while left_bytes > (round_bytes := min(window_bytes, path.window_bytes, asked_bytes)):
-            if round_bytes == path.window_bytes:
+        while True:
+            files = len(self.sendings) or 1
+            congestion_bytes = math.inf if self._network.ideal else self._congestion_bytes
+            largest_round_bytes = path.window_bytes / files
+            round_bytes = min(congestion_bytes / files, largest_round_bytes, requested_bytes)
+            # A round leaves in a burst, unless other files take their turns within the same window.
+            burst_cap = windowed_cap if files > 1 else path.cap
+            if left_bytes <= round_bytes:
+                break
+            if round_bytes == largest_round_bytes:
+                # The window has stopped growing, so all the rounds but the last are one flow.
                 round_bytes *= math.ceil(left_bytes / round_bytes) - 1
-                yield from self._flow(round_bytes, windowed_cap, path.window_bytes)
+                yield from self._flow(sending, round_bytes, windowed_cap, largest_round_bytes)
             else:
                 began_s = env.now
-                yield from self._flow(round_bytes, path.cap, round_bytes)
+                yield from self._flow(sending, round_bytes, burst_cap, round_bytes)
                 if (idle_s := began_s + round_trip_s - env.now) > 0:
-                    window_bytes = self._congestion_bytes = max(window_bytes, 2 * round_bytes)
                     yield env.timeout(idle_s)
-                else:  # The window outlasts the round trip, so from here on the links set the pace.
+                    self._grow_window(2 * round_bytes * files)
+                else:
+                    # The window outlasts the round trip, so from here on the links set the pace.
                     rest_bytes = left_bytes - round_bytes
-                    yield from self._flow(rest_bytes, windowed_cap, min(rest_bytes, path.window_bytes))
-                    # It goes on growing until the queue is full, which by default is a round trip's worth.
-                    window_bytes = 2 * left_bytes / (env.now - began_s) * round_trip_s
+                    yield from self._flow(sending, rest_bytes, windowed_cap, min(rest_bytes, largest_round_bytes))
+                    # The window goes on growing until the queue is full, which by default is a round trip's worth.
+                    self._congestion_bytes = 2 * files * left_bytes / (env.now - began_s) * round_trip_s
                     round_bytes = left_bytes
             left_bytes -= round_bytes
-            asked_bytes = math.inf
-        yield from self._flow(left_bytes, path.cap, left_bytes)
-        self._congestion_bytes = max(window_bytes, 2 * left_bytes)
-        self._use(after_silence=False)
+            requested_bytes = math.inf
+        yield from self._flow(sending, left_bytes, burst_cap, left_bytes)
+        self._grow_window(2 * left_bytes * files)
+        self._note_use()
 
-    def _flow(self, size_bytes: float, cap: float, in_flight_bytes: float) -> Steps:
-        network, changed, flow = self._network, self._seen, None
+    def _grow_window(self, window_bytes: float) -> None:
+        self._congestion_bytes = max(self._congestion_bytes, window_bytes)
+
+    def _flow(self, sending: Sending, size_bytes: float, cap: float, in_flight_bytes: float) -> Steps:
+        """Move bytes at this connection's share of the links, and at no more than `cap` bytes a second."""
+        network, changed, channels = self._network, sending.path_changed, self.path.channels
         if changed and changed.triggered:
             raise _PathChanged
-        if not size_bytes or (not self.path.channels and cap == math.inf):
-            self.sent_bytes += size_bytes
+        if not size_bytes or (not channels and cap == math.inf):
+            sending.done_bytes += size_bytes
             return
-        began_s = network.env.now
-        if self.path.channels:
-            flow = network.flows.start(self.path.channels, cap, size_bytes, in_flight_bytes)
+        began_s, flow = network.env.now, None
+        if channels or self._is_shared:
+            shared_connection = self if self._is_shared else None
+            flow = sending.flow = network.flows.start(channels, cap, size_bytes, in_flight_bytes, shared_connection)
         done = flow or network.env.timeout(size_bytes / cap)
         try:
             yield done | changed if changed else done
             if not done.processed:
                 raise _PathChanged
         except (simpy.Interrupt, _PathChanged):
-            self.sent_bytes += size_bytes - network.flows.cancel(flow) if flow else (network.env.now - began_s) * cap
+            sending.done_bytes += network.flows.cancel(flow) if flow else (network.env.now - began_s) * cap
             raise
-        self.sent_bytes += size_bytes
+        finally:
+            sending.flow = None
+        sending.done_bytes += size_bytes

@@ -1,15 +1,16 @@
 """Datasets: their files, and which sites hold each."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from agents.datapath.read_plan import CacheRules
 from testbed.model.errors import InputError, under
 from testbed.model.file.ads import Attributes, attributes_of
 from testbed.model.file.datasets import DatasetEntry
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network import Network, Site
 
 # The folder of the broker's appliance that holds each job's own folder.
 OUTPUTS = "outputs"
@@ -90,10 +91,25 @@ class Dataset:
     def size_bytes(self) -> int:
         return sum(map(self.stored_bytes, self.files))
 
+    @cached_property
+    def link_targets(self) -> Mapping[str, str]:
+        """The file that each of the dataset's symbolic links leads to, both by their full names."""
+        links = self.listing.inner_links if self.listing else {}
+        return {f"{self.name}/{link}": f"{self.name}/{target}" for link, target in links.items()}
+
     def bytes_at(self, site: str) -> int:
         if site not in self.sites:
             return 0
         return sum(self.stored_bytes(file) for file in self.files if site in file.sites)
+
+
+def cache_rules(datasets: Collection[Dataset], site: Site) -> CacheRules:
+    """Return the rules for what a site's workers may cache."""
+    return CacheRules(
+        cacheable=frozenset(dataset.name for dataset in datasets if dataset.cacheable),
+        uncacheable=frozenset(dataset.name for dataset in datasets if not dataset.cacheable),
+        site_cache=site.name if site.site_cache_bytes else None,
+    )
 
 
 def dataset_of(file: str) -> str:

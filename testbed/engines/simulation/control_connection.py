@@ -1,4 +1,4 @@
-"""A host's control connection: messages take their route's delay, wait out a short fault, and die in a long one."""
+"""A simulated control connection: messages are delayed, wait out a short fault, and are lost in a long one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,8 +13,11 @@ from testbed.model.constants import HEARTBEATS_IN_A_TIMEOUT
 Action = Callable[[], object]
 
 
-class Line:
-    """`on_dropped` is the host's finding that it has lost the broker, and `on_rejoined` its coming back."""
+class ControlConnection:
+    """The connection between the broker and one worker or appliance.
+
+    `on_dropped` is called when the host finds that it has lost the broker, and `on_rejoined` when it is back.
+    """
 
     def __init__(
         self,
@@ -31,12 +34,15 @@ class Line:
         self._on_dropped, self._on_rejoined = on_dropped, on_rejoined
         self._up_s, self._down_s = network.route(site, broker).delay_s, network.route(broker, site).delay_s
         self._report_due_s = self._order_due_s = -1.0
+        # The messages that wait for a fault to end. It is None while there is no fault.
         self._held: list[Action] | None = None
+        # Counts the connections so far, so that an order on a broken one is never carried out.
         self._connections = 0
         self._killed = False
-        self._stirred: simpy.Event | None = None
+        self._changed: simpy.Event | None = None
 
     def report(self, report: events.Event) -> None:
+        """Send a report from the host to the broker."""
         if self._held is not None:
             self._held.append(partial(self.report, report))
         else:
@@ -49,7 +55,7 @@ class Line:
             self._to_broker(report)
 
     def order(self, action: Action, *, at_once: bool = False) -> None:
-        """With `at_once` it may be carried out before this returns."""
+        """Send an order to the host. With `at_once`, the order may be carried out before this returns."""
         if self._held is not None:
             self._held.append(partial(self.order, action))
         elif at_once and not self._down_s and self._order_due_s < self._env.now:
@@ -64,7 +70,7 @@ class Line:
             action()
 
     def _after(self, delay_s: float, earlier_s: float, action: Action) -> float:
-        """Returns when it is due. It never overtakes the message due at `earlier_s`, though the delay has shrunk."""
+        """Schedule a message and return when it is due. It never overtakes the one that is due at `earlier_s`."""
 
         def act(_timer: simpy.Event) -> None:
             action()
@@ -85,20 +91,21 @@ class Line:
         return self._host in self._network.stopped or self._is_cut
 
     def review(self, *, killed: bool = False) -> None:
-        """The network or the host has changed."""
+        """Take account of a change in the network or the host."""
         self._up_s = self._network.route(self._site, self._broker).delay_s
         self._down_s = self._network.route(self._broker, self._site).delay_s
-        self._killed |= killed
-        self._connections += killed
-        if self._stirred and not self._stirred.triggered:
-            self._stirred.succeed()
+        if killed:
+            self._killed = True
+            self._connections += 1
+        if self._changed and not self._changed.triggered:
+            self._changed.succeed()
         if self._held is None and (killed or self._is_blocked):
             self._held = []
             self._env.process(self._outage(self._held))
 
     def _next_change(self) -> simpy.Event:
-        self._stirred = self._env.event()
-        return self._stirred
+        self._changed = self._env.event()
+        return self._changed
 
     def _outage(self, held: list[Action]) -> Steps:
         env, began_s, was_cut = self._env, self._env.now, False
@@ -122,7 +129,9 @@ class Line:
         env, is_worker = self._env, self._host != self._site
         self._connections += 1
         self._on_dropped()
-        yield env.timeout(max(self._up_s * (reason == events.HUNG_UP), self._report_due_s * (1 + 1e-12) - env.now, 0))
+        # A hang-up has to travel, and must not overtake a report. The broker notices a silence by itself.
+        travel_s = self._up_s if reason == events.HUNG_UP else 0.0
+        yield env.timeout(max(travel_s, self._report_due_s * (1 + 1e-12) - env.now, 0))
         self._to_broker((events.WorkerLost if is_worker else events.ApplianceLost)(env.now, self._host, reason))
         self._killed = True
         while self._killed or self._is_blocked:

@@ -1,0 +1,260 @@
+"""The simulated /chirp of a worker. It carries out the same decisions as the real mount, from `agents.datapath`."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import simpy
+
+from agents.datapath import round_trips
+from agents.datapath.cache_index import CacheChanges, CacheIndex
+from agents.datapath.connections import SharedConnections
+from agents.datapath.failover import FailedSites, ReplicaSearch, Retries
+from agents.datapath.lookups import RememberedPaths, parts_of
+from agents.datapath.read_plan import CacheRules, plan_read
+from agents.datapath.site_cache import Decision
+from testbed.broker.commands import Fallbacks
+from testbed.engines.simulation.appliances import Appliances
+from testbed.engines.simulation.chirp import ChirpSession
+from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.tcp import Sending, Steps, Unreachable
+from testbed.model import events
+from testbed.model.constants import REMEMBER_ATTRIBUTES_S
+from testbed.model.resolved.datasets import dataset_of
+from testbed.model.resolved.jobs import Input
+from testbed.model.resolved.network import Site
+
+
+class DataGone(Exception):
+    """The error that a job's input or its output folder has been removed, or cannot be reached."""
+
+
+class _NotThere(DataGone):
+    """The error that an appliance answers, but does not hold the file."""
+
+
+@dataclass(slots=True)
+class Usage:
+    """What one attempt has read and moved."""
+
+    transfers: list[events.Transfer] = field(default_factory=list)
+    bytes_read: int = 0
+    bytes_from_cache: int = 0
+    site_miss_bytes: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class _Fetch:
+    """A piece of a file that a job is fetching. `start` moves on as the bytes arrive, even if the source changes."""
+
+    file: str
+    start: int
+    end: int
+    usage: Usage
+    is_kept: bool
+    sending: Sending | None = None
+
+
+class SimulatedMount:
+    """One worker's view of the appliances: its cache, its connections and what it remembers of paths."""
+
+    def __init__(
+        self, worker: str, site: Site, rules: CacheRules, network: SimulatedNetwork, appliances: Appliances
+    ) -> None:
+        self._worker, self._site, self._rules = worker, site, rules
+        self._network, self._env, self._appliances = network, network.env, appliances
+        self.cache = CacheIndex(site.worker_cache_bytes) if site.worker_cache_bytes else None
+        self._cache_changes: CacheChanges = {}
+        self._sessions = SharedConnections(self._connect)
+        self._remembered: dict[str, RememberedPaths[bool]] = {}
+        self._kept_folders: set[str] = set()
+        self._fetches: list[_Fetch] = []
+        # Both stay None in an experiment in which no host can fail.
+        self._failures: FailedSites | None = None
+        self._replicas: Mapping[str, Mapping[str, bool]] = {}
+
+    def _connect(self, appliance: str) -> ChirpSession:
+        return ChirpSession(self._network, self._appliances.sites[appliance], self._site, self._worker)
+
+    def begin_job(self, fallbacks: Fallbacks | None) -> None:
+        """Forget all paths, since a job must see what earlier jobs wrote elsewhere, and learn the broker's news."""
+        self._remembered = {}
+        if fallbacks:
+            self._failures = self._failures or FailedSites(self._network.timeout_s)
+            self._failures.lost = fallbacks.lost
+            self._replicas = {**self._replicas, **fallbacks.sites}
+
+    def take_cache_changes(self) -> CacheChanges:
+        changes, self._cache_changes = self._cache_changes, {}
+        return changes
+
+    # Reading
+
+    def read(self, wanted: Input, source: str, usage: Usage) -> Steps:
+        """Read a job's input. What the worker's cache lacks is fetched from `source`."""
+        file = wanted.file
+        if self._appliances.links and (target := self._appliances.link_target(source, file)):
+            yield from self._follow_link(source, file)
+            file = target
+        cache = self.cache
+        if cache and not self._rules.worker_may_cache(dataset_of(file), declared=True):
+            cache = None
+        # A real cache is filled as bytes arrive, so other jobs' fetches count as far as they have come.
+        for other in self._fetches:
+            if other.sending and (arrived_bytes := int(other.sending.sent_bytes)):
+                self._keep(other.file, other.start, other.start + arrived_bytes)
+        pieces, keeps = plan_read(cache, file, wanted.offset, wanted.offset + wanted.size_bytes)
+        for start, end, is_cached in pieces:
+            if is_cached:
+                usage.bytes_read += end - start
+                usage.bytes_from_cache += end - start
+            elif self._failures:
+                yield from self._fetch_failing_over(_Fetch(file, start, end, usage, keeps), source, self._failures)
+            else:
+                yield from self._fetch(_Fetch(file, start, end, usage, keeps), source)
+
+    def _follow_link(self, source: str, link: str) -> Steps:
+        if self._uses_site_cache(link, source):
+            for path in (*parts_of(link), f"target of {link}"):
+                yield from self._appliances.caches[self._site.name].look_up(source, path)
+        else:
+            yield from self._look_up(source, link)
+            yield from self._sessions.to(source).request(round_trips.CHIRP_READ_LINK)
+
+    def _fetch_failing_over(self, fetch: _Fetch, origin: str, failures: FailedSites) -> Steps:
+        env, others = self._env, self._replicas.get(dataset_of(fetch.file), ())
+        search, is_stuck = ReplicaSearch(failures, origin, others, env.now), False
+        while next_try := search.next_try(env.now):
+            if next_try.pause_s:
+                yield env.timeout(next_try.pause_s)
+            site, start = next_try.site, fetch.start
+            try:
+                yield from self._fetch(fetch, site, may_lack_file=site != origin)
+                return
+            except _NotThere:
+                if site == origin:
+                    raise
+                search.note_missing(site)
+            except Unreachable as silence:
+                if fetch.start > start or not is_stuck:  # The timeout counts from the last progress.
+                    search, is_stuck = ReplicaSearch(failures, origin, others, silence.since_s), True
+                search.note_failure(silence.host if silence.host in self._appliances.sites else site, env.now)
+        raise DataGone(f"{fetch.file} could not be reached at {origin}")
+
+    def _fetch(self, fetch: _Fetch, source: str, *, may_lack_file: bool = False) -> Steps:
+        """Fetch the rest of a piece from one source."""
+        file, missed_site_cache = fetch.file, False
+        may_lack_file = may_lack_file or bool(self._appliances.removed)
+        if self._rules.site_cache and self._uses_site_cache(file, source):
+            decision = yield from self._ask_site_cache(fetch, source, may_lack_file=may_lack_file)
+            missed_site_cache = decision is Decision.FETCH
+            if decision is not Decision.BYPASS:
+                source = self._site.name
+            session = self._sessions.to(source)
+        else:
+            session = self._sessions.to(source)
+            # The cache knows the attributes of a file of which it holds any part.
+            if session.download.path.round_trip_s and not (self.cache and file in self.cache):
+                yield from self._look_up(source, file)
+            if may_lack_file:
+                self._require(source, file)
+
+        began_s = self._env.now
+        sending = fetch.sending = Sending(fetch.end - fetch.start)
+        if fetch.is_kept:
+            self._fetches.append(fetch)
+        try:
+            yield from session.read(sending)
+        except (simpy.Interrupt, Unreachable):
+            self._note_arrival(fetch, source, round(sending.done_bytes), began_s, missed_site_cache=missed_site_cache)
+            raise
+        self._note_arrival(fetch, source, fetch.end - fetch.start, began_s, missed_site_cache=missed_site_cache)
+
+    def _note_arrival(
+        self, fetch: _Fetch, source: str, size_bytes: int, began_s: float, *, missed_site_cache: bool
+    ) -> None:
+        if fetch.is_kept:
+            self._fetches.remove(fetch)
+        if not size_bytes:
+            return
+        usage = fetch.usage
+        usage.transfers.append(events.Transfer(fetch.file, source, self._worker, size_bytes, began_s, self._env.now))
+        usage.bytes_read += size_bytes
+        if missed_site_cache:
+            usage.site_miss_bytes += size_bytes
+        if fetch.is_kept:
+            self._keep(fetch.file, fetch.start, fetch.start + size_bytes)
+        fetch.start += size_bytes
+
+    def _keep(self, file: str, start: int, end: int) -> None:
+        assert self.cache
+        self._cache_changes |= self.cache.add(file, start, end)
+
+    def _uses_site_cache(self, file: str, source: str) -> bool:
+        return self._rules.goes_through_site_cache(dataset_of(file), source, self._failures, self._env.now)
+
+    def _ask_site_cache(
+        self, fetch: _Fetch, origin: str, *, may_lack_file: bool
+    ) -> Generator[simpy.Event, Any, Decision]:
+        site_cache, file = self._appliances.caches[self._site.name], fetch.file
+        if (own := self._sessions.to(self._site.name).download).path.obstacle:
+            yield from own.await_path()
+        for part in parts_of(file):
+            yield from site_cache.look_up(origin, part)
+        if may_lack_file and file not in site_cache:
+            self._require(origin, file)
+        decision, transfer = yield from site_cache.request(origin, file, self._appliances.size_bytes(file))
+        if transfer and transfer.size_bytes:
+            fetch.usage.transfers.append(transfer)
+        return decision
+
+    def _require(self, source: str, file: str) -> None:
+        if not self._appliances.holds(source, file):
+            raise _NotThere(f"{dataset_of(file)} had gone from {source}")
+
+    def _look_up(self, appliance: str, path: str) -> Steps:
+        """Look up each part of a path that the worker does not remember."""
+        if (remembered := self._remembered.get(appliance)) is None:
+            remembered = self._remembered[appliance] = RememberedPaths(REMEMBER_ATTRIBUTES_S)
+        parts, now = parts_of(path), self._env.now
+        unknown = [part for part in parts if part not in self._kept_folders and not remembered.get(part, now)]
+        yield from self._sessions.to(appliance).request(len(unknown) * round_trips.CHIRP_LOOKUP)
+        for part in unknown:
+            remembered.remember(part, True, self._env.now)
+        if self.cache and self._rules.worker_keeps_folders_of(parts[0]):
+            self._kept_folders.update(parts[:-1])
+
+    # Writing
+
+    def write(self, appliance: str, folder: str, name: str, size_bytes: int, usage: Usage) -> Steps:
+        """Write a job's output. It has no other place to go, so a write waits for a failed appliance to return."""
+        env, retries = self._env, None
+        while True:
+            sending = Sending(size_bytes)
+            try:
+                yield from self._write_once(appliance, folder, name, sending, usage)
+                return
+            except Unreachable as silence:
+                if self._failures is None:
+                    raise
+                if retries is None or round(sending.done_bytes):  # The timeout counts from the last progress.
+                    retries = Retries(self._network.timeout_s, silence.since_s)
+                size_bytes -= round(sending.done_bytes)
+                if (pause_s := retries.next_pause_s(env.now)) is None:
+                    raise DataGone(f"{folder} could not be reached at {silence.host}") from None
+            yield env.timeout(pause_s)
+
+    def _write_once(self, appliance: str, folder: str, name: str, sending: Sending, usage: Usage) -> Steps:
+        def note_sent(size_bytes: int) -> None:
+            if size_bytes:
+                path, now = f"{folder}/{name}", self._env.now
+                usage.transfers.append(events.Transfer(path, self._worker, appliance, size_bytes, began_s, now))
+
+        yield from self._look_up(appliance, folder)
+        began_s = self._env.now
+        try:
+            yield from self._sessions.to(appliance).write(sending)
+        except (simpy.Interrupt, Unreachable):
+            note_sent(round(sending.done_bytes))
+            raise
+        note_sent(round(sending.size_bytes))
