@@ -28,7 +28,9 @@ class CacheRules:
         """Return whether a worker's cache keeps the attributes of the dataset's folders, to save their lookups."""
         return dataset in self.cacheable
 
-    def goes_through_site_cache(self, dataset: str, source: str, failures: FailedSites | None, now: float) -> bool:
+    def goes_through_site_cache(
+        self, dataset: str, source: str, failures: FailedSites | None = None, now: float = 0.0
+    ) -> bool:
         """Return whether a read from `source` uses the site's cache. A site cache that has failed is gone around."""
         if self.site_cache is None or source == self.site_cache or dataset not in self.cacheable:
             return False

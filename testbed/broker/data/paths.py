@@ -1,51 +1,64 @@
-"""What the broker knows of the ways between sites: how fast they are, and how busy."""
+"""The broker's estimates of the paths between sites: how long a transfer takes, and how busy the links are."""
 
 import functools
 import math
 from collections import Counter
 
+from agents.datapath.estimates import IdlePath, window_limit_bytes
 from testbed.model import events
 from testbed.model.resolved.network import Network, Route
 
-# Looking a file up, opening it and asking for its first block.
-_ROUND_TRIPS_PER_READ = 3
-# Asking for a file's checksum, and for the file.
-_ROUND_TRIPS_PER_COPY = 2
+_NO_PATH = IdlePath(math.inf, 1.0)
 
 
 class Paths:
+    """What the broker knows of the network. The times come from `agents.datapath.estimates`."""
+
     def __init__(self, network: Network, window_bytes: int | None, header_factor: float, *, ideal_links: bool) -> None:
         self.network = self._declared = network
         self._window_bytes, self._header_factor, self._ideal_links = window_bytes, header_factor, ideal_links
-        self._path = functools.cache(self._measure_path)
+        self._idle_path = functools.cache(self._describe_path)
+        self._tcp_limit_bps = functools.cache(self._find_tcp_limit_bps)
         self._sample: events.LinksSampled | None = None
+        # How many transfers are under way between each pair of clusters.
         self._transfers: Counter[frozenset[str]] = Counter()
 
     def follow(self, network: Network) -> None:
+        """Take on the links' new settings."""
         self.network = network
-        self._path.cache_clear()
+        self._idle_path.cache_clear()
+        self._tcp_limit_bps.cache_clear()
 
     def route(self, source: str, target: str) -> Route:
-        """A site that is cut off keeps its declared route: only the silence of its hosts gives it away."""
+        """Return the route. A site that is cut off keeps its declared route: only its hosts' silence gives it away."""
         return self.network.routes_to(target).get(source) or self._declared.route(source, target)
 
     def fetch_s(self, source: str, site: str, size_bytes: int) -> float:
-        round_trip_s, bytes_per_s = self._path(source, site, self.network.sites[site].lan_bps)
-        return _ROUND_TRIPS_PER_READ * round_trip_s + size_bytes / bytes_per_s
+        """Return how long a worker of `site` takes to read from the appliance at `source`, over idle links."""
+        return self._idle_path(source, site, self.network.sites[site].lan_bps).read_s(size_bytes)
+
+    def cache_fill_s(self, source: str, site: str, size_bytes: int) -> float:
+        """Return how long the cache of `site` takes to fetch a file, over idle links."""
+        return self._idle_path(source, site, self.network.sites[site].storage_bps).read_s(size_bytes)
 
     def copy_s(self, source: str, site: str, size_bytes: int) -> float:
-        round_trip_s, bytes_per_s = self._path(source, site, self.network.sites[site].storage_bps)
-        return _ROUND_TRIPS_PER_COPY * round_trip_s + size_bytes / bytes_per_s
+        """Return how long the appliance of `site` takes to copy a file, over idle links."""
+        return self._idle_path(source, site, self.network.sites[site].storage_bps).copy_s(size_bytes)
 
-    def _measure_path(self, source: str, site: str, receiver_bps: float) -> tuple[float, float]:
+    def _describe_path(self, source: str, site: str, receiver_bps: float) -> IdlePath:
         if source not in self._declared.routes_to(site):
-            return math.inf, 1.0
-        route = self.route(source, site)
-        round_trip_s = route.delay_s + self.route(site, source).delay_s
-        rate_bps = min(self.network.sites[source].storage_bps, route.rate_bps, receiver_bps)
-        window_bytes = self._window_bytes
-        window_limit = window_bytes / round_trip_s if window_bytes and round_trip_s else math.inf
-        return round_trip_s, min(rate_bps / 8 / self._header_factor, window_limit)
+            return _NO_PATH
+        rate_bps = min(self.network.sites[source].storage_bps, self.route(source, site).rate_bps, receiver_bps)
+        return self._limited_by_tcp(source, site, rate_bps)
+
+    def _find_tcp_limit_bps(self, source: str, target: str) -> float:
+        return self._limited_by_tcp(source, target, math.inf).bytes_per_s * 8 * self._header_factor
+
+    def _limited_by_tcp(self, source: str, target: str, rate_bps: float) -> IdlePath:
+        route = self.route(source, target)
+        round_trip_s = route.delay_s + self.route(target, source).delay_s
+        window_bytes = window_limit_bytes(self._window_bytes, 0.0 if self._ideal_links else route.loss)
+        return IdlePath.of(round_trip_s, rate_bps / 8 / self._header_factor, window_bytes)
 
     def sampled(self, sample: events.LinksSampled) -> None:
         self._sample = sample
@@ -57,11 +70,15 @@ class Paths:
         return frozenset(self.network.sites[site].cluster for site in sites)
 
     def available_bps(self, source: str, target: str, now: float) -> float:
-        """The route is shared with the transfers outstanding between the two clusters, or with its measured use."""
+        """Return the rate that one more transfer could expect.
+
+        It shares the route with the transfers under way between the two clusters, or with the links' measured use.
+        TCP's window and the route's loss may hold it to less.
+        """
         route, sample = self.route(source, target), self._sample
         available_bps = route.rate_bps / (1 + self._transfers[self._clusters_of(source, target)])
         if sample and now <= sample.t + 2 * sample.interval_s:  # Idle links give no sample.
             for link in route.links:
                 used_bps = sample.sent_bytes.get(f"{link.source}>{link.target}", 0) * 8 / sample.interval_s
                 available_bps = min(available_bps, link.rate_bps / (1 + min(1.0, used_bps / link.rate_bps)))
-        return available_bps
+        return min(available_bps, self._tcp_limit_bps(source, target))

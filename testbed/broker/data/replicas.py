@@ -4,10 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from agents.datapath.site_cache import is_too_large
 from testbed.broker.commands import Fallbacks
 from testbed.broker.data.paths import Paths
 from testbed.broker.state import WorkerState
-from testbed.model.resolved.datasets import OUTPUTS, Dataset, File, dataset_of
+from testbed.model.resolved.datasets import OUTPUTS, Dataset, File, cache_rules, dataset_of
 from testbed.model.resolved.jobs import JobSpec
 from testbed.plugins.grid import Worker
 
@@ -27,6 +28,9 @@ class Replicas:
         self.holders: dict[str, dict[Worker, None]] = {}
         # For each site: the files in its site cache.
         self.site_cached: dict[str, set[str]] = defaultdict(set)
+        self._site_cache_rules = {
+            name: cache_rules(datasets, site) for name, site in paths.network.sites.items() if site.site_cache_bytes
+        }
         # The appliances that do not answer, and the ones among them that are no longer waited for.
         self.lost: set[str] = set()
         self.given_up: set[str] = set()
@@ -111,8 +115,21 @@ class Replicas:
         return sites if len(sites) == 1 else tuple(self._best_first(sites, size_bytes, site))
 
     def fetch_s(self, file: str, size_bytes: int, site: str) -> float:
-        """From the best copy, to a worker of `site`."""
-        sources = (site,) if file in self.site_cached.get(site, ()) else self.sites_of(file)
-        if file not in self.files and dataset_of(file) == OUTPUTS:  # It is still to be written.
-            sources = (self.broker,)
-        return min((self._paths.fetch_s(source, site, size_bytes) for source in sources), default=math.inf)
+        """Return how long a worker of `site` takes to read this much of a file from the best copy, over idle links."""
+        paths = self._paths
+        if file in self.site_cached.get(site, ()):
+            return paths.fetch_s(site, site, size_bytes)
+        if file not in self.files and dataset_of(file) == OUTPUTS:  # The file is still to be written.
+            return paths.fetch_s(self.broker, site, size_bytes)
+        sources = self.sites_of(file)
+        if site in self._site_cache_rules:
+            return min((self._miss_s(file, size_bytes, source, site) for source in sources), default=math.inf)
+        return min((paths.fetch_s(source, site, size_bytes) for source in sources), default=math.inf)
+
+    def _miss_s(self, file: str, size_bytes: int, source: str, site: str) -> float:
+        """Return the time of a read that misses the site's cache, which fetches the whole file before it serves any."""
+        paths, file_bytes = self._paths, self.files[file].size_bytes
+        uses_cache = self._site_cache_rules[site].goes_through_site_cache(dataset_of(file), source)
+        if uses_cache and not is_too_large(file_bytes, paths.network.sites[site].site_cache_bytes):
+            return paths.cache_fill_s(source, site, file_bytes) + paths.fetch_s(site, site, size_bytes)
+        return paths.fetch_s(source, site, size_bytes)

@@ -12,6 +12,7 @@ import simpy
 
 from testbed.broker.broker import Broker
 from testbed.broker.commands import (
+    AnyCommand,
     CallService,
     CancelCopy,
     Command,

@@ -126,7 +126,7 @@ class EarliestFinish(Allocator):
             if not idle_s or not sources or worker.site in sources:
                 fetch.alone_s += idle_s if sources else 0.0
                 continue
-            source = max(sources, key=lambda source: grid.route(source, worker.site).rate_bps)
+            source = max(sources, key=lambda source: _best_rate_bps(source, worker.site, grid))
             fetch.alone_s += max(idle_s, self._load(fetch, source, worker.site, read.size_bytes, idle_s, grid))
         if job.output_bytes and worker.site != grid.broker:
             fetch.alone_s += self._load(fetch, worker.site, grid.broker, job.output_bytes, math.inf, grid)
@@ -166,3 +166,9 @@ class EarliestFinish(Allocator):
         history.work_s -= worker.speed * (now + fetch_s)
         for link, needed_s in fetch.link_s.items():
             self._link_free_s[link] = max(self._link_free_s[link], now) + needed_s
+
+
+def _best_rate_bps(source: str, target: str, grid: Grid) -> float:
+    """Return the rate by which sources are ranked. A lossy route gives a transfer far less than its links' rate."""
+    route = grid.route(source, target)
+    return grid.available_bps(source, target) if route.loss else route.rate_bps
