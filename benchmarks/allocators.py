@@ -1,4 +1,4 @@
-"""The mean response of earliest-finish beside the published allocators', on the shipped workloads, simulated."""
+"""Benchmark of earliest-finish: its mean response against the published allocators' on the simulated workloads."""
 
 import csv
 import statistics

@@ -1,4 +1,4 @@
-"""How many jobs a second the bare broker takes from submission to their end, on 4,096 workers."""
+"""Benchmark of the bare broker: how many jobs a second it takes from submission to their end, on 4,096 workers."""
 
 import heapq
 import math

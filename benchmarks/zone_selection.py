@@ -1,4 +1,7 @@
-"""How good a zone each form of the factors picks: its time over the best zone's, under a cost model of ours."""
+"""Benchmark of zone selection: the time in the zone that each form of the factors picks, over the best zone's time.
+
+The times come from a cost model of our own.
+"""
 
 import math
 import random
@@ -24,7 +27,7 @@ _TEAM, _INPUT_MB, _WORK, _TRAFFIC_MB = 8, 500, 200, 2100
 
 
 def _draw_zone(rng: random.Random) -> tuple[float, list[tuple[float, ...]]]:
-    """A team's time on its least loaded nodes, and the zone's factors under each variant."""
+    """Draw a zone, and return a team's time on its least loaded nodes and the zone's factors under each variant."""
     nodes, speed, inside = round(16 * 16 ** rng.random()), rng.uniform(1, 3), rng.choice([12.5, 125, 1250])
     mean, delay_s, wide = rng.uniform(0.1, 0.9), rng.uniform(0.005, 0.15), 1.25 * 100 ** rng.random()
     busy = sorted(min(mean + rng.uniform(-0.1, 0.1), 0.99) for _ in range(nodes))

@@ -10,7 +10,7 @@ import pytest
 from testbed.formats.experiment.json_schema import json_schema
 from testbed.formats.files.scripts import run_script
 from testbed.formats.files.yaml_file import parse_yaml
-from tests.broker.bench import Played
+from tests.broker.scripted_run import ScriptedRun
 from tests.support import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -26,7 +26,7 @@ def test_experiments_are_valid_and_all_their_jobs_can_run(load, simulate, write,
     jsonschema.validate(parse_yaml(text, "example"), json_schema())
     write("x", "data/a.fa")
     if (experiment := load(text)).has_commands:
-        assert not Played(experiment).abandoned
+        assert not ScriptedRun(experiment).abandoned
     else:
         assert not simulate(text).metrics["jobs_failed"]
 

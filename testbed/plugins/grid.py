@@ -1,4 +1,4 @@
-"""The grid as a policy sees it: read-only, and the same on every engine."""
+"""The `Grid` and its `Worker`s, as an allocator or a planner sees them: read-only, and the same on every engine."""
 
 import random
 from abc import ABC, abstractmethod
@@ -9,101 +9,140 @@ from testbed.model.resolved.network import Route
 
 
 class Worker(ABC):
-    """A host that runs jobs. The same object stands for it throughout a run."""
+    """A host that runs jobs.
+
+    The same object stands for the host throughout a run, so it can be the key of a dictionary. Its `free_cpus` and
+    `load` are always up to date.
+    """
 
     __slots__ = ()
 
     @property
     @abstractmethod
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The worker's host name, such as "campus-w0"."""
 
     @property
     @abstractmethod
-    def site(self) -> str: ...
+    def site(self) -> str:
+        """The name of the site that the worker is at."""
 
     @property
     @abstractmethod
     def cluster(self) -> str:
-        """Equal for the workers of sites that share a LAN."""
+        """A name for the worker's LAN. It is equal for the workers of all sites that share that LAN."""
 
     @property
     @abstractmethod
-    def cpus(self) -> int: ...
+    def cpus(self) -> int:
+        """The number of CPUs that the worker has."""
 
     @property
     @abstractmethod
-    def speed(self) -> float: ...
+    def speed(self) -> float:
+        """How fast the worker computes: a job's computing time is divided by this number."""
 
     @property
     @abstractmethod
-    def lan_bps(self) -> float: ...
+    def lan_bps(self) -> float:
+        """The rate of the worker's own link to its LAN, in bits a second."""
 
     @property
     @abstractmethod
-    def free_cpus(self) -> int: ...
+    def free_cpus(self) -> int:
+        """The number of CPUs that no running job holds. Jobs in the worker's queue are not counted."""
 
     @property
     @abstractmethod
     def load(self) -> int:
-        """How many jobs run on it or queue for it."""
+        """The number of jobs that are running on the worker or are in its queue."""
 
 
 class Grid(ABC):
-    """What the job being placed may use. It is kept up to date: copy what you want to remember."""
+    """A policy's read-only view of the workers, the data and the network.
+
+    In `place`, the view shows only the workers that are present and suit the job. Elsewhere it shows every worker that
+    is present. The view is kept up to date, so copy whatever you want to remember.
+
+    A `file` is one of `job.inputs` or a name such as "events/3". Anything else raises ValueError.
+    """
 
     @property
     @abstractmethod
     def now(self) -> float:
-        """Seconds since the run began."""
+        """The time in seconds since the run began."""
 
     @property
     @abstractmethod
     def rng(self) -> random.Random:
-        """The policy's own random numbers, seeded by the experiment."""
+        """The policy's own random number generator, seeded by the experiment so that runs repeat."""
 
     @property
     @abstractmethod
     def broker(self) -> str:
-        """The site that outputs go to."""
+        """The name of the broker's site, which is where jobs' outputs go."""
 
     @property
     @abstractmethod
     def workers(self) -> Sequence[Worker]:
-        """The workers that suit the job, in the topology's order. For a job with a rank, `idle` if there are any."""
+        """The workers that suit the job, busy or not, in the topology's order.
+
+        For a job with a `rank`, these are only the workers of `idle`, unless no worker is idle.
+        """
 
     @property
     @abstractmethod
     def idle(self) -> Sequence[Worker]:
-        """Those of them that could start it now and that it ranks highest, in no particular order."""
+        """The suitable workers that could start the job now, in no particular order.
+
+        For a job with a `rank`, these are only the idle workers that the job ranks highest. `len`, `in` and
+        `grid.rng.choice` take constant time.
+        """
 
     @abstractmethod
     def suiting(self, job: Job) -> Sequence[Worker]:
-        """The workers that suit any one job, whatever its rank. For planners, whose view shows all workers."""
+        """Return the present workers that suit a job, whatever the job's `rank` of them.
+
+        This is for planners, whose `workers` holds every worker.
+        """
 
     @abstractmethod
     def holders(self, file: str | Input) -> Collection[Worker]:
-        """Those of them whose cache holds some of the file."""
+        """Return the members of `workers` whose cache held some of the file when their last job ended."""
 
     @abstractmethod
     def replicas(self, file: str | Input) -> Sequence[str]:
-        """The sites whose appliance holds the file."""
+        """Return the names of the sites whose appliance holds the file."""
 
     @abstractmethod
     def cached_bytes(self, job: Job, worker: Worker) -> int:
-        """How much of the job's input is in the worker's cache."""
+        """Return how many bytes of the job's inputs are in the worker's cache."""
 
     @abstractmethod
     def transfer_time(self, file: str | Input, worker: Worker) -> float:
-        """An estimate of the seconds to fetch what the worker lacks from the best copy, over idle links."""
+        """Estimate the seconds that the worker needs to fetch what it lacks of the file.
+
+        The estimate is for the best copy, over idle links. It is 0 if the worker's cache holds the file, and infinite
+        if no copy is left.
+        """
 
     @abstractmethod
     def route(self, source: str, target: str) -> Route:
-        """The links from one site to another, as the topology gives them."""
+        """Return the route from one site to another, as the experiment's events have left it.
+
+        A route has its `links`, its slowest `rate_bps`, its one-way `delay_s` and its `loss`.
+        """
 
     @abstractmethod
     def available_bps(self, source: str, target: str) -> float:
-        """What one more transfer from one site to another could expect, given the links' measured use."""
+        """Estimate the bits a second that one more transfer from one site to another would get.
+
+        The route's rate is shared with the links' measured use, or with the transfers that the broker knows of.
+        """
 
     @abstractmethod
     def staging_time(self, dataset: str, site: str) -> float:
-        """An estimate of the seconds to copy what the site lacks of a dataset; infinite if it has no room."""
+        """Estimate the seconds to copy to a site the part of a dataset that the site lacks.
+
+        The estimate is infinite if the copy is impossible, as when the site has no room.
+        """

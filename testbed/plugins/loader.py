@@ -1,7 +1,8 @@
-"""Finds the policies that an experiment names."""
+"""The loader of plug-ins: finds the policies that an experiment names, in a user's file or an installed package."""
 
 import copy
 import inspect
+from collections.abc import Sequence
 from importlib.metadata import distribution, entry_points
 from pathlib import Path
 from typing import Any
@@ -9,39 +10,59 @@ from typing import Any
 from testbed.formats.files.scripts import run_script, seed_global_generators
 from testbed.formats.files.user_files import locate
 from testbed.model.errors import InputError, suggestion, under
+from testbed.model.file.jobs import JobEntry
 from testbed.model.resolved.experiment import Experiment
 from testbed.plugins.placement import Allocator, Planner
 from testbed.plugins.replication import Replication
 
+# For each key that names a plug-in: the entry point group in which packages offer theirs.
 GROUPS = {"allocator": "testbed.allocators", "replication": "testbed.replication"}
+_PLANNER_KEYS = ("together", "book_ahead", "deadline", "generate", "talks")
 
 
 def load_policy(experiment: Experiment) -> Allocator | Planner:
-    policy: Allocator | Planner = _load("allocator", experiment.entry.allocator, (Allocator, Planner), experiment)
-    if isinstance(policy, Planner) and any(job.duplicate_after is not None for job in experiment.entry.jobs):
-        raise InputError("a duplicate would take a worker that the planner has booked; remove duplicate_after", "jobs")
-    for position, job in enumerate(() if isinstance(policy, Planner) else experiment.entry.jobs):
-        keys = ("together", "book_ahead", "deadline", "generate", "talks")
-        if given := [key for key in keys if getattr(job, key) not in (None, ())]:
-            raise InputError(
-                "only a planner can honour this; add allocator: reservations, or zonal", "jobs", position, given[0]
-            )
+    """Return a new instance of the experiment's allocator or planner, if that kind of policy can place its jobs."""
+    entry = experiment.entry
+    policy: Allocator | Planner = _load(
+        "allocator", entry.allocator, (Allocator, Planner), experiment.folder, entry.seed
+    )
+    if isinstance(policy, Planner):
+        _check_jobs_for_planner(entry.jobs)
+    else:
+        _check_jobs_for_allocator(entry.jobs)
     return policy
 
 
 def load_replication(experiment: Experiment) -> Replication:
-    policy: Replication = _load("replication", experiment.entry.replication, (Replication,), experiment)
+    """Return a new instance of the experiment's replication policy."""
+    entry = experiment.entry
+    policy: Replication = _load("replication", entry.replication, (Replication,), experiment.folder, entry.seed)
     return policy
 
 
-def _load(key: str, choice: dict[str, Any], bases: tuple[type, ...], experiment: Experiment) -> Any:
-    """A new instance, built with the experiment's options."""
+def _check_jobs_for_planner(jobs: Sequence[JobEntry]) -> None:
+    if any(job.duplicate_after is not None for job in jobs):
+        raise InputError("a duplicate would take a worker that the planner has booked; remove duplicate_after", "jobs")
+
+
+def _check_jobs_for_allocator(jobs: Sequence[JobEntry]) -> None:
+    for position, job in enumerate(jobs):
+        for key in _PLANNER_KEYS:
+            if getattr(job, key) not in (None, ()):
+                raise InputError(
+                    "only a planner can honour this; add allocator: reservations, or zonal", "jobs", position, key
+                )
+
+
+def _load(key: str, choice: dict[str, Any], bases: tuple[type, ...], folder: Path, seed: int) -> Any:
+    """Build the plug-in that `choice` names, with the options there. A file's path is relative to `folder`."""
     options = copy.deepcopy(choice)
     name = options.pop("name")
-    if name not in distribution("grid-testbed").entry_points.names:  # Ours draw only from the run's own streams.
-        seed_global_generators(experiment.entry.seed)
+    # The built-in plug-ins draw only from the run's own generators.
+    if name not in distribution("grid-testbed").entry_points.names:
+        seed_global_generators(seed)
     with under(key):
-        found = _from_file(name, experiment.folder) if ".py" in name else _from_package(key, name)
+        found = _from_file(name, folder) if ".py" in name else _from_package(key, name)
         if not (isinstance(found, type) and issubclass(found, bases)):
             raise InputError(
                 f"{name} must be a subclass of {' or '.join(f'testbed.{base.__name__}' for base in bases)}"

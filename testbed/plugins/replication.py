@@ -6,68 +6,84 @@ from collections.abc import Sequence
 
 
 class Storage(ABC):
-    """The appliances as a replication policy sees them: read-only, and the same on every engine."""
+    """A replication policy's read-only view of the appliances, which is the same on every engine.
+
+    Sites and files are given by name, such as "campus" and "events/3".
+    """
 
     @property
     @abstractmethod
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """The time in seconds since the run began."""
 
     @property
     @abstractmethod
-    def rng(self) -> random.Random: ...
+    def rng(self) -> random.Random:
+        """The policy's own random number generator, seeded by the experiment so that runs repeat."""
 
     @property
     @abstractmethod
     def sites(self) -> Sequence[str]:
-        """Those with storage, in the topology's order."""
+        """The names of the sites that have storage, in the topology's order."""
 
     @abstractmethod
     def cluster(self, site: str) -> str:
-        """Equal for the sites of one LAN."""
+        """Return a name for the site's LAN, which is equal for all the sites of that LAN."""
 
     @abstractmethod
-    def region(self, site: str) -> str: ...
+    def region(self, site: str) -> str:
+        """Return a name for the site's region, which is equal for all the sites of that region."""
 
     @abstractmethod
-    def size_bytes(self, file: str) -> int: ...
+    def size_bytes(self, file: str) -> int:
+        """Return the size of the whole file."""
 
     @abstractmethod
     def replicas(self, file: str) -> Sequence[str]:
-        """The sites that hold the file, masters included."""
+        """Return the sites that hold the file, including the sites with a master copy."""
 
     @abstractmethod
     def free_bytes(self, site: str) -> int:
-        """Space that neither files nor copies under way have taken."""
+        """Return the space at the site that neither files nor copies under way have taken."""
 
     @abstractmethod
     def evictable(self, site: str) -> Sequence[str]:
-        """The files that may go, least recently used first: no master copy, and none that is being read."""
+        """Return the files that may be evicted from the site, least recently used first.
+
+        Master copies and files that are being read are left out.
+        """
 
     @abstractmethod
     def queued(self, site: str) -> int:
-        """How many requests from other sites it is serving or has waiting."""
+        """Return how many requests from other sites this site's appliance is serving or has waiting."""
 
     @abstractmethod
     def requests(self, site: str, file: str) -> int:
-        """How often the site's jobs have asked for the file, this time included."""
+        """Return how often the site's jobs have asked for the file, including the present request."""
 
     @abstractmethod
     def last_request_s(self, site: str, file: str) -> float:
-        """When they last did; minus infinity if never."""
+        """Return the time at which the site's jobs last asked for the file; minus infinity if they never have."""
 
     @abstractmethod
     def transfer_time(self, file: str, source: str, site: str) -> float:
-        """An estimate for a worker of `site`, over idle links."""
+        """Estimate the seconds that a worker of `site` needs to read the file from `source`, over idle links."""
 
 
 class Replication:
-    """Reads the nearest copy and stores nothing, unless a subclass says otherwise. Each run gets a new instance."""
+    """A replication policy that reads the nearest copy and stores nothing.
+
+    Subclass it, and override any of `source`, `destination` and `victims`. Each run gets a new instance, whose
+    constructor is given the options under `replication:`. An exception or an impossible answer ends the run with a
+    message that names the policy.
+    """
 
     def source(self, file: str, site: str, storage: Storage) -> str:
-        """Which of the file's replicas serves a job at `site`. Called for every read, in order.
+        """Return the member of `storage.replicas(file)` that a job at `site` is to read from.
 
-        The default looks at the site, its cluster, its region and then everywhere. At the first level that has
-        any, it takes the one with the fewest requests queued, and of those the quickest.
+        The broker calls this for every read, in order. The default looks at the job's site, then its cluster, then its
+        region and then everywhere. At the first level that has a copy, it takes the site with the fewest requests
+        queued, and among equals the quickest.
         """
 
         def distance(source: str) -> tuple[bool, bool, bool, int, float]:
@@ -82,9 +98,17 @@ class Replication:
         return min(storage.replicas(file), key=distance)
 
     def destination(self, file: str, site: str, storage: Storage) -> str | None:
-        """Where to copy a file that `site` lacks, for the job to read it there; None to read it from its source."""
+        """Return the site to copy a file to before the job reads it there, or None to read it from its source.
+
+        The broker calls this when the source is not the job's own `site`. The answer must be one of `storage.sites`.
+        The default is None.
+        """
         return None
 
     def victims(self, file: str, site: str, storage: Storage) -> Sequence[str] | None:
-        """Which of `storage.evictable(site)` go for a file that does not fit; None to store nothing."""
+        """Return the members of `storage.evictable(site)` to evict for a new file, or None to store nothing.
+
+        The broker calls this when `file` does not fit at its destination, `site`. The victims must free enough space.
+        The default is None.
+        """
         return None

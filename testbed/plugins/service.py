@@ -1,4 +1,4 @@
-"""Parts of a policy that live at the sites and talk to each other. An engine gives them their network and clock."""
+"""Services: parts of a policy that run at the sites and talk to each other over an engine's network and clock."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterable
@@ -13,7 +13,7 @@ Work = Coroutine[Any, Any, None]
 
 
 class Refusal(Exception):
-    """An answer other than success, with its HTTP status."""
+    """A service's answer other than success, with its HTTP status."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
@@ -21,36 +21,47 @@ class Refusal(Exception):
 
 
 class Signal(Protocol):
-    def set(self) -> None: ...
+    """A flag that one coroutine sets and others wait for, by the engine's clock."""
+
+    def set(self) -> None:
+        """Set the flag, and wake whatever is waiting for it."""
 
     async def wait(self, limit_s: float) -> bool:
-        """Whether it was set in time."""
+        """Wait for at most `limit_s` seconds, and return whether the flag was set in time."""
 
 
 class Net(Protocol):
-    """All that a service may do besides thinking. Times are the experiment's."""
+    """The network and the clock that an engine gives a service. Times are in the experiment's seconds."""
 
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """Return the present time."""
 
-    def signal(self) -> Signal: ...
+    def signal(self) -> Signal:
+        """Return a new signal that is not set."""
 
-    def spawn(self, work: Work) -> None: ...
+    def spawn(self, work: Work) -> None:
+        """Run a coroutine in the background."""
 
     async def call(self, site: str, path: str, body: bytes, limit_s: float) -> bytes:
-        """Raises Refusal."""
+        """Send a request to the service at a site, and return the reply.
+
+        Raises Refusal if the service refuses, or does not answer within `limit_s` seconds.
+        """
 
     async def spend(self, duration_s: float) -> None:
-        """Account for thinking that a real host has just done, and a simulated one has not."""
+        """Let the time pass for computing that a real host has just done, and that a simulated host has not."""
 
 
 class Service(ABC):
+    """A part of a policy that runs at one site and answers requests there."""
+
     @abstractmethod
     async def run(self, net: Net) -> None:
-        """From time 0 on. It comes before any request."""
+        """Do the service's own work. The engine starts this at time 0, before any request arrives."""
 
     @abstractmethod
     async def answer(self, path: str, body: bytes) -> bytes:
-        """Raises Refusal."""
+        """Return the reply to a request, or raise Refusal."""
 
 
 async def sleep(net: Net, duration_s: float) -> None:
@@ -58,10 +69,13 @@ async def sleep(net: Net, duration_s: float) -> None:
 
 
 async def together(net: Net, works: Iterable[Work], enough: Callable[[], bool] = lambda: False) -> None:
-    """Until all have ended or, after one has, there is `enough`. The rest then go on by themselves."""
+    """Run coroutines side by side, and wait until all have ended.
+
+    The wait ends early if `enough()` is true when one of them ends. The others then go on in the background.
+    """
     left, ended = 0, net.signal()
 
-    async def one(work: Work) -> None:
+    async def run_one(work: Work) -> None:
         nonlocal left
         await work
         left -= 1
@@ -70,6 +84,6 @@ async def together(net: Net, works: Iterable[Work], enough: Callable[[], bool] =
 
     for work in works:
         left += 1
-        net.spawn(one(work))
+        net.spawn(run_one(work))
     while left and not await ended.wait(3600):
         pass

@@ -1,3 +1,5 @@
+"""The broker's placing, ordering and ending of jobs, with the built-in allocators."""
+
 import json
 from collections import Counter
 
@@ -5,8 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from testbed.broker.broker import Broker
+from testbed.broker.commands import ReadFrom, StartAttempt
 from testbed.model import events
-from tests.broker.bench import Played
+from testbed.plugins.replication import Replication
+from testbed.policies.placement.basic import LoadBalancing
+from tests.broker.scripted_run import ScriptedRun
 
 GRID = """
 topology:
@@ -39,30 +45,30 @@ def job_lists(draw):
 def test_every_job_ends_once_and_the_same_seed_repeats(load, allocator, jobs, losses):
     experiment = load(f"{GRID}allocator: {allocator}\njobs: {json.dumps(jobs)}")
     reports = [events.WorkerLost(t, worker, "gone") for worker, t in losses.items()]
-    first, second = (Played(experiment, failing={"j1-0"}, reports=reports) for _ in range(2))
+    first, second = (ScriptedRun(experiment, failing={"j1-0"}, reports=reports) for _ in range(2))
     assert first.log == second.log
 
 
 def test_round_robin_deals_evenly_even_between_pinned_jobs(load):
     jobs = "jobs: [{count: 8, site: a, every: 1 s}, {count: 8, site: b, every: 1 s}]"
-    played = Played(load(GRID + jobs, "allocator=round-robin"))
-    assert set(Counter(run.worker for run in played.runs).values()) == {4}
+    run = ScriptedRun(load(GRID + jobs, "allocator=round-robin"))
+    assert set(Counter(attempt.worker for attempt in run.attempts).values()) == {4}
 
 
 def test_load_balancing_never_queues_at_a_busy_worker_and_serves_oldest_first(load):
-    played = Played(load(GRID + "jobs: [{name: j, count: 6, site: a, compute: 1 s}]"))
-    assert [event.t for event in played.started.values()] == [0, 0, 1, 1, 2, 2]
-    assert list(played.started) == [f"j-{index}" for index in range(6)]
+    run = ScriptedRun(load(GRID + "jobs: [{name: j, count: 6, site: a, compute: 1 s}]"))
+    assert [event.t for event in run.started.values()] == [0, 0, 1, 1, 2, 2]
+    assert list(run.started) == [f"j-{index}" for index in range(6)]
 
 
 def test_random_queues_at_busy_workers(load):
-    played = Played(load(GRID + "jobs: [{count: 40, compute: 1 s}]", "allocator=random"))
-    assert {event.t for event in played.log if event.kind == "job_placed"} == {0}
-    assert len({run.worker for run in played.runs}) == 4
+    run = ScriptedRun(load(GRID + "jobs: [{count: 40, compute: 1 s}]", "allocator=random"))
+    assert {event.t for event in run.log if event.kind == "job_placed"} == {0}
+    assert len({attempt.worker for attempt in run.attempts}) == 4
 
 
 def test_a_faster_worker_computes_for_less(load):
-    assert Played(load(GRID + "jobs: [{name: j, site: b, compute: 10 s}]")).finished["j"].t == 5
+    assert ScriptedRun(load(GRID + "jobs: [{name: j, site: b, compute: 10 s}]")).finished["j"].t == 5
 
 
 def test_unplaceable_jobs_and_their_descendants_say_why(load):
@@ -73,8 +79,8 @@ def test_unplaceable_jobs_and_their_descendants_say_why(load):
       - {name: child, after: bad}
       - {name: grandchild, after: child}
     """
-    played = Played(load(GRID + jobs), failing={"bad"})
-    assert {job: event.reason for job, event in played.abandoned.items()} == {
+    run = ScriptedRun(load(GRID + jobs), failing={"bad"})
+    assert {job: event.reason for job, event in run.abandoned.items()} == {
         "wide": "it needs 5 CPUs, and the largest worker has 4",
         "lonely": "there are no workers at c",
         "child": "it waits for bad, which failed",
@@ -84,10 +90,30 @@ def test_unplaceable_jobs_and_their_descendants_say_why(load):
 
 def test_a_lost_workers_job_runs_again_and_its_late_report_is_ignored(load):
     experiment = load(GRID + "jobs: [{name: j, site: a, compute: 5 s}]", "allocator=round-robin")
-    end = Played(experiment, reports=[events.WorkerLost(1, "a-w0", "gone")]).finished["j"]
+    end = ScriptedRun(experiment, reports=[events.WorkerLost(1, "a-w0", "gone")]).finished["j"]
     assert (end.t, end.attempt, end.worker) == (6, 2, "a-w1")
 
 
 def test_each_input_comes_with_the_nearest_copy_first(load):
     text = "datasets: {d: {at: [a, b], size: 1 MB}}\njobs: [{site: a, reads: d/0}, {site: b, reads: d/0}]"
-    assert [list(run.sources) for run in Played(load(GRID + text)).runs] == [[("a", "b")], [("b", "a")]]
+    assert [list(attempt.sources) for attempt in ScriptedRun(load(GRID + text)).attempts] == [
+        [("a", "b")],
+        [("b", "a")],
+    ]
+
+
+def test_the_last_answer_to_a_real_command_carries_every_chosen_source(load):
+    class Farthest(Replication):
+        """A policy that never reads at the job's own site."""
+
+        def source(self, file, site, storage):
+            return next(other for other in storage.replicas(file) if other != site)
+
+    text = "datasets: {d: {at: [a, b], files: 2, size: 1 MB}}\njobs: [{name: j, site: a, reads: d, command: 'true'}]"
+    broker = Broker(load(GRID + text, "replication=lru"), LoadBalancing(), Farthest())
+    (start,) = (item for item in broker.handle(0.0) if isinstance(item, StartAttempt))
+    answers = [broker.handle(0.0, events.InputWanted(0.0, "j", 1, start.worker, index)) for index in range(2)]
+    assert answers == [[ReadFrom(start, 0, "b")], [ReadFrom(start, 1, "b", all_sources=("b", "b"))]]
+    assert start.sources == (("a", "b"), ("a", "b"))
+    with pytest.raises(AttributeError, match="immutable"):
+        start.sources = ()

@@ -1,10 +1,12 @@
+"""Users' allocators and planners: how they are loaded, what they see, and how their faults are reported."""
+
 import pytest
 
 from testbed import Allocator, Planner
 from testbed.model import events
 from testbed.model.errors import InputError, PolicyError
 from testbed.plugins.loader import load_policy
-from tests.broker.bench import Played
+from tests.broker.scripted_run import ScriptedRun
 
 GRID = """
 topology:
@@ -30,8 +32,8 @@ def allocator(place):
 
 def test_an_allocator_from_a_file_takes_options(load, write):
     write(POLICY, "mine.py")
-    played = Played(load(GRID + "jobs: [{}]\nallocator: mine.py:Nth", "allocator.n=2"))
-    assert played.runs[0].worker == "b-w1"
+    run = ScriptedRun(load(GRID + "jobs: [{}]\nallocator: mine.py:Nth", "allocator.n=2"))
+    assert run.attempts[0].worker == "b-w1"
 
 
 def test_an_allocator_comes_from_another_packages_entry_point(load, write, tmp_path, monkeypatch):
@@ -39,7 +41,7 @@ def test_an_allocator_comes_from_another_packages_entry_point(load, write, tmp_p
     write("Metadata-Version: 2.1\nName: theirs\nVersion: 1", "site/theirs-1.dist-info/METADATA")
     write("[testbed.allocators]\nnth = their_policies:Nth", "site/theirs-1.dist-info/entry_points.txt")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    assert Played(load(GRID + "jobs: [{}]\nallocator: {name: nth, n: 1}")).runs[0].worker == "b-w0"
+    assert ScriptedRun(load(GRID + "jobs: [{}]\nallocator: {name: nth, n: 1}")).attempts[0].worker == "b-w0"
 
 
 @pytest.mark.parametrize(
@@ -70,27 +72,36 @@ def test_an_allocator_that_cannot_be_built_is_refused(load, write, choice, messa
 )
 def test_a_faulty_allocator_ends_the_run_and_is_named(load, place, message):
     with pytest.raises(PolicyError, match=message):
-        Played(load(GRID + "jobs: [{name: j}]"), allocator(place))
+        ScriptedRun(load(GRID + "jobs: [{name: j}]"), allocator(place))
 
 
 def test_a_worker_outside_the_jobs_site_is_refused(load):
     seen = []
+
+    def first_ever_seen(job, grid):
+        seen.extend(grid.workers)
+        return seen[0]
+
     with pytest.raises(PolicyError, match="on job second, chose <Worker a-w0>"):
         jobs = "jobs: [{site: a}, {name: second, site: b}]"
-        Played(load(GRID + jobs), allocator(lambda job, grid: seen.extend(grid.workers) or seen[0]))
+        ScriptedRun(load(GRID + jobs), allocator(first_ever_seen))
 
 
 def test_jobs_that_are_never_placed_end_as_unplaced_and_block_no_others(load):
     picky = allocator(lambda job, grid: grid.idle[0] if grid.idle and job.name != "shunned" else None)
-    played = Played(load(GRID + "jobs: [{name: shunned}, {count: 9, compute: 1 s}]"), picky)
-    assert len(played.finished) == 9
-    assert "chose no worker" in played.abandoned["shunned"].reason
+    run = ScriptedRun(load(GRID + "jobs: [{name: shunned}, {count: 9, compute: 1 s}]"), picky)
+    assert len(run.finished) == 9
+    assert "chose no worker" in run.abandoned["shunned"].reason
 
 
 def test_a_long_queue_is_not_offered_again_for_each_free_worker(load):
     offers = []
-    counting = allocator(lambda job, grid: offers.append(job) or (grid.idle[0] if grid.idle else None))
-    Played(load(GRID + "jobs: [{count: 1000, compute: 1 s}]"), counting)
+
+    def counting(job, grid):
+        offers.append(job)
+        return grid.idle[0] if grid.idle else None
+
+    ScriptedRun(load(GRID + "jobs: [{count: 1000, compute: 1 s}]"), allocator(counting))
     assert len(offers) <= 3000
 
 
@@ -110,15 +121,15 @@ def test_the_view_shows_caches_and_costs_but_no_run_time(load):
         return near
 
     experiment = load(GRID + "jobs: [{submit: 2 s, reads: d/0, compute: 777 s, estimate: 900 s}]")
-    Played(experiment, allocator(place), reports=[events.CacheChanged(1, "b-w0", "d/0", 10**7)])
+    ScriptedRun(experiment, allocator(place), reports=[events.CacheChanged(1, "b-w0", "d/0", 10**7)])
     assert (seen["holders"], seen["replicas"], seen["cached"], seen["rate"]) == (["b-w0"], ("a",), [0, 10**7, 0], 8e6)
     assert seen["times"] == pytest.approx([0.084, 0, 10.76], rel=0.01)
     assert "900" in seen["job"]
     assert "777" not in seen["job"]
 
 
-class Patient(Allocator):
-    """Places nothing until its timer has rung `rings` times."""
+class WaitsForTimers(Allocator):
+    """An allocator that places nothing until its timer has rung `rings` times."""
 
     def __init__(self, rings):
         self.rings, self.kinds = rings, []
@@ -138,19 +149,22 @@ class Patient(Allocator):
 
 
 def test_a_policy_observes_events_sets_timers_and_adds_metrics(load):
-    policy = Patient(rings=2)
-    played = Played(load(GRID + "jobs: [{name: j}]"), policy)
-    assert played.started["j"].t == 10
-    assert policy.kinds == [event.kind for event in played.log]
-    assert played.broker.metrics == {"directory_messages": 2, "directory_bytes": 100, "directory_busy_s": 800 / 1e9}
+    policy = WaitsForTimers(rings=2)
+    run = ScriptedRun(load(GRID + "jobs: [{name: j}]"), policy)
+    assert run.started["j"].t == 10
+    assert policy.kinds == [event.kind for event in run.log]
+    assert run.broker.metrics == {"directory_messages": 2, "directory_bytes": 100, "directory_busy_s": 800 / 1e9}
 
 
 def test_endless_timers_do_not_keep_a_run_alive(load):
-    assert "timers changed nothing" in Played(load(GRID + "jobs: [{name: j}]"), Patient(10**9)).abandoned["j"].reason
+    assert (
+        "timers changed nothing"
+        in ScriptedRun(load(GRID + "jobs: [{name: j}]"), WaitsForTimers(10**9)).abandoned["j"].reason
+    )
 
 
-class Slow(Planner):
-    """Thinks for a second, then books a group that has a worker for each job, or rejects it."""
+class SlowPlanner(Planner):
+    """A planner that thinks for a second, then books a group that has a worker for each job, or rejects the group."""
 
     def __init__(self, omit=0):
         self.asked, self.omit = {}, omit
@@ -169,11 +183,11 @@ class Slow(Planner):
 
 
 def test_a_planner_books_all_of_a_group_or_none_and_may_answer_later(load):
-    played = Played(load(GRID + "jobs: [{name: fits, count: 3, submit: 2 s}, {name: big, count: 4}]"), Slow())
-    assert {(event.worker, event.t) for event in played.started.values()} == {("a-w0", 7), ("b-w0", 7), ("b-w1", 7)}
-    assert [event.reason.endswith("too many") for event in played.abandoned.values()] == [True] * 4
+    run = ScriptedRun(load(GRID + "jobs: [{name: fits, count: 3, submit: 2 s}, {name: big, count: 4}]"), SlowPlanner())
+    assert {(event.worker, event.t) for event in run.started.values()} == {("a-w0", 7), ("b-w0", 7), ("b-w1", 7)}
+    assert [event.reason.endswith("too many") for event in run.abandoned.values()] == [True] * 4
 
 
 def test_a_partial_booking_is_refused(load):
     with pytest.raises(PolicyError, match="must book all the jobs of fits together"):
-        Played(load(GRID + "jobs: [{name: fits, count: 3}]"), Slow(omit=1))
+        ScriptedRun(load(GRID + "jobs: [{name: fits, count: 3}]"), SlowPlanner(omit=1))

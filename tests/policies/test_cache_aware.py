@@ -1,3 +1,5 @@
+"""The allocators that weigh caches and links: the partitioning schemes, ASJS, earliest-finish and stage-or-remote."""
+
 import pytest
 
 from testbed.policies.placement.asjs import cluster_scores, computing_power
@@ -78,7 +80,7 @@ def test_a_new_directory_takes_only_its_own_share():
 
 
 def test_the_schemes_keep_their_order_and_ratios_in_small(simulate):
-    """Smaller than the small form, with the catalogue shrunk to match."""
+    """The experiment is smaller still than cache_aware_small, with its catalogue shrunk to match."""
     smaller = ("jobs.job.count=4000", "datasets.items.files=4300", "topology.sites.grid.workers=64")
     slower = "jobs.job.every={hyper_exponential: [{share: 3.46 %, mean: 2400 s}, {share: 96.54 %, mean: 129 s}]}"
     names = ["data-partitioning", "resource-partitioning", "load-balancing", "round-robin", "random"]

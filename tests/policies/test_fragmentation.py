@@ -1,3 +1,5 @@
+"""The fragmentation measure of Gehr and Schneider."""
+
 import itertools
 
 import pytest

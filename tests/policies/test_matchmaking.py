@@ -1,4 +1,4 @@
-"""The mechanisms of "Gathering at the Well"."""
+"""ClassAd matchmaking between jobs, workers and storage, after "Gathering at the Well"."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ from testbed.broker.broker import Broker
 from testbed.model.file.ads import clauses_of
 from testbed.model.resolved import commands
 from testbed.policies.placement.basic import LoadBalancing
-from tests.broker.bench import Played
+from tests.broker.scripted_run import ScriptedRun
 from tests.policies.test_shared_suite import ALLOCATORS
 
 WORKED_EXAMPLE = """
@@ -61,8 +61,8 @@ def sites_in_order(run, until_s=1):
 
 
 def test_the_worked_example_matches_and_expands(load):
-    (run,) = Played(load(WORKED_EXAMPLE)).runs
-    command = commands.fill(run.spec.command.template, {}, run.macros)
+    (attempt,) = ScriptedRun(load(WORKED_EXAMPLE)).attempts
+    command = commands.fill(attempt.spec.command.template, {}, attempt.macros)
     assert command == "echo /chirp/turkey/input.data /cmsdata true raven thain"
 
 
@@ -78,7 +78,7 @@ def test_the_worked_example_matches_and_expands(load):
     ],
 )
 def test_the_worked_example_stops_matching(load, setting, reason):
-    assert reason in Played(load(WORKED_EXAMPLE, setting)).abandoned["sim"].reason
+    assert reason in ScriptedRun(load(WORKED_EXAMPLE, setting)).abandoned["sim"].reason
 
 
 @pytest.mark.parametrize(
@@ -99,8 +99,8 @@ def test_the_worked_example_stops_matching(load, setting, reason):
     ],
 )
 def test_only_true_matches_and_each_name_has_its_own_scope(load, requirements, matches):
-    played = Played(load(WORKED_EXAMPLE, f"jobs.sim.requirements={json.dumps(requirements)}"))
-    assert bool(played.finished) == matches
+    run = ScriptedRun(load(WORKED_EXAMPLE, f"jobs.sim.requirements={json.dumps(requirements)}"))
+    assert bool(run.finished) == matches
 
 
 @pytest.mark.parametrize(
@@ -157,18 +157,18 @@ def test_like_jobs_share_their_evaluations(load):
 
 
 def test_jobs_that_differ_where_it_matters_are_told_apart(load):
-    played = Played(
+    run = ScriptedRun(
         load(with_jobs({"name": "j", "count": 200, "requirements": 'Name == strcat("bare-w", ProcId % 4)'}))
     )
-    assert all(event.worker == f"bare-w{int(job[2:]) % 4}" for job, event in played.started.items())
-    assert len(played.finished) == 200
+    assert all(event.worker == f"bare-w{int(job[2:]) % 4}" for job, event in run.started.items())
+    assert len(run.finished) == 200
 
 
 def test_the_reason_names_each_clause_and_counts_its_workers(load):
     experiment = load(
         with_jobs({"name": "j", "requirements": '(NearestStorage.HasCMSData && Cpus == 1) && Site == "bare"'})
     )
-    assert Played(experiment).abandoned["j"].reason == (
+    assert ScriptedRun(experiment).abandoned["j"].reason == (
         'no worker matches: its requirement Site == "bare" is false on 6 of 10 workers; '
         "its requirement NearestStorage.HasCMSData is undefined on 4 of 10 workers"
     )

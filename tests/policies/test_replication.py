@@ -1,3 +1,5 @@
+"""The replication policies, and the broker's checks on their answers."""
+
 import pytest
 
 from testbed.model.errors import PolicyError
@@ -21,7 +23,7 @@ datasets: {d: {at: master, files: {x: 1 MB, y: 1 MB, z: 1 MB, double: 2 MB}}}
 
 
 def reading(simulate, policy, requests, *settings):
-    """`requests` is words of a site and a file, 100 s apart. Returns the run, and the replicas that are left."""
+    """Run one job for each SITE:FILE word of `requests`, 100 s apart. Return the run and the replicas that are left."""
     words = [word.split(":") for word in requests.split()]
     jobs = [f"{{site: {site}, submit: {100 * n} s, reads: d/{file}}}" for n, (site, file) in enumerate(words)]
     run = simulate(f"{GRID}replication: {policy}\njobs: [{', '.join(jobs)}]", *settings)

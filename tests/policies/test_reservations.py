@@ -1,3 +1,5 @@
+"""The `reservations` planner, and the broker's handling of bookings."""
+
 import itertools
 import json
 from collections import defaultdict
@@ -17,7 +19,7 @@ allocator: {name: reservations, margin: 0 %}
 """
 
 
-def task(name, cpus, length_s, **more):
+def job_entry(name, cpus, length_s, **more):
     return {"name": name, "cpus": cpus, "compute": f"{length_s} s", "estimate": f"{length_s} s", **more}
 
 
@@ -48,7 +50,7 @@ def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadli
     }
     chosen = (f"seed={seed}", f"allocator.placement={placement}", "topology.sites.small.speed=[1, 2]")
     run = booking(simulate, {"count": 25, "generate": law}, settings=chosen)
-    jobs = {task.job.name: task.job for task in run.experiment.specs}
+    jobs = {spec.job.name: spec.job for spec in run.experiment.specs}
     booked = {each.job: each for event in run.logged("group_booked") for each in event.bookings}
     states = defaultdict(set)
     for name, job in jobs.items():
@@ -66,13 +68,13 @@ def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadli
         assert sum(each.cpus for each in beside) <= run.saved.site_of[own.worker].cpus
 
 
-def test_tasks_take_the_earliest_slot_on_the_largest_resource_and_start_together(simulate):
+def test_jobs_take_the_earliest_slot_on_the_largest_resource_and_start_together(simulate):
     run = booking(
         simulate,
-        task("first", 6, 10, book_ahead="5 s"),
-        task("a", 4, 3, workflow="w"),
-        task("b", 8, 4, workflow="w", after="a"),
-        task("c", 4, 2, workflow="w", together="b"),
+        job_entry("first", 6, 10, book_ahead="5 s"),
+        job_entry("a", 4, 3, workflow="w"),
+        job_entry("b", 8, 4, workflow="w", after="a"),
+        job_entry("c", 4, 2, workflow="w", together="b"),
     )
     assert placed(run) == {"first": ("big-w0", 5), "a": ("big-w0", 0), "b": ("big-w0", 15), "c": ("small-w0", 15)}
 
@@ -80,27 +82,27 @@ def test_tasks_take_the_earliest_slot_on_the_largest_resource_and_start_together
 @pytest.mark.parametrize(
     ("last", "cause"),
     [
-        ([task("x", 8, 30, deadline="20 s")], "shape"),
-        ([task("x", 9, 1)], "shape"),
-        ([task("x", 8, 9, deadline="10 s")], "utilization"),
-        ([task("x", 8, 8, deadline="20 s")], "fragmentation"),
-        ([task("x", 8, 5, deadline="20 s", count=2), task("y", 2, 5, deadline="20 s")], "unknown"),
+        ([job_entry("x", 8, 30, deadline="20 s")], "shape"),
+        ([job_entry("x", 9, 1)], "shape"),
+        ([job_entry("x", 8, 9, deadline="10 s")], "utilization"),
+        ([job_entry("x", 8, 8, deadline="20 s")], "fragmentation"),
+        ([job_entry("x", 8, 5, deadline="20 s", count=2), job_entry("y", 2, 5, deadline="20 s")], "unknown"),
     ],
 )
 def test_a_rejection_is_whole_and_has_its_cause(simulate, last, cause):
     """The large resource is free from 0 to 5 s and from 10 to 17 s; the small ones not at all."""
     taken = [
-        task("small", 4, 30, count=2, site="small"),
-        task("middle", 8, 5, book_ahead="5 s"),
-        task("end", 8, 13, book_ahead="17 s"),
+        job_entry("small", 4, 30, count=2, site="small"),
+        job_entry("middle", 8, 5, book_ahead="5 s"),
+        job_entry("end", 8, 13, book_ahead="17 s"),
     ]
-    run = booking(simulate, *taken, *(job | {"workflow": "w"} for job in last), task("after", 8, 5))
+    run = booking(simulate, *taken, *(job | {"workflow": "w"} for job in last), job_entry("after", 8, 5))
     assert [event.cause for event in run.logged("group_rejected")] == [cause]
     assert placed(run)["after"] == ("big-w0", 0)
 
 
 def test_an_overrun_delays_the_others_or_is_killed(simulate):
-    jobs = (task("long", 8, 10) | {"compute": "14 s"}, task("next", 8, 5, deadline="16 s"))
+    jobs = (job_entry("long", 8, 10) | {"compute": "14 s"}, job_entry("next", 8, 5, deadline="16 s"))
     delayed = booking(simulate, *jobs)
     assert placed(delayed)["next"] == ("big-w0", 14)
     assert delayed.saved.ending.policy_metrics == {"late_starts": 1, "overruns": 1, "missed_deadlines": 1}
@@ -110,9 +112,12 @@ def test_an_overrun_delays_the_others_or_is_killed(simulate):
 
 
 def test_partners_wait_for_each_other_when_one_is_held_up(simulate):
-    late = task("late", 1, 2, workflow="w") | {"compute": "6 s"}
+    late = job_entry("late", 1, 2, workflow="w") | {"compute": "6 s"}
     run = booking(
-        simulate, late, task("a", 1, 1, workflow="w", after="late"), task("b", 1, 1, workflow="w", together="a")
+        simulate,
+        late,
+        job_entry("a", 1, 1, workflow="w", after="late"),
+        job_entry("b", 1, 1, workflow="w", together="a"),
     )
     assert placed(run)["a"][1] == placed(run)["b"][1] == 6
 
@@ -120,13 +125,13 @@ def test_partners_wait_for_each_other_when_one_is_held_up(simulate):
 @pytest.mark.parametrize(
     ("jobs", "settings", "message"),
     [
-        ([task("a", 1, 1), task("b", 1, 1, together="a")], [], "only if they have the same workflow"),
+        ([job_entry("a", 1, 1), job_entry("b", 1, 1, together="a")], [], "only if they have the same workflow"),
         (
-            [task("a", 1, 1, workflow="w"), task("b", 1, 1, workflow="w", together="a", after="a")],
+            [job_entry("a", 1, 1, workflow="w"), job_entry("b", 1, 1, workflow="w", together="a", after="a")],
             [],
             "wait for each other, or for jobs that they start together with",
         ),
-        ([task("a", 1, 1, deadline="1 s")], ["allocator=random"], "deadline: only a planner can honour this"),
+        ([job_entry("a", 1, 1, deadline="1 s")], ["allocator=random"], "deadline: only a planner can honour this"),
         ([{"generate": {}, "compute": "1 s"}], [], "compute: this cannot be combined with generate:"),
     ],
 )

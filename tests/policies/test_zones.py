@@ -22,7 +22,7 @@ from testbed.policies.zones.applications import Application, Node, Process
 from testbed.policies.zones.messages import element, encode
 from testbed.policies.zones.scheduler import ZonalScheduler
 from testbed.policies.zones.selection import FIXED_WEIGHTS, Factors, LearnedWeights, ranked
-from testbed.policies.zones.settings import Rules, Zone
+from testbed.policies.zones.settings import PeerAccess, Rules, Zone
 from tests.support import REPOSITORY
 
 SITES = ["a", "b", "c", "d"]
@@ -41,7 +41,7 @@ def rules(zone_count=4, **changes):
 
 
 def zone(site, sites=SITES, **changes):
-    peers = {other: (f"{other}-secret", 1e7) for other in sites}
+    peers = {other: PeerAccess(f"{other}-secret", 1e7) for other in sites}
     return Zone(site, [Node(1.2345, 1, 1e8)] * 4, f"{site}-secret", "user", f"{site}-key", **{"peers": peers} | changes)
 
 
@@ -53,6 +53,8 @@ def request(name, *team_sizes):
 
 
 class Silenceable(SimulatedServices):
+    """A network of services in which the sites in `silent` neither send nor answer."""
+
     silent = frozenset()
 
     def exchange(self, site, other, path, body):
@@ -62,7 +64,7 @@ class Silenceable(SimulatedServices):
 
 
 class Zones:
-    """Four schedulers that all take clients, with every message between them kept."""
+    """A grid of four schedulers that all take clients, with a record of every message between them."""
 
     def __init__(self, load, zones=None, **changes):
         experiment = load(f"topology: {json.dumps(GRID)}")
@@ -96,7 +98,12 @@ class Zones:
 @pytest.fixture
 def zones(load):
     made = []
-    yield lambda *arguments, **changes: made.append(Zones(load, *arguments, **changes)) or made[-1]
+
+    def make(*arguments, **changes):
+        made.append(Zones(load, *arguments, **changes))
+        return made[-1]
+
+    yield make
     for each in made:
         each.net.close()
 
@@ -182,12 +189,12 @@ def test_a_dead_zone_is_dropped_and_comes_back(zones):
     grid = zones()
     grid.net.silent = {"b"}
     grid.env.run(20)
-    assert set(grid.schedulers["a"].home.living()) == {"a", "c", "d"}
+    assert set(grid.schedulers["a"].placer.living()) == {"a", "c", "d"}
     assert sites_of(grid.ask("a", "/client/schedule", request("one", 4, 4))) == [*"aaaacccc"]
     assert grid.env.now < 21
     grid.net.silent = set()
     grid.env.run(30)
-    assert "b" in grid.schedulers["a"].home.living()
+    assert "b" in grid.schedulers["a"].placer.living()
 
 
 def test_a_reservation_that_fails_is_released_whole(zones):
@@ -201,11 +208,7 @@ def test_a_reservation_that_fails_is_released_whole(zones):
 
 
 def test_each_zone_has_its_own_policy(zones):
-    closed = {
-        "a": zone(
-            "a", peers={"a": ("a-secret", 1e7), "b": ("guess", 1e7), "c": ("c-secret", 1e7), "d": ("d-secret", 1e7)}
-        )
-    }
+    closed = {"a": zone("a", peers=zone("a").peers | {"b": PeerAccess("guess", 1e7)})}
     grid = zones(closed | {"c": zone("c", outside_share=0.5), "d": zone("d", takes_reservations=False)})
     assert sites_of(grid.ask("a", "/client/schedule", request("one", 4, 3, 2))) == [*"aaaaccddd"]
     assert [site for site, path, _ in grid.messages if path == "/peer/reserve"] == ["a", "a", "c", "c"]

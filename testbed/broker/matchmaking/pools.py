@@ -109,7 +109,7 @@ class Pool:
 
 
 class Pools:
-    """All the pools of a run, each made when a job first needs it. Without a matchmaker, ClassAds play no part."""
+    """The pools of a run, each made when a job first needs it. Without a matchmaker, ClassAds play no part."""
 
     def __init__(self, workers: Sequence[WorkerState], matchmaker: "Matchmaker | None") -> None:
         self.matchmaker = matchmaker

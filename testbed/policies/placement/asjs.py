@@ -1,4 +1,4 @@
-"""Adaptive Scoring Job Scheduling (Chang, Lin and Lin, 2012), as Gomathi Subbu's paper describes it."""
+"""The `asjs` allocator: Adaptive Scoring Job Scheduling (Chang, Lin and Lin, 2012), as Gomathi Subbu describes it."""
 
 import heapq
 import statistics
@@ -15,7 +15,10 @@ _FASTEST_BPS = 1e15
 
 
 def cluster_scores(transmission: Sequence[float], computing: Sequence[float], alpha: float) -> list[float]:
-    """The two powers have different units, so each is divided by its largest."""
+    """Return each cluster's score, in which `alpha` is the weight of transmission power against computing power.
+
+    The two powers have different units, so each is divided by its largest value.
+    """
     most_transmission, most_computing = max(transmission) or 1, max(computing) or 1
     return [
         alpha * one / most_transmission + (1 - alpha) * other / most_computing
@@ -28,6 +31,8 @@ def computing_power(speed: float, load: float) -> float:
 
 
 class _Cluster:
+    """The workers of one LAN, with the paper's transmission power and computing power of that LAN."""
+
     def __init__(self, workers: list[Worker]) -> None:
         self.workers, self.site = workers, workers[0].site
         self.transmission = 0.0
@@ -37,6 +42,7 @@ class _Cluster:
 
     def _rebuild(self) -> None:
         self._total = sum(self._powers)
+        # A heap, strongest first. Outdated items stay in it until they reach the top.
         self._ranking = sorted((-power, number) for number, power in enumerate(self._powers))
 
     @property
@@ -63,9 +69,10 @@ def _power_of(worker: Worker) -> float:
 
 
 class Asjs(Allocator):
-    """The strongest worker, busy or not, of the cluster with the best score.
+    """An allocator that picks the strongest worker, busy or not, of the cluster with the best score.
 
-    The options are the weight of bandwidth for jobs labelled `intensive: data` and `compute`; others get their mean.
+    The options give the weight of bandwidth in the score for jobs with `intensive: data` and with `intensive: compute`.
+    Other jobs get the mean of the two weights.
     """
 
     def __init__(self, data_weight: float = 0.7, compute_weight: float = 0.3) -> None:
@@ -84,9 +91,9 @@ class Asjs(Allocator):
     def observe(self, event: Event) -> None:
         if worker := self._by_name.get(getattr(event, "worker", "")):
             self._clusters[worker.cluster].update(worker)
-            if isinstance(event, JobPlaced):  # The local update.
+            if isinstance(event, JobPlaced):  # The paper's local update.
                 self._outdated.add(worker.cluster)
-            elif isinstance(event, JobFinished):  # The global one.
+            elif isinstance(event, JobFinished):  # The paper's global update.
                 self._outdated.update(self._clusters)
 
     def place(self, job: Job, grid: Grid) -> Worker:

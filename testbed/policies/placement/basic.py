@@ -1,4 +1,4 @@
-"""The allocators that know nothing of data."""
+"""The `random`, `round-robin` and `load-balancing` allocators, which know nothing of data."""
 
 from collections import Counter
 
@@ -9,14 +9,14 @@ from testbed.policies.placement.directory import HEADER_BYTES, charge_load_serve
 
 
 class Random(Allocator):
-    """Any worker, busy or not."""
+    """An allocator that picks any worker, busy or not."""
 
     def place(self, job: Job, grid: Grid) -> Worker:
         return grid.rng.choice(grid.workers)
 
 
 class RoundRobin(Allocator):
-    """The workers in turn, busy or not."""
+    """An allocator that takes the workers in turn, busy or not."""
 
     def __init__(self) -> None:
         # A turn for each kind of job, or two kinds that alternate would each skip half their workers.
@@ -29,7 +29,7 @@ class RoundRobin(Allocator):
 
 
 class LoadBalancing(Allocator):
-    """Any idle worker; with none, the job waits for the next."""
+    """An allocator that picks any idle worker, and otherwise lets the job wait."""
 
     def place(self, job: Job, grid: Grid) -> Worker | None:
         if not grid.idle:

@@ -1,4 +1,4 @@
-"""DataPartitioning (Opitz and Koenig): each item's holders are listed by one directory, chosen by hashing its name."""
+"""The `data-partitioning` allocators (Opitz and Koenig), which hash a file's name to the directory of its holders."""
 
 import bisect
 from collections import Counter
@@ -20,7 +20,7 @@ _POINTS_PER_DIRECTORY = 64
 
 
 class Ring:
-    """Consistent hashing: a directory that comes or goes moves only its own share of the items."""
+    """A consistent hash ring: a directory that comes or goes moves only its own share of the items."""
 
     def __init__(self, directories: Iterable[int]) -> None:
         points = sorted(
@@ -33,7 +33,10 @@ class Ring:
 
 
 class DataPartitioning(DirectoryAllocator):
-    """An idle holder of the job's largest item, or else any idle worker. Items under `cutoff` are not listed."""
+    """An allocator that picks an idle worker that caches the job's largest input, or else any idle worker.
+
+    The directories do not list files under `cutoff`.
+    """
 
     def __init__(self, directories: int = 16, cutoff: str = "1 MB", delay: str = "0 s") -> None:
         super().__init__(delay)
@@ -48,7 +51,10 @@ class DataPartitioning(DirectoryAllocator):
         is_listed = worker in directory.get(file, ())
         if is_listed != (held_bytes >= self._cutoff_bytes):
             self.charge_message(HEADER_BYTES + ITEM_ID_BYTES)
-            directory[file].remove(worker) if is_listed else directory.setdefault(file, []).append(worker)
+            if is_listed:
+                directory[file].remove(worker)
+            else:
+                directory.setdefault(file, []).append(worker)
 
     def _asked_about(self, job: Job) -> Sequence[Input]:
         return [max(job.inputs, key=lambda read: read.size_bytes)] if job.inputs else []
@@ -77,7 +83,7 @@ class DataPartitioning(DirectoryAllocator):
 
 
 class AllItems(DataPartitioning):
-    """Asks about every item, and takes the idle worker that holds most of the job's bytes."""
+    """An allocator that asks about every input, and picks the idle worker that caches most of the job's bytes."""
 
     def _asked_about(self, job: Job) -> Sequence[Input]:
         return job.inputs

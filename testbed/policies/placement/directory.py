@@ -16,17 +16,20 @@ ITEM_ID_BYTES = 100
 
 
 def charge_load_server(policy: Policy) -> None:
-    """For one job: its answer, and the worker's reports of turning busy and idle."""
+    """Charge one job's three messages: the load server's answer, and the worker's reports of turning busy and idle."""
     policy.charge_message(HEADER_BYTES + VALUE_BYTES, count=3)
 
 
 def hashed(text: str) -> int:
-    """128 bits, the same in every process."""
+    """Return a hash of 128 bits that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=16).digest())
 
 
 class DirectoryAllocator(Allocator):
-    """A change to a worker's cache reaches the directory after `delay`, so until then its answers are stale."""
+    """The base of allocators that keep a directory of the workers' caches.
+
+    A change to a cache reaches the directory after `delay`. Until then the directory's answers are stale.
+    """
 
     def __init__(self, delay: str) -> None:
         self._delay_s = parse_duration(delay)
@@ -40,9 +43,11 @@ class DirectoryAllocator(Allocator):
             self._on_the_way.append(event)
 
     def catch_up(self, now: float) -> None:
+        """Register the changes to caches that have reached the directory by now."""
         while self._on_the_way and self._on_the_way[0].t + self._delay_s <= now:
             change = self._on_the_way.popleft()
             self.register(self._by_name[change.worker], change.file, change.held_bytes)
 
     @abstractmethod
-    def register(self, worker: Worker, file: str, held_bytes: int) -> None: ...
+    def register(self, worker: Worker, file: str, held_bytes: int) -> None:
+        """Record in the directory how many bytes of a file a worker's cache holds."""

@@ -1,9 +1,10 @@
-"""Our own allocator: the worker on which a job should finish first, given queues, speeds, caches and links."""
+"""The `earliest-finish` allocator, which weighs queues, speeds, caches and links to end each job soonest."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from testbed.model.events import AttemptEnded, Event, JobAbandoned, JobFinished, JobRequeued, TimerFired
 from testbed.model.resolved.jobs import Input, Job
@@ -11,22 +12,34 @@ from testbed.model.resolved.network import Link
 from testbed.plugins.grid import Grid, Worker
 from testbed.plugins.placement import Allocator
 
-# In a larger grid it weighs the idle workers that hold an input, and this many others.
-_ALL_UP_TO, _SAMPLED = 200, 16
+# Every worker is weighed in a grid of up to this many.
+_ALL_UP_TO = 200
+# In a larger grid, only the idle workers that hold an input are weighed, and this many others.
+_SAMPLED = 16
 # An estimate is uncertain and an idle worker is not, so waiting must promise to save this share of the time.
 _MARGIN = 0.1
 
 
 @dataclass(slots=True)
 class _Fetch:
-    """Getting a job's inputs: its time over the links as they are, and the time that it needs of each."""
+    """The cost of a job's transfers: their time over the links as they are, and the time that each link needs."""
 
     alone_s: float = 0.0
     link_s: dict[Link, float] = field(default_factory=dict)
 
 
+class _Option(NamedTuple):
+    """The outlook for a job on one worker. `total_s` is the time from now until the job would end."""
+
+    total_s: float
+    fetch_s: float
+    fetch: _Fetch
+
+
 @dataclass(slots=True)
 class _Running:
+    """A job that this allocator has placed, with the time at which its transfers should be over."""
+
     job: Job
     started_s: float
     fetched_s: float
@@ -34,7 +47,10 @@ class _Running:
 
 @dataclass(slots=True)
 class _History:
-    """Work done by a group's jobs. Those still running count too, or the short ones would set the mean."""
+    """The work that one group's jobs have done, from which a job without an estimate is predicted.
+
+    Jobs that are still running count too, or the short jobs would set the mean.
+    """
 
     finished: int = 0
     work_s: float = 0.0
@@ -45,7 +61,10 @@ class _History:
 
 
 class EarliestFinish(Allocator):
-    """The idle worker on which the job should end first. It waits if a busy one should still finish it sooner."""
+    """An allocator that picks the idle worker on which the job should end first.
+
+    The job waits if a busy worker should still finish it sooner.
+    """
 
     def start(self, grid: Grid) -> None:
         self._by_name = {worker.name: worker for worker in grid.workers}
@@ -61,19 +80,20 @@ class EarliestFinish(Allocator):
 
     def observe(self, event: Event) -> None:
         if isinstance(event, AttemptEnded):
-            self._ended(self._by_name[event.worker], event.job, event.t, isinstance(event, JobFinished))
+            self._ended(self._by_name[event.worker], event.job, event.t, finished=isinstance(event, JobFinished))
         elif isinstance(event, JobRequeued | JobAbandoned):
             for worker in [worker for worker, jobs in self._running.items() if event.job in jobs]:
-                self._ended(worker, event.job, event.t, False)
+                self._ended(worker, event.job, event.t, finished=False)
         elif isinstance(event, TimerFired):
             self._timer_set = False
 
-    def _ended(self, worker: Worker, job: str, t: float, finished: bool) -> None:
+    def _ended(self, worker: Worker, job: str, t: float, *, finished: bool) -> None:
         if running := self._running[worker].pop(job, None):
             history = self._history[running.job.group]
             history.running_speed -= worker.speed
             history.work_s += worker.speed * max(t, running.fetched_s)
-            history.finished += finished
+            if finished:
+                history.finished += 1
 
     def place(self, job: Job, grid: Grid) -> Worker | None:
         if not grid.idle:
@@ -86,27 +106,31 @@ class EarliestFinish(Allocator):
         by_site = self._fetches.setdefault(job.inputs, {})
         work_s = self._work_s(job, now)
 
-        def option(worker: Worker, wait_s: float) -> tuple[float, float, float, _Fetch]:
+        def option(worker: Worker, wait_s: float) -> _Option:
             if worker in holding:
                 fetch = self._fetch(job, worker, grid)
+            elif worker.site in by_site:
+                fetch = by_site[worker.site]
             else:
-                fetch = by_site.get(worker.site) or by_site.setdefault(worker.site, self._fetch(job, worker, grid))
+                fetch = by_site[worker.site] = self._fetch(job, worker, grid)
             fetch_s = fetch.alone_s
             for link, needed_s in fetch.link_s.items():
                 fetch_s = max(fetch_s, self._link_free_s[link] - now - wait_s + needed_s)
-            return wait_s + fetch_s + work_s / worker.speed, -worker.speed, fetch_s, fetch
+            return _Option(wait_s + fetch_s + work_s / worker.speed, fetch_s, fetch)
 
         options = {worker: option(worker, 0.0) for worker in self._idle_candidates(holding, grid)}
-        least = min(each[:2] for each in options.values())
-        chosen = grid.rng.choice([worker for worker, each in options.items() if each[:2] == least])
+        least_s = min(each.total_s for each in options.values())
+        soonest = [worker for worker, each in options.items() if each.total_s == least_s]
+        top_speed = max(worker.speed for worker in soonest)
+        chosen = grid.rng.choice([worker for worker in soonest if worker.speed == top_speed])
         if len(grid.workers) <= _ALL_UP_TO and len(options) < len(grid.workers):
             waits = {worker: self._wait_s(worker, now) for worker in grid.workers if worker not in options}
-            rivals = {worker: option(worker, wait_s)[0] for worker, wait_s in waits.items() if wait_s < least[0]}
+            rivals = {worker: option(worker, wait_s).total_s for worker, wait_s in waits.items() if wait_s < least_s}
             rival = min(rivals, key=rivals.__getitem__, default=None)
-            if rival and rivals[rival] < least[0] * (1 - _MARGIN):
-                self._hold_for(job, rival, rivals[rival] - waits[rival], least[0])
+            if rival and rivals[rival] < least_s * (1 - _MARGIN):
+                self._hold_for(job, rival, rivals[rival] - waits[rival], least_s)
                 return None
-        self._begin(job, chosen, now, *options[chosen][2:])
+        self._begin(job, chosen, now, options[chosen].fetch_s, options[chosen].fetch)
         return chosen
 
     def _idle_candidates(self, holding: Iterable[Worker], grid: Grid) -> Iterable[Worker]:
@@ -133,21 +157,21 @@ class EarliestFinish(Allocator):
         return fetch
 
     def _load(self, fetch: _Fetch, source: str, target: str, size_bytes: int, most_s: float, grid: Grid) -> float:
-        """Add a transfer to the links' time, and return how long it takes beside the traffic that is there."""
+        """Add a transfer to the links' time, and return how long the transfer takes beside the present traffic."""
         route = grid.route(source, target)
-        if size_bytes * 8 / route.rate_bps > most_s:  # It comes from a cache at the site.
+        if size_bytes * 8 / route.rate_bps > most_s:  # The file must be coming from a cache at the site.
             return 0.0
         for link in route.links:
             fetch.link_s[link] = fetch.link_s.get(link, 0.0) + size_bytes * 8 / link.rate_bps
         return size_bytes * 8 / grid.available_bps(source, target)
 
     def _wait_s(self, worker: Worker, now: float) -> float:
-        """Until one of its jobs ends and the older jobs that wait for it have run."""
+        """Estimate the time until one of a worker's jobs ends and the older jobs that wait for the worker have run."""
         ends_s = []
         for running in self._running[worker].values():
             compute_s = self._work_s(running.job, now) / worker.speed
             computed_s = max(0.0, now - running.fetched_s)
-            # Without an estimate, or past it, how long a job has run says nothing hopeful about how long it will.
+            # Without an estimate, or past it, a job that has run for long is not thereby close to its end.
             left_s = compute_s if running.job.estimate_s is None else abs(compute_s - computed_s)
             ends_s.append(max(0.0, running.fetched_s - now) + left_s)
         return min(ends_s, default=math.inf) + self._claimed_s.get(worker, 0.0) / worker.cpus
@@ -155,7 +179,7 @@ class EarliestFinish(Allocator):
     def _hold_for(self, job: Job, worker: Worker, service_s: float, instead_s: float) -> None:
         self._claims[job.name] = (worker, service_s)
         self._claimed_s[worker] += service_s
-        if not self._timer_set:  # Should the hope prove false, think again before the gain is lost.
+        if not self._timer_set:  # If the worker stays busy, decide again before the gain is lost.
             self._timer_set = True
             self.set_timer(instead_s / 4)
 

@@ -1,4 +1,4 @@
-"""ResourcePartitioning (Opitz and Koenig): a tree of replica location indices, with the workers as its leaves."""
+"""The `resource-partitioning` allocator (Opitz and Koenig): a tree of replica location indices over the workers."""
 
 import functools
 import math
@@ -15,7 +15,10 @@ _HASH_BITS = 16
 
 
 class CountingBloomFilter:
-    """A counter at each position lets items be removed. `bits` has a bit for each counter above 0."""
+    """A Bloom filter with a counter at each position, so that items can be removed.
+
+    `bits` has a bit set for each counter above 0.
+    """
 
     def __init__(self, size_bits: int) -> None:
         self._counters = [0] * size_bits
@@ -24,14 +27,17 @@ class CountingBloomFilter:
     def change(self, positions: Sequence[int], step: int) -> None:
         for position in positions:
             self._counters[position] += step
-            if self._counters[position] == max(step, 0):
-                self.bits ^= 1 << position
+            if step > 0 and self._counters[position] == step:
+                self.bits |= 1 << position
+            elif not self._counters[position]:
+                self.bits &= ~(1 << position)
 
 
 class ResourcePartitioning(DirectoryAllocator):
-    """A query descends to the child with most idle workers, then most apparently cached bytes, then at random.
+    """An allocator that descends a tree of indices towards idle workers and cached inputs.
 
-    The top level is the access point. With several, each root below reports to all of them.
+    At each node a query goes to the child with most idle workers, then with most apparently cached bytes, and then at
+    random. The top level is the access point. With several access points, each node below reports to all of them.
     """
 
     def __init__(
@@ -43,12 +49,8 @@ class ResourcePartitioning(DirectoryAllocator):
         for name, (value, least, most) in limits.items():
             if not isinstance(value, int) or not least <= value <= most:
                 raise ValueError(f"{name} must be a whole number from {least} to {most:,}")
-        self._fan_out, self._filter_bits, self._hashes, self._access_points = (
-            fan_out,
-            filter_bits,
-            hashes,
-            access_points,
-        )
+        self._fan_out, self._access_points = fan_out, access_points
+        self._filter_bits, self._hashes = filter_bits, hashes
 
     def start(self, grid: Grid) -> None:
         super().start(grid)
@@ -56,7 +58,7 @@ class ResourcePartitioning(DirectoryAllocator):
         self._numbers = {worker: number for number, worker in enumerate(self._leaves)}
         self._catalogues = [CountingBloomFilter(self._filter_bits) for _ in self._leaves]
         self._held: list[set[str]] = [set() for _ in self._leaves]
-        # Level 0 is the workers, and the last is the access point alone.
+        # The idle workers under each node, by level. Level 0 is the workers, and the last is the access point alone.
         self._idle = [[1] * len(self._leaves)]
         while len(self._idle) == 1 or len(self._idle[-1]) > 1:
             below = self._idle[-1]
@@ -73,8 +75,12 @@ class ResourcePartitioning(DirectoryAllocator):
         node = self._numbers[worker]
         if (file in self._held[node]) == bool(held_bytes):
             return
-        self._held[node].add(file) if held_bytes else self._held[node].remove(file)
-        self._catalogues[node].change(self._positions(file), 1 if held_bytes else -1)
+        if held_bytes:
+            self._held[node].add(file)
+            self._catalogues[node].change(self._positions(file), +1)
+        else:
+            self._held[node].remove(file)
+            self._catalogues[node].change(self._positions(file), -1)
         bits = self._catalogues[node].bits
         for level in self._filters:
             if level[node] == bits:
@@ -88,14 +94,15 @@ class ResourcePartitioning(DirectoryAllocator):
             super().observe(event)
         elif worker := self._by_name.get(getattr(event, "worker", "")):
             node = self._numbers[worker]
-            if step := (worker in self._everyone.idle) - self._idle[0][node]:
+            idle_count = 1 if worker in self._everyone.idle else 0
+            if step := idle_count - self._idle[0][node]:
                 self._charge_report()
                 for level in self._idle:
                     level[node] += step
                     node //= self._fan_out
 
     def _charge_report(self) -> None:
-        """A worker's load and filter go up to every access point. The worker itself is no directory."""
+        """Charge for sending a worker's load and filter up to every access point. The worker is not a directory."""
         size_bytes, hops = HEADER_BYTES + VALUE_BYTES + self._filter_bits // 8, len(self._idle) - 1
         self.charge_message(size_bytes, count=1 if hops > 1 else self._access_points)
         if hops > 1:
@@ -125,6 +132,6 @@ class ResourcePartitioning(DirectoryAllocator):
         return self._leaves[node]
 
     def _counts_of(self, suitable: Sequence[Worker]) -> list[Mapping[int, int]]:
-        """For a job that not every idle worker suits."""
+        """Count the given workers under each node, by level. This is for a job that not every idle worker suits."""
         numbers = [self._numbers[worker] for worker in suitable]
         return [Counter(number // self._fan_out**depth for number in numbers) for depth in range(len(self._idle))]

@@ -1,4 +1,4 @@
-"""An allocator that chooses, site by site, between reading remotely and staging the data first."""
+"""The `stage-or-remote` allocator, which chooses for each site between reading remotely and staging the data first."""
 
 import math
 from collections import defaultdict
@@ -18,27 +18,32 @@ _SAMPLED_JOBS = 20
 
 
 @dataclass(frozen=True)
-class _Pace:
-    """A site that runs `slots` jobs at a time, each for `cycle_s`, from `ready_s` on."""
+class _SitePace:
+    """The pace of a site that runs `concurrency` jobs at a time, each for `cycle_s`, from `ready_s` on."""
 
-    slots: int
+    concurrency: int
     cycle_s: float
     ready_s: float = 0.0
 
 
 class StageOrRemote(Allocator):
-    """Stages where that brings the end of the waiting jobs forward, and keeps jobs from a site until it has the data.
+    """An allocator that stages a dataset wherever that makes the waiting jobs end sooner.
 
-    Otherwise it is load balancing. Jobs without an `estimate` are taken to compute for no time.
+    It keeps jobs from a site until their data has arrived there. Otherwise it acts as load balancing does. Jobs without
+    an `estimate` are taken to compute for no time.
     """
 
     def __init__(self) -> None:
         self._waiting: dict[str, Job] = {}
         self._workers: dict[Worker, None] = {}
-        self._weighed_at = 0
+        # How many jobs were waiting when staging was last considered.
+        self._weighed_backlog = 0
+        # Whether jobs are being held back until the timer fires and staging is considered.
         self._gathering = False
+        # By copy number: the dataset and the site of each staging under way.
         self._staging: dict[int, tuple[str, str]] = {}
-        self._tried: dict[tuple[str, str], float] = {}  # When each copy should end.
+        # By dataset and site: when each staging that this allocator asked for should end.
+        self._tried: dict[tuple[str, str], float] = {}
 
     def start(self, grid: Grid) -> None:
         self._grid = grid
@@ -46,8 +51,8 @@ class StageOrRemote(Allocator):
     def place(self, job: Job, grid: Grid) -> Worker | None:
         if job.name not in self._waiting:
             self._waiting[job.name] = job
-            # Only when the backlog has grown by half, so that a stream of jobs is not weighed at each arrival.
-            if len(self._waiting) > 1.5 * self._weighed_at and not self._gathering:
+            # Weigh staging only when the backlog has grown by half, and not at each arrival in a stream of jobs.
+            if len(self._waiting) > 1.5 * self._weighed_backlog and not self._gathering:
                 self._gathering = True
                 self._workers = dict.fromkeys(grid.workers)
                 self.set_timer(_GATHERING_S)
@@ -59,12 +64,12 @@ class StageOrRemote(Allocator):
         if not idle:
             return None
         del self._waiting[job.name]
-        self._weighed_at = min(self._weighed_at, max(len(self._waiting), 1))
+        self._weighed_backlog = min(self._weighed_backlog, max(len(self._waiting), 1))
         return grid.rng.choice(idle)
 
     def observe(self, event: Event) -> None:
         if isinstance(event, TimerFired):
-            self._gathering, self._weighed_at = False, len(self._waiting)
+            self._gathering, self._weighed_backlog = False, len(self._waiting)
             self._weigh()
         elif isinstance(event, CopyStarted) and event.purpose == "staging":
             self._staging[event.copy] = (event.name, event.site)
@@ -74,7 +79,7 @@ class StageOrRemote(Allocator):
             self._waiting.pop(event.job, None)
 
     def _weigh(self) -> None:
-        """Begin the one copy that helps most, if any does, and then look again at the space that is left."""
+        """Begin the one staging that helps most, if any helps, and set a timer to weigh the others again."""
         waiting = list(self._waiting.values())
         jobs = waiting[:: max(1, len(waiting) // _SAMPLED_JOBS)]
         datasets = sorted({dataset_of(read.file) for job in jobs for read in job.inputs})
@@ -102,10 +107,16 @@ class StageOrRemote(Allocator):
             self._gathering = True
             self.set_timer(_GATHERING_S)
 
-    def _pace(self, jobs: Sequence[Job], workers: Sequence[Worker], count: int, staged: Mapping[str, float]) -> _Pace:
-        """Jobs that start together share the links evenly, and so all wait for the whole wave's bytes."""
+    def _pace(
+        self, jobs: Sequence[Job], workers: Sequence[Worker], count: int, staged: Mapping[str, float]
+    ) -> _SitePace:
+        """Estimate the pace of one site's workers on `count` jobs, of which `jobs` is a sample.
+
+        `staged` gives the seconds that each dataset needs to arrive at the site. Jobs that start together share the
+        links evenly, so each of them waits for the bytes of all.
+        """
         grid, worker = self._grid, workers[0]
-        slots = max(1, min(count, sum(each.cpus for each in workers) // jobs[0].cpus))
+        concurrency = max(1, min(count, sum(each.cpus for each in workers) // jobs[0].cpus))
         remote = [read for job in jobs for read in job.inputs if dataset_of(read.file) not in staged]
         link_s: dict[Link, float] = defaultdict(float)
         for read in remote:
@@ -115,18 +126,18 @@ class StageOrRemote(Allocator):
             for link in nearest.links if nearest else ():
                 link_s[link] += read.size_bytes * 8 / link.rate_bps
         alone_s = sum(grid.transfer_time(read, worker) for read in remote) / len(jobs)
-        shared_s = slots * max(link_s.values(), default=0) / len(jobs)
+        shared_s = concurrency * max(link_s.values(), default=0) / len(jobs)
         speed = sum(each.speed for each in workers) / len(workers)
         compute_s = sum(job.estimate_s or 0.0 for job in jobs) / len(jobs) / speed
-        return _Pace(slots, max(alone_s, shared_s) + compute_s + 1e-9, sum(staged.values()))
+        return _SitePace(concurrency, max(alone_s, shared_s) + compute_s + 1e-9, sum(staged.values()))
 
 
-def _end_s(paces: Mapping[str, _Pace], count: int) -> float:
-    """When the sites together have done that many jobs, each starting to help once it is ready."""
+def _end_s(paces: Mapping[str, _SitePace], count: int) -> float:
+    """Return when the sites together will have done `count` jobs, if each site starts once it is ready."""
     end_s, per_s, head_start = math.inf, 0.0, 0.0
     for pace in sorted(paces.values(), key=lambda pace: pace.ready_s):
         if pace.ready_s < end_s and pace.cycle_s < math.inf:
-            per_s += pace.slots / pace.cycle_s
-            head_start += pace.ready_s * pace.slots / pace.cycle_s
+            per_s += pace.concurrency / pace.cycle_s
+            head_start += pace.ready_s * pace.concurrency / pace.cycle_s
             end_s = min(end_s, max((count + head_start) / per_s, pace.ready_s + pace.cycle_s))
     return end_s

@@ -6,7 +6,7 @@ from testbed.plugins.replication import Replication, Storage
 
 
 def making_room(file: str, site: str, storage: Storage, candidates: Sequence[str]) -> list[str] | None:
-    """The first of the candidates, as many as the file needs; None if all of them are not enough."""
+    """Return as many of the first candidates as must go for the file to fit; None if all of them are not enough."""
     lacking_bytes = storage.size_bytes(file) - storage.free_bytes(site)
     for count, candidate in enumerate(candidates, 1):
         lacking_bytes -= storage.size_bytes(candidate)
@@ -16,7 +16,7 @@ def making_room(file: str, site: str, storage: Storage, candidates: Sequence[str
 
 
 class Lru(Replication):
-    """Always stores at the job's own site, in place of the least recently used."""
+    """A policy that stores every file at the job's own site, and evicts the least recently used."""
 
     def destination(self, file: str, site: str, storage: Storage) -> str | None:
         return site if site in storage.sites else None
@@ -26,7 +26,10 @@ class Lru(Replication):
 
 
 class Lfu(Lru):
-    """Stores at the job's own site, in place of what that has asked for least often, and then least recently."""
+    """A policy that stores every file at the job's own site, and evicts what that site has asked for least often.
+
+    Among files with equally many requests, the least recently used goes first.
+    """
 
     def victims(self, file: str, site: str, storage: Storage) -> Sequence[str] | None:
         by_use = sorted(storage.evictable(site), key=lambda held: storage.requests(site, held))

@@ -1,4 +1,4 @@
-"""Effective Hierarchical Replication, as Gomathi Subbu's paper describes it, with OptorSim's economic model."""
+"""The `ehr` policy: Gomathi Subbu's Effective Hierarchical Replication, with OptorSim's economic model."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -8,14 +8,14 @@ from testbed.policies.replication.basic import making_room
 
 
 def storage_value(now_s: float, last_request_s: float, requests: int) -> float:
-    """The paper's VSE, with times in minutes. The smallest is the best."""
+    """Return the paper's value of a storage element (VSE), with times in minutes. The smallest value is the best."""
     return (now_s - last_request_s) / 60 + 1 / requests
 
 
 class Ehr(Replication):
-    """Stores where its region wants the file most, and evicts duplicates first.
+    """A policy that stores a file at the site of the region that wants it most, and evicts duplicates first.
 
-    A file's worth is its size times its requests among the region's last `window`.
+    A file's worth is its size times the number of requests for it among the region's last `window` requests.
     """
 
     def __init__(self, window: int = 500) -> None:
@@ -34,12 +34,11 @@ class Ehr(Replication):
         return super().source(file, site, storage)
 
     def destination(self, file: str, site: str, storage: Storage) -> str | None:
-        """The site of the region that wants it most; of equals, the one that is asking."""
+        """Return the site of the region that wants the file most. Among equals, the site that is asking wins."""
 
         def value(other: str) -> tuple[float, bool]:
-            return storage_value(
-                storage.now, storage.last_request_s(other, file), storage.requests(other, file)
-            ), other != site
+            last_s, requests = storage.last_request_s(other, file), storage.requests(other, file)
+            return storage_value(storage.now, last_s, requests), other != site
 
         region = storage.region(site)
         askers = (other for other in storage.sites if storage.region(other) == region and storage.requests(other, file))
@@ -60,5 +59,10 @@ class Ehr(Replication):
         spare = dict.fromkeys(in_cluster + in_region)
         only_copies = sorted((held for held in evictable if held not in spare), key=worth)
         chosen = making_room(file, site, storage, [*spare, *only_copies])
-        sold = (chosen or [])[len(spare) :]
-        return None if sold and worth(file) <= sum(map(worth, sold)) else chosen
+        if chosen is None:
+            return None
+        # The region loses these files altogether, so the new file must be worth more than they are.
+        sold = chosen[len(spare) :]
+        if sold and worth(file) <= sum(map(worth, sold)):
+            return None
+        return chosen

@@ -1,4 +1,4 @@
-"""The measure of Gehr and Schneider: how broken up the free capacity of a schedule is."""
+"""The fragmentation measure of Gehr and Schneider: how broken up the free capacity of a schedule is."""
 
 import itertools
 from collections import defaultdict
@@ -14,7 +14,9 @@ def fragmentation(
     mode: Literal["non-zero", "all", "weighted"] = "non-zero",
     weights: Mapping[int, float] | None = None,
 ) -> float:
-    """From 0, where what is free is in one piece, towards 1.
+    """Return how broken up a resource's free capacity is: 0 if it is in one piece, and towards 1 otherwise.
+
+    `free_per_slot` gives the capacity, such as the CPUs, that is free in each slot of time.
 
     For each demand from 1 to `capacity`, the slots with that much free form blocks, whose fragmentation is
     1 - sum(length ** p) / sum(length) ** p. `mode` says how these are averaged: over the demands that are
@@ -42,7 +44,10 @@ def fragmentation_of_runs(
     *,
     over_all: bool = False,
 ) -> float:
-    """`runs` gives what is free and for how many slots. Demands between two such levels all have the same blocks."""
+    """Return the fragmentation of a schedule that is given as pairs of a free capacity and a number of slots.
+
+    All the demands between two neighbouring levels of free capacity have the same blocks, so they are taken together.
+    """
     changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for above, up_to, length in _blocks(runs):
         changes[above].append((length, +1))
@@ -54,15 +59,19 @@ def fragmentation_of_runs(
             blocks, slots, powers = blocks + sign, slots + sign * length, powers + sign * length**p
         if blocks > 1 and (value := 1 - powers / slots**p) > 0:
             demands += next_level - level
-            weight = (
-                next_level - level if weights is None else sum(w for d, w in weights.items() if level < d <= next_level)
-            )
-            total += value * weight
-    return total / (sum(weights.values()) if weights else capacity if over_all else demands or 1)
+            if weights is None:
+                total += value * (next_level - level)
+            else:
+                total += value * sum(weight for demand, weight in weights.items() if level < demand <= next_level)
+    if weights:
+        return total / sum(weights.values())
+    if over_all:
+        return total / capacity
+    return total / max(demands, 1)
 
 
 def _blocks(runs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
-    """Each block of slots, as the demands that it serves (above one level, up to another) and its length."""
+    """Yield each block of slots, as the demands that it serves (above one level, up to another) and its length."""
     rising, position = [(0, 0)], 0
     for free, length in (*runs, (0, 0)):
         start = position

@@ -1,7 +1,8 @@
-"""Advance reservations for whole workflows, after Gehr and Schneider. Each worker is one resource."""
+"""The `reservations` planner, which books whole workflows in advance, after Gehr and Schneider."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from testbed.model.events import OVERRAN, AttemptAborted, Event, JobFinished, JobStarted
 from testbed.model.resolved.jobs import Job
@@ -12,15 +13,25 @@ from testbed.policies.reservations import workflow_fitting
 from testbed.policies.reservations.schedule import Schedule
 from testbed.policies.reservations.workflow_fitting import Need, Workflow
 
-# Finding a file's name free, creating it and closing it, and looking its folders up.
+# The round trips to look an output's folders up, find its name free, create it and close it.
 _ROUND_TRIPS_TO_WRITE = 5
 
 
-class Reservations(Planner):
-    """Books each task for its estimate and its transfers over idle links, plus `margin`, in whole slots.
+class _BookedTimes(NamedTuple):
+    """The times that were booked for a job that is to run, and the job's deadline."""
 
-    The schedule is sampled before a request, from the one after `skip` on, with `sample_every` requests (a number, or
-    the least and the most) from one sample to the next.
+    start_s: float
+    end_s: float
+    deadline_s: float
+
+
+class Reservations(Planner):
+    """A planner that books each job in advance, for its estimated time in whole slots.
+
+    Each worker is one resource. A job's time is its estimate and its transfers over idle links, plus `margin`.
+
+    The schedule is sampled just before a request is booked. The first `skip` requests are not sampled, and then one in
+    every `sample_every` is. `sample_every` is a number, or the least and the most of a random number.
     """
 
     def __init__(
@@ -40,8 +51,10 @@ class Reservations(Planner):
             raise ValueError("overrun must be delay or kill, and placement earliest or least-fragmenting")
         if not all(isinstance(n, int) for n in (skip, *self._gaps)) or not 1 <= self._gaps[0] <= self._gaps[-1]:
             raise ValueError("skip must be a whole number, and sample_every one or [LEAST, MOST], from 1")
-        self._kills, self._avoids, self._until_sample = overrun == "kill", placement != "earliest", skip
-        self._booked: dict[str, tuple[float, float, float]] = {}  # Its start, its end and its deadline.
+        self._kills = overrun == "kill"
+        self._avoids_fragmentation = placement == "least-fragmenting"
+        self._until_sample = skip
+        self._booked: dict[str, _BookedTimes] = {}
         self._ends_by: dict[str, float] = {}
 
     def start(self, grid: Grid) -> None:
@@ -57,8 +70,8 @@ class Reservations(Planner):
             return
         workflow = Workflow(self._needs(jobs, grid))
         self._sample(workflow, grid)
-        places = workflow_fitting.fit(self._schedule, workflow, avoid_fragmentation=self._avoids)
-        if places is None and self._avoids:
+        places = workflow_fitting.fit(self._schedule, workflow, avoid_fragmentation=self._avoids_fragmentation)
+        if places is None and self._avoids_fragmentation:
             places = workflow_fitting.fit(self._schedule, workflow)
         if places is None:
             cause, reason = workflow_fitting.cause_of_failure(self._schedule, self._empty, workflow)
@@ -70,14 +83,16 @@ class Reservations(Planner):
             start_s, end_s = max(grid.now, place.start * self._slot_s), place.end * self._slot_s
             bookings[job] = (self._resources[place.resource], start_s, end_s)
             if not job.book_only:
-                self._booked[job.name] = (start_s, end_s, math.inf if job.deadline_s is None else job.deadline_s)
+                deadline_s = math.inf if job.deadline_s is None else job.deadline_s
+                self._booked[job.name] = _BookedTimes(start_s, end_s, deadline_s)
         self.book(bookings, strictly=self._kills)
 
     def _slot_of(self, t: float) -> int:
-        """The first that begins at `t` or later."""
+        """Return the first slot that begins at `t` or later."""
         return math.ceil(t / self._slot_s - 1e-9)
 
     def _unbookable(self, jobs: Sequence[Job], grid: Grid) -> str | None:
+        """Return why the jobs could not be booked on any schedule, or None if they could."""
         names = {job.name for job in jobs}
         for job in jobs:
             if job.estimate_s is None:
@@ -95,9 +110,9 @@ class Reservations(Planner):
         ]
         starts = []
         for job in jobs:
-            outside = (self._booked[name][1] for name in job.after if name in self._booked)
+            outside = (self._booked[name].end_s for name in job.after if name in self._booked)
             starts.append(self._slot_of(max(grid.now, job.submit_s + job.book_ahead_s, *outside)))
-        # Without a deadline: late enough for all of it to run in turn on a grid that has emptied.
+        # The end for jobs without a deadline: late enough for all the jobs to run in turn on a grid that has emptied.
         horizon = max(self._schedule.booked_until, *starts) + sum(max(length for _, length in own) for own in lengths)
         return [
             Need(
@@ -111,16 +126,17 @@ class Reservations(Planner):
         ]
 
     def _length(self, job: Job, worker: Worker, grid: Grid) -> int:
+        """Return the number of slots to book for a job on a worker."""
         duration_s = (job.estimate_s or 0.0) / worker.speed
         if job.inputs:
             duration_s += sum(time_s for read in job.inputs if (time_s := grid.transfer_time(read, worker)) < math.inf)
         if job.output_bytes:
             route = grid.route(worker.site, grid.broker)
             duration_s += job.output_bytes * 8 / route.rate_bps + _ROUND_TRIPS_TO_WRITE * 2 * route.delay_s
-        return math.ceil(duration_s * (1 + self._margin) / self._slot_s - 1e-9) or 1
+        return max(1, math.ceil(duration_s * (1 + self._margin) / self._slot_s - 1e-9))
 
     def _sample(self, workflow: Workflow, grid: Grid) -> None:
-        """Over the request's own time, from its earliest start to its deadline."""
+        """Record the schedule over the workflow's own window of time, if a sample is due."""
         self._until_sample -= 1
         start, end = workflow.window
         if self._until_sample < 0 and start < end:
@@ -128,12 +144,16 @@ class Reservations(Planner):
             job = workflow.stages[0][0].job
             self.record_schedule(job, self._schedule.utilization(start, end), self._schedule.fragmentation(start, end))
 
+    def _count(self, metric: str, happened: bool) -> None:
+        """Count an occurrence. Adding 0 otherwise gives the metric its column even if nothing is ever counted."""
+        self.add_metric(metric, 1 if happened else 0)
+
     def observe(self, event: Event) -> None:
         if isinstance(event, JobStarted):
             start_s, end_s, _ = self._booked[event.job]
             self._ends_by[event.job] = event.t + end_s - start_s
-            self.add_metric("late_starts", event.t > start_s + self._slot_s)
+            self._count("late_starts", event.t > start_s + self._slot_s)
         elif isinstance(event, JobFinished | AttemptAborted):
             was_killed = event.reason.startswith(OVERRAN)
-            self.add_metric("overruns", was_killed or event.t > self._ends_by.pop(event.job) * (1 + 1e-9))
-            self.add_metric("missed_deadlines", event.t > self._booked[event.job][2] * (1 + 1e-9))
+            self._count("overruns", was_killed or event.t > self._ends_by.pop(event.job) * (1 + 1e-9))
+            self._count("missed_deadlines", event.t > self._booked[event.job].deadline_s * (1 + 1e-9))

@@ -1,4 +1,4 @@
-"""The CPUs that each resource has free in each slot of time."""
+"""The schedule of advance reservations: the CPUs that each resource has free in each slot of time."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ _CELL_LIMIT = 200_000_000
 
 
 class Place(NamedTuple):
-    """The slots from `start` up to `end` of one resource."""
+    """A reservation of `cpus` on one resource, for the slots from `start` up to but not including `end`."""
 
     resource: int
     start: int
@@ -22,7 +22,10 @@ class Place(NamedTuple):
 
 
 class Schedule:
-    """Slots are numbered from time 0. Those before `forget_before` are not kept."""
+    """A table of the free CPUs, by resource and slot of time.
+
+    Slots are numbered from time 0. The slots before the one given to `forget_before` are not kept.
+    """
 
     def __init__(self, capacities: Sequence[int]) -> None:
         self.capacities = list(capacities)
@@ -35,7 +38,7 @@ class Schedule:
         self._past = slot
 
     def free(self, start: int, end: int) -> np.ndarray:
-        """A view, with a row for each resource."""
+        """Return a writable view of the free CPUs in these slots, with a row for each resource."""
         if end > self._first + self._free.shape[1]:
             kept, width = self._free[:, self._past - self._first :], 4 * (end - self._past)
             if width * len(self.capacities) > _CELL_LIMIT:
@@ -55,7 +58,10 @@ class Schedule:
         return bool(self.free(place.start, place.end)[place.resource].min() >= place.cpus)
 
     def earliest_places(self, cpus: int, lengths: Sequence[tuple[int, int]], start: int, end: int) -> list[Place]:
-        """On each resource that has one between the two slots. `lengths` gives resources and the slots needed there."""
+        """Return the earliest place between two slots on each resource that has one.
+
+        `lengths` pairs each resource that may be used with the number of slots needed there.
+        """
         if (width := end - start) <= 0:
             return []
         # As bytes, so that finding a run of free slots is a search for a string.
@@ -73,12 +79,15 @@ class Schedule:
         return 1 - self.free_cpu_slots(start, end) / (sum(self.capacities) * (end - start))
 
     def fragmentation(self, start: int, end: int) -> float:
-        """The resources' own, weighted by their capacities."""
+        """Return the mean of the resources' fragmentations, weighted by their capacities."""
         rows = zip(self.free(start, end), self.capacities, strict=True)
         return math.fsum(size * fragmentation_of_runs(_runs(row), size) for row, size in rows) / sum(self.capacities)
 
     def fragmentation_added(self, place: Place, start: int, end: int) -> float:
-        """By taking it, added up over all demands: their mean over the fragmented ones alone would jump about."""
+        """Return the fragmentation that taking a place would add, summed over all demands.
+
+        A mean over only the fragmented demands would jump about.
+        """
         row, capacity = self.free(start, end)[place.resource].copy(), self.capacities[place.resource]
         before = fragmentation_of_runs(_runs(row), capacity, over_all=True)
         row[place.start - start : place.end - start] -= place.cpus
@@ -86,6 +95,7 @@ class Schedule:
 
 
 def _runs(row: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Return each stretch of equal values in a row, as the value and the stretch's length."""
     starts = [0, *(np.flatnonzero(row[1:] != row[:-1]) + 1).tolist()]
     lengths = (after - before for before, after in itertools.pairwise([*starts, len(row)]))
     return zip(row[starts].tolist(), lengths, strict=True)

@@ -1,4 +1,4 @@
-"""Finds a whole workflow its places in a schedule, without backtracking, and says why if it cannot."""
+"""Fitting a whole workflow into a schedule, without backtracking, and finding the cause when it does not fit."""
 
 import graphlib
 import heapq
@@ -14,17 +14,23 @@ from testbed.policies.reservations.schedule import Place, Schedule
 
 @dataclass(frozen=True, slots=True)
 class Need:
-    """A task in slots: each resource that suits it, largest first, with its length there; and its own window."""
+    """A job's demand on the schedule, in slots of time."""
 
     job: Job
+    # Each resource that suits the job, largest first, with the job's length there.
     lengths: Sequence[tuple[int, int]]
     shortest: int
+    # The job's own window: its earliest start and its latest end.
     earliest: int
     latest: int
 
 
 class Workflow:
-    """`stages` are the groups that start together, each after those that it waits for, and its widest task first."""
+    """The needs of one workflow's jobs, in the order in which they are fitted.
+
+    `stages` holds the groups of jobs that start together. A stage comes after the stages that it waits for, and within
+    a stage the job with most CPUs comes first.
+    """
 
     def __init__(self, needs: Sequence[Need]) -> None:
         self.needs = {need.job.name: need for need in needs}
@@ -41,11 +47,14 @@ class Workflow:
 
     @property
     def window(self) -> tuple[int, int]:
-        """From its earliest start to its deadline."""
+        """The workflow's earliest start and its deadline."""
         return min(need.earliest for need in self.needs.values()), max(need.latest for need in self.needs.values())
 
     def bounds(self) -> dict[str, tuple[int, int]]:
-        """For each task, the first slot at which it could start and the last at which it may end, on an empty grid."""
+        """Return, for each job, the first slot at which it could start and the last at which it may end.
+
+        Both are for an empty grid.
+        """
         starts: dict[str, int] = {}
         for stage in self.stages:
             start = _ready_at(stage, {name: starts[name] + self.needs[name].shortest for name in self._parents(stage)})
@@ -78,7 +87,7 @@ def _ready_at(stage: Sequence[Need], ends: Mapping[str, int]) -> int:
 
 
 def _least_fragmenting(schedule: Schedule, places: Sequence[Place], workflow: Workflow, latest: int) -> Place:
-    """The place that adds least fragmentation for each of its CPUs, plus the share of the slack that it costs."""
+    """Return the place with the least cost: the fragmentation added for each CPU, plus the share of the slack used."""
     first = min(places, key=lambda place: place.start)
     slack, window = max(1, latest - first.end), workflow.window
 
@@ -89,7 +98,7 @@ def _least_fragmenting(schedule: Schedule, places: Sequence[Place], workflow: Wo
 
 
 def fit(schedule: Schedule, workflow: Workflow, *, avoid_fragmentation: bool = False) -> dict[str, Place] | None:
-    """Takes a place for every task, or for none."""
+    """Take a place for every job and return the places by name, or take none and return None."""
     places: dict[str, Place] = {}
     ends: dict[str, int] = {}
     bounds = workflow.bounds() if avoid_fragmentation else {}
@@ -115,6 +124,7 @@ def fit(schedule: Schedule, workflow: Workflow, *, avoid_fragmentation: bool = F
 
 
 def _take_together(schedule: Schedule, stage: Sequence[Need], start: int) -> list[Place] | None:
+    """Take places with one common start for all the jobs of a stage, or return None if there are none."""
     while True:
         options = []
         for need in stage:
@@ -134,7 +144,7 @@ def _take_together(schedule: Schedule, stage: Sequence[Need], start: int) -> lis
             return taken
         for place in taken:
             schedule.give_back(place)
-        # Each fits alone, so they can fit together only once something more has come free.
+        # Each job fits alone, so the jobs can fit together only once something more has come free.
         free = schedule.free(start, max(need.latest for need in stage))
         freed = np.flatnonzero((free[:, 1:] > free[:, :-1]).any(axis=0))
         if not len(freed):
@@ -143,7 +153,7 @@ def _take_together(schedule: Schedule, stage: Sequence[Need], start: int) -> lis
 
 
 def cause_of_failure(schedule: Schedule, empty: Schedule, workflow: Workflow) -> tuple[str, str]:
-    """One of the causes that can be told, and the same in words."""
+    """Return why a workflow does not fit, as a one-word cause and as a sentence for the user."""
     if (places := fit(empty, workflow)) is None:
         return "shape", "it would not fit its deadline on an empty grid"
     for place in places.values():

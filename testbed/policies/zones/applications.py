@@ -1,4 +1,4 @@
-"""An application's processes and their traffic: its teams, and the greedy mapper that both schedulers use."""
+"""Parallel applications: their processes, their teams, and the greedy mapping of processes to nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from testbed.policies.zones.messages import element, number
 
 @dataclass(frozen=True)
 class Process:
-    """`home_bytes` is its input and output."""
+    """One process of an application. `home_bytes` is its input and output, which travel from and to the home zone."""
 
     work_s: float
     cpus: int
@@ -23,7 +23,7 @@ class Process:
 
 @dataclass(frozen=True)
 class Application:
-    """`traffic` gives the bytes that one rank sends to another."""
+    """A parallel program, as its processes by rank and the bytes that each rank sends to each other rank."""
 
     processes: Mapping[int, Process]
     traffic: Mapping[tuple[int, int], float]
@@ -54,7 +54,10 @@ class Application:
         ]
 
     def teams(self, threshold: float) -> list["Application"]:
-        """Processes that are joined by more than that share of the heaviest traffic. The largest team comes first."""
+        """Split the application into teams, largest first.
+
+        A team is the processes that are joined by traffic of more than `threshold` times the heaviest.
+        """
         graph: nx.Graph[int] = nx.Graph()
         graph.add_nodes_from(self.processes)
         least_bytes = threshold * max(self.traffic.values(), default=0)
@@ -63,6 +66,7 @@ class Application:
         return [Application({rank: self.processes[rank] for rank in team}, {}) for team in ranks]
 
     def outside_bytes(self, team: "Application") -> float:
+        """Return the bytes that a team exchanges with other teams and with the home zone."""
         inside = team.processes
         crossing = (size for (one, other), size in self.traffic.items() if (one in inside) != (other in inside))
         return sum(crossing) + sum(process.home_bytes for process in inside.values())
@@ -70,23 +74,33 @@ class Application:
 
 @dataclass(frozen=True)
 class Node:
+    """A worker as a zonal scheduler knows it. `bandwidth` is in bytes a second."""
+
     speed: float
     cpus: int
     bandwidth: float
 
 
 class Mapper:
-    """Weighs every node for each process in turn. `zones` gives each node's zone, and `wide` their bandwidths."""
+    """A greedy mapper of processes to nodes, which weighs every node for each process in turn.
 
-    def __init__(self, nodes: Sequence[Node], zones: Sequence[int] = (), wide: Sequence[float] = (np.inf,)) -> None:
+    `zones` gives the number of each node's zone, and `wan_bandwidths` the bytes a second to each zone.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], zones: Sequence[int] = (), wan_bandwidths: Sequence[float] = (np.inf,)
+    ) -> None:
         self.free = np.array([node.cpus for node in nodes], dtype=int)
         self._speeds = np.array([node.speed for node in nodes])
         self._bandwidths = np.array([node.bandwidth for node in nodes])
-        self._zones, self._wide = np.array(zones or [0] * len(nodes), dtype=int), np.array(wide)
+        self._zones, self._wan_bandwidths = np.array(zones or [0] * len(nodes), dtype=int), np.array(wan_bandwidths)
         self.evaluations = 0
 
     def map(self, application: Application, taken: Iterable[tuple[int, int]] = ()) -> dict[int, int] | None:
-        """Each rank's node, or None. `taken` gives more nodes and CPUs to count as in use. Nothing is reserved."""
+        """Return the node for each rank, or None if the application does not fit. Nothing is reserved.
+
+        `taken` pairs nodes with further CPUs to count as in use.
+        """
         free = self.free.copy()
         nodes: dict[int, int] = {}
         for node, cpus in taken:
@@ -97,12 +111,14 @@ class Mapper:
             partners[other].append((one, size))
         for rank, process in sorted(application.processes.items(), key=lambda item: -item[1].cpus):
             self.evaluations += len(free)
-            crossing_s = process.home_bytes / self._wide
+            crossing_s = process.home_bytes / self._wan_bandwidths
             for partner, size in partners[rank]:
                 if partner in nodes:
                     there = self._zones[nodes[partner]]
                     crossing_s += np.where(
-                        np.arange(len(self._wide)) == there, 0, size / np.minimum(self._wide, self._wide[there])
+                        np.arange(len(self._wan_bandwidths)) == there,
+                        0,
+                        size / np.minimum(self._wan_bandwidths, self._wan_bandwidths[there]),
                     )
             sending_s = sum(size for _, size in partners[rank]) / self._bandwidths
             costs = np.where(

@@ -1,4 +1,4 @@
-"""The zonal schedulers' XML: flat elements whose values are attributes."""
+"""The zonal schedulers' XML messages: flat elements whose values are attributes."""
 
 import math
 from collections.abc import Iterable
@@ -30,12 +30,14 @@ def decode(body: bytes) -> Element:
 
 
 def text(message: Element, name: str) -> str:
+    """Return an attribute of a message, or raise Refusal if it is missing."""
     if name not in message.attrib:
         raise Refusal(400, f"<{message.tag[:40]}> lacks {name}")
     return message.attrib[name]
 
 
 def number(message: Element, name: str) -> float:
+    """Return an attribute of a message as a number of 0 or more, or raise Refusal."""
     try:
         value = float(text(message, name))
     except ValueError:
@@ -46,7 +48,7 @@ def number(message: Element, name: str) -> float:
 
 
 def to_rsl(mapping: Element) -> str:
-    """A multi-request in Globus's Resource Specification Language, with a part for each zone."""
+    """Write a mapping as a multi-request in Globus's Resource Specification Language, with a part for each zone."""
 
     def quoted(value: str) -> str:
         return '"' + value.replace('"', '""') + '"'

@@ -1,4 +1,4 @@
-"""Zonal scheduling (Prabhakar, Ribbens and Bora) as a planner: it sets the schedulers up, and is their client."""
+"""The `zonal` planner (Prabhakar, Ribbens and Bora), which sets the zones' schedulers up and is their client."""
 
 import secrets
 from collections import defaultdict
@@ -19,21 +19,27 @@ from testbed.policies.zones.applications import Application, Node, Process
 from testbed.policies.zones.messages import decode, element, encode, number, text, to_rsl
 from testbed.policies.zones.scheduler import ZonalScheduler
 from testbed.policies.zones.selection import FIXED_WEIGHTS, Factors
-from testbed.policies.zones.settings import Rules, Zone
+from testbed.policies.zones.settings import PeerAccess, Rules, Zone
 
 # Stands for a link without a limit, so that it can be summed and multiplied.
 _MOST_BYTES_PER_S = 1e14
 _NO_ROOM = 409
+# The metric that each of the home scheduler's counters becomes.
+_COUNTS = {"evaluations": "evaluations", "retries": "retries", "messages": "zone_messages", "bytes": "zone_bytes"}
 _Weight = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class _ZonePolicy(Section):
+    """One zone's own rules, as written under the option `policies`."""
+
     admits: Texts | None = None
     reservations: bool = True
     outside_share: Percentage = 1.0
 
 
 class _Options(Section):
+    """The options of the `zonal` planner, as written in the experiment."""
+
     flat: bool = False
     home: Text | None = None
     gather: Literal["home", "all"] = "home"
@@ -50,14 +56,29 @@ class _Options(Section):
 
 @dataclass
 class _Request:
+    """One group of jobs, from its arrival at the planner until its last job ends."""
+
     jobs: Sequence[Job]
     arrived_s: float
     booked_s: float = 0.0
     unended: int = 0
 
 
+def _restrict_their_workers(jobs: Sequence[Job], grid: Grid) -> bool:
+    """Return whether a job's site or requirements rule out a worker that has enough CPUs."""
+    one_of_each_kind = {(job.site, job.cpus): job for job in jobs}
+    for job in one_of_each_kind.values():
+        large_enough = [worker for worker in grid.workers if worker.cpus >= job.cpus]
+        if len(grid.suiting(job)) < len(large_enough):
+            return True
+    return False
+
+
 class Zonal(Planner):
-    """Each site with workers is a zone, and each group of jobs an application, with a job for each process."""
+    """A planner that has a scheduler at each site choose among that site's workers.
+
+    Each site with workers is a zone. Each group of jobs is an application, with a job for each process.
+    """
 
     def __init__(self, **options: Any) -> None:
         self._options = validate(_Options, options)
@@ -80,7 +101,10 @@ class Zonal(Planner):
         if unknown := named - {*zones, grid.broker}:
             raise ValueError(f"{min(unknown)} is not the host name of the broker's site or of a site with workers")
         rules = Rules(
-            *(grid.broker, len(zones), options.flat, Factors(options.distance, options.load)),
+            directory=grid.broker,
+            zone_count=len(zones),
+            flat=options.flat,
+            factors=Factors(options.distance, options.load),
             weights=None if options.weights == "learned" else options.weights,
             asked_at_once=options.ask,
             threshold=options.threshold,
@@ -101,24 +125,27 @@ class Zonal(Planner):
         peers = None
         if site == self._home or self._options.gather == "all":
             rates = ((other, self._grid.route(other, site).rate_bps / 8) for other in zones)
-            peers = {other: (credential_for(other), min(rate, _MOST_BYTES_PER_S)) for other, rate in rates}
+            peers = {other: PeerAccess(credential_for(other), min(rate, _MOST_BYTES_PER_S)) for other, rate in rates}
         nodes = [
             Node(each.speed, each.cpus, min(each.lan_bps / 8, _MOST_BYTES_PER_S))
             for each in self._workers.get(site, ())
         ]
         policy = self._options.policies.get(site, _ZonePolicy())
-        keys = (secrets.token_hex(16) for _ in range(2))
         return Zone(
-            site, nodes, credentials[site], next(keys), next(keys), policy.reservations, policy.outside_share, peers
+            site,
+            nodes,
+            credential=credentials[site],
+            client_credential=secrets.token_hex(16),
+            handle_key=secrets.token_hex(16),
+            takes_reservations=policy.reservations,
+            outside_share=policy.outside_share,
+            peers=peers,
         )
 
     def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
         if any(job.after or job.book_ahead_s or job.deadline_s is not None or job.book_only for job in jobs):
             self.reject(jobs, "zones start all of an application at once; dependencies and deadlines need reservations")
-        elif any(
-            len(grid.suiting(job)) < sum(worker.cpus >= job.cpus for worker in grid.workers)
-            for job in {(j.site, j.cpus): j for j in jobs}.values()
-        ):
+        elif _restrict_their_workers(jobs, grid):
             self.reject(jobs, "zones choose among all workers, so its jobs cannot have a site or requirements")
         else:
             self._ask_for_mapping(_Request(jobs, grid.now))
@@ -147,10 +174,10 @@ class Zonal(Planner):
         ):
             request.unended -= 1
             if not request.unended:
-                self._add_time("completion_s", completion_s := event.t - request.booked_s)
-                self._send(
-                    "finish", request, cost=max(0.0, completion_s) / max(job.estimate_s or 1.0 for job in request.jobs)
-                )
+                completion_s = event.t - request.booked_s
+                self._add_time("completion_s", completion_s)
+                longest_s = max(job.estimate_s or 1.0 for job in request.jobs)
+                self._send("finish", request, cost=max(0.0, completion_s) / longest_s)
 
     def _on_answer(self, answer: events.ServiceAnswered, verb: str, request: _Request) -> None:
         if verb == "finish":
@@ -170,7 +197,10 @@ class Zonal(Planner):
             self.reject(request.jobs, answer.body, "utilization" if answer.status == _NO_ROOM else "unknown")
 
     def _start(self, request: _Request, mapping: Element) -> None:
-        """Starting jobs is each zone's own business, so here its handles can be read."""
+        """Book the jobs on the workers that the mapping's handles stand for.
+
+        Starting jobs is each zone's own business, so here the planner acts for the zones, and may read their handles.
+        """
         now, name = self._grid.now, "flat" if self._options.flat else f"{self._home}/{request.jobs[0].group}"
         sites = {text(process, "site") for process in mapping}
         workers = {
@@ -181,7 +211,8 @@ class Zonal(Planner):
         bookings = {request.jobs[int(number(each, "rank"))]: (workers[text(each, "handle")], now) for each in mapping}
         request.booked_s, request.unended = now, len(request.jobs)
         self._request_of |= dict.fromkeys((job.name for job in request.jobs), request)
-        self._add_time("gathering_s", (gathered_s := number(mapping, "gathered")) - self._totals["gathering_s"])
+        gathered_s = number(mapping, "gathered")
+        self._add_time("gathering_s", gathered_s - self._totals["gathering_s"])
         self._add_time("scheduling_s", now - max(request.arrived_s, gathered_s))
         self.book(bookings, note=to_rsl(mapping))
 
@@ -191,8 +222,6 @@ class Zonal(Planner):
         self.add_metric("total_s", duration_s)
 
     def _raise_to(self, metric: str, total: float) -> None:
+        """Bring a metric up to a running total that the home scheduler has reported."""
         self.add_metric(metric, max(0.0, total - self._totals[metric]))
         self._totals[metric] = max(total, self._totals[metric])
-
-
-_COUNTS = {"evaluations": "evaluations", "retries": "retries", "messages": "zone_messages", "bytes": "zone_bytes"}

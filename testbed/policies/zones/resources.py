@@ -1,6 +1,7 @@
-"""A zone's own nodes: what it says of them, its offers, and its reservations."""
+"""A zone's management of its own nodes: their summary, offers of them, and reservations."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from testbed.plugins.service import Net, Refusal, Signal
@@ -10,20 +11,31 @@ from testbed.policies.zones.selection import Summary
 from testbed.policies.zones.settings import Rules, Zone
 
 
-class Resources:
-    """Between one's reserving and its confirming or releasing, other requests wait, as for a lock.
+class _Hold(NamedTuple):
+    """The lock that one request has on the zone, from reserving until confirming or releasing."""
 
-    That would deadlock if schedulers came to the zones in different orders. A holder that falls silent loses all.
+    request: str
+    ended: Signal
+
+
+class Resources:
+    """The nodes of one zone, with the reservations on them.
+
+    While one request has reserved but has not yet confirmed or released, other requests wait, as for a lock. That would
+    deadlock if schedulers came to the zones in different orders. A request that falls silent loses its lock and its
+    nodes.
     """
 
     def __init__(self, zone: Zone, rules: Rules, net: Net) -> None:
         self._zone, self._rules, self._net = zone, rules, net
         self._mapper = Mapper(zone.nodes)
+        # For each request: the nodes that it has taken, each with a number of CPUs.
         self._reserved: dict[str, list[tuple[int, int]]] = {}
-        self._holder: tuple[str, Signal] | None = None
+        self._hold: _Hold | None = None
         self.expired_holds = 0
 
     def summary(self, taken: Iterable[tuple[int, int]] = ()) -> Summary:
+        """Return the zone's summary as it would be if the `taken` CPUs of each node were in use too."""
         free, nodes = self._mapper.free.tolist(), self._zone.nodes
         for node, cpus in taken:
             free[node] -= cpus
@@ -48,12 +60,13 @@ class Resources:
             raise Refusal(409, "outside jobs have had their share")
 
     async def offer(self, request: str, message: Element) -> Element:
-        """Nodes for a team, beside those that the same request has been offered for others."""
+        """Offer nodes for a team, besides the nodes that the same request has been offered for its other teams."""
         team, taken = Application.of(message), self._nodes_of(request, message.findall("beside"))
         self._check_share(request, sum(cpus for _, cpus in taken) + sum(each.cpus for each in team.processes.values()))
         before = self._mapper.evaluations
         nodes = self._mapper.map(team, taken)
-        await self._net.spend((evaluations := self._mapper.evaluations - before) * self._rules.evaluation_s)
+        evaluations = self._mapper.evaluations - before
+        await self._net.spend(evaluations * self._rules.evaluation_s)
         if nodes is None:
             raise Refusal(409, "the team does not fit")
         handles, cpus = self._zone.handles(request), {rank: each.cpus for rank, each in team.processes.items()}
@@ -63,8 +76,8 @@ class Resources:
 
     async def reserve(self, request: str, message: Element) -> None:
         places = self._nodes_of(request, message.findall("process"))
-        while self._holder:
-            await self._holder[1].wait(self._rules.timeout_s)
+        while self._hold:
+            await self._hold.ended.wait(self._rules.timeout_s)
         if request in self._reserved:
             raise Refusal(409, "this request has a reservation already")
         self._check_share(request, sum(cpus for _, cpus in places))
@@ -72,8 +85,8 @@ class Resources:
         if (self._mapper.free < 0).any():
             self.release(request)
             raise Refusal(409, "the nodes have been taken meanwhile")
-        self._holder = (request, self._net.signal())
-        self._net.spawn(self._expire(*self._holder))
+        self._hold = _Hold(request, self._net.signal())
+        self._net.spawn(self._expire(*self._hold))
 
     async def _expire(self, request: str, ended: Signal) -> None:
         if not await ended.wait(self._rules.timeout_s):
@@ -81,7 +94,11 @@ class Resources:
             self.release(request)
 
     def confirm(self, request: str, message: Element) -> None:
-        """A zone that takes no reservations learns only here what it is to run, whether or not that still fits."""
+        """Make a reservation final.
+
+        A zone that takes no reservations learns only here what it is to run, and takes that on whether or not it still
+        fits.
+        """
         if not self._zone.takes_reservations:
             self._take(request, self._nodes_of(request, message.findall("process")))
         elif request not in self._reserved:
@@ -99,6 +116,6 @@ class Resources:
             self._mapper.free[node] -= cpus
 
     def _unlock(self, request: str) -> None:
-        if self._holder and self._holder[0] == request:
-            ended, self._holder = self._holder[1], None
+        if self._hold and self._hold.request == request:
+            ended, self._hold = self._hold.ended, None
             ended.set()

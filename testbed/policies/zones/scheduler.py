@@ -1,16 +1,16 @@
-"""A zone's scheduler as its peers and its clients see it: who may ask what."""
+"""The service that runs in each zone: the requests that it takes, and who may make each of them."""
 
 import hmac
 from contextlib import suppress
 from xml.etree.ElementTree import Element
 
 from testbed.plugins.service import Net, Refusal, Service, sleep
-from testbed.policies.zones.flat_home import FlatHome
-from testbed.policies.zones.home import Home
+from testbed.policies.zones.flat_placer import FlatPlacer
 from testbed.policies.zones.messages import decode, element, encode, text
+from testbed.policies.zones.placer import Placer
 from testbed.policies.zones.resources import Resources
 from testbed.policies.zones.settings import Rules, Zone, uri_of
-from testbed.policies.zones.zoned_home import ZonedHome
+from testbed.policies.zones.zoned_placer import ZonedPlacer
 
 
 def _require(shown: str, credential: str) -> None:
@@ -19,7 +19,11 @@ def _require(shown: str, credential: str) -> None:
 
 
 class ZonalScheduler(Service):
-    """`/peer/` is for schedulers that have registered, `/client/` for the zone's users, `/directory/` for anyone."""
+    """The scheduler of one zone.
+
+    Paths under `/peer/` are for schedulers that have registered, `/client/` is for the zone's users, and `/directory/`
+    is for anyone.
+    """
 
     def __init__(self, zone: Zone, rules: Rules) -> None:
         self.zone, self._rules = zone, rules
@@ -29,14 +33,15 @@ class ZonalScheduler(Service):
     async def run(self, net: Net) -> None:
         self._net, self._all_listed = net, net.signal()
         self.resources = Resources(self.zone, self._rules, net)
-        self._told = self.resources.summary() if self.zone.nodes else None
-        self.home: Home | None = None
+        self._last_summary = self.resources.summary() if self.zone.nodes else None
+        self.placer: Placer | None = None
         if self.zone.peers is not None:
-            self.home = (FlatHome if self._rules.flat else ZonedHome)(self.zone, self._rules, net)
-            net.spawn(self.home.gather())
+            placer_class = FlatPlacer if self._rules.flat else ZonedPlacer
+            self.placer = placer_class(self.zone, self._rules, net)
+            net.spawn(self.placer.gather())
         if self.zone.nodes:
             await self._announce()
-        while self._told and not self._rules.flat:
+        while self._last_summary and not self._rules.flat:
             await sleep(net, self._rules.keep_alive_s)
             self._tell_peers("alive")
 
@@ -50,17 +55,17 @@ class ZonalScheduler(Service):
                 await sleep(self._net, self._rules.keep_alive_s)
 
     async def answer(self, path: str, body: bytes) -> bytes:
-        face, _, verb = path.removeprefix("/").partition("/")
+        audience, _, verb = path.removeprefix("/").partition("/")
         message = decode(body)
-        if face == "directory" and self.zone.site == self._rules.directory:
+        if audience == "directory" and self.zone.site == self._rules.directory:
             return encode(await self._directory(verb, message))
-        if face == "client" and self.home:
+        if audience == "client" and self.placer:
             _require(text(message, "credential"), self.zone.client_credential)
-            return encode(await self.home.serve(verb, message))
-        if face == "peer" and verb in ("summary", "alive") and self.home:
-            _require(text(message, "token"), self.home.token_for(text(message, "site")))
-            return encode(self.home.hear(verb, message))
-        if face == "peer" and self.zone.nodes:
+            return encode(await self.placer.serve(verb, message))
+        if audience == "peer" and verb in ("summary", "alive") and self.placer:
+            _require(text(message, "token"), self.placer.token_for(text(message, "site")))
+            return encode(self.placer.hear(verb, message))
+        if audience == "peer" and self.zone.nodes:
             return encode(await self._peer(verb, text(message, "site"), message))
         raise Refusal(404, "no such request")
 
@@ -82,7 +87,7 @@ class ZonalScheduler(Service):
         _require(text(message, "token"), self._registered.get(site, ""))
         if verb == "state":
             return element("summary", **self.resources.summary()._asdict())
-        if verb == "nodes" and self._rules.flat:  # What zones exist to keep to themselves.
+        if verb == "nodes" and self._rules.flat:  # Otherwise a zone never reveals its nodes.
             handles = self.zone.handles("flat")
             return element(
                 "nodes", (element("node", handle=handles[n], **vars(node)) for n, node in enumerate(self.zone.nodes))
@@ -98,8 +103,10 @@ class ZonalScheduler(Service):
             self.resources.release(request)
         else:
             raise Refusal(404, "no such request")
-        if self._told and (summary := self.resources.summary()).differs(self._told, self._rules.threshold):
-            self._told = summary
+        if self._last_summary and (summary := self.resources.summary()).differs(
+            self._last_summary, self._rules.threshold
+        ):
+            self._last_summary = summary
             self._tell_peers("summary", **summary._asdict())
         return element("done")
 

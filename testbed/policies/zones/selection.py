@@ -1,4 +1,4 @@
-"""How a zone sums itself up, and how zones are ranked by their summaries."""
+"""The selection of zones: how a zone sums itself up, and how zones are ranked by their summaries."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+# The weights of distance, density and load.
 FIXED_WEIGHTS = (0.20, 0.45, 0.35)
 # No zone counts as wholly busy, or the speed-aware load would be infinite.
 _MOST_UTILIZATION = 0.99
+# The share of choices in which learned weights are picked at random.
 _EXPLORING = 0.1
 
 
 class Summary(NamedTuple):
-    """All that other zones learn of one. Lower is better."""
+    """The two figures that are all that other zones learn of a zone. Lower is better for both."""
 
     density: float
     load: float
@@ -24,13 +26,13 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class Factors:
-    """Which definition each factor has."""
+    """The choice of a definition for the distance factor and for the load factor."""
 
     distance: str = "corrected"
     load: str = "speed-aware"
 
     def summary(self, speeds: Sequence[float], bandwidths: Sequence[float], utilizations: Sequence[float]) -> Summary:
-        """Of nodes that have one link each."""
+        """Return the summary of a zone whose nodes have one link each."""
         load = 100 * sum(utilizations) if self.load == "published" else fmean(utilizations)
         if self.load == "speed-aware":
             load = 1 / (fmean(speeds) * (1 - min(load, _MOST_UTILIZATION)))
@@ -41,18 +43,22 @@ class Factors:
 
 
 def ranked(factors: Mapping[str, Sequence[float]], weights: Sequence[float]) -> list[str]:
-    """Best first. Each factor is scaled from 0 to 1 over the zones, since their units differ."""
+    """Return the zones, best first. Each factor is scaled from 0 to 1 over the zones, since the units differ."""
     scores = dict.fromkeys(factors, 0.0)
     for position, weight in enumerate(weights):
         values = [each[position] for each in factors.values()]
         least, spread = min(values, default=0), max(values, default=0) - min(values, default=0)
         for zone, value in zip(factors, values, strict=True):
-            scores[zone] += weight * (value - least) / spread if spread else 0.0
+            if spread:
+                scores[zone] += weight * (value - least) / spread
     return sorted(scores, key=lambda zone: (scores[zone], zone))
 
 
 class LearnedWeights:
-    """A bandit: it tries each of a few weightings, and then mostly the one under which work has gone quickest."""
+    """A multi-armed bandit that learns the factors' weights.
+
+    It tries each of a few weightings, and then mostly uses the one under which work has gone quickest.
+    """
 
     CHOICES = (FIXED_WEIGHTS, (0.8, 0.1, 0.1), (0.1, 0.8, 0.1), (0.1, 0.1, 0.8), (0.45, 0.1, 0.45), (0.45, 0.45, 0.1))
 

@@ -1,4 +1,4 @@
-"""A scheduler's work for its own clients: learning of the other zones, and finding an application its places."""
+"""A zonal scheduler's work for its own clients: learning of the other zones, and placing applications in them."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -17,34 +17,42 @@ from testbed.policies.zones.settings import Rules, Zone, uri_of
 Places = dict[str, list[Element]]
 
 
-class Home(ABC):
-    """Takes one request at a time. It treats its own zone as one more peer."""
+class Placer(ABC):
+    """The part of a zone's scheduler that finds nodes for its clients' applications.
+
+    It serves one request at a time, and treats its own zone as one more peer.
+    """
 
     def __init__(self, zone: Zone, rules: Rules, net: Net) -> None:
         self._zone, self._rules, self._net = zone, rules, net
         self._known = dict(zone.peers or {})
+        # `_turn` is set when the latest request has been served. The first request waits for the gathering instead.
         self._gathered = self._turn = net.signal()
         self._gathered_s = 0.0
         self._counts: Counter[str] = Counter()
 
     def token_for(self, site: str) -> str:
-        key = self._zone.handle_key.encode()
-        return hashlib.blake2b(site.encode(), digest_size=16, key=key).hexdigest() if site in self._known else ""
+        """Return the token that this scheduler and a peer show each other; empty for a site that is no peer."""
+        if site not in self._known:
+            return ""
+        return hashlib.blake2b(site.encode(), digest_size=16, key=self._zone.handle_key.encode()).hexdigest()
 
     async def _ask(self, site: str, verb: str, children: Sequence[Element] = (), **values: Any) -> Element:
         body = encode(element(verb, children, site=self._zone.site, token=self.token_for(site), **values))
-        # A reservation may queue behind one whose holder has died.
-        reply = await self._net.call(
-            site, f"/peer/{verb}", body, self._rules.timeout_s * (2 if verb == "reserve" else 1)
-        )
+        limit_s = self._rules.timeout_s
+        if verb == "reserve":  # A reservation may queue behind another whose holder has died.
+            limit_s *= 2
+        reply = await self._net.call(site, f"/peer/{verb}", body, limit_s)
         if site != self._zone.site:
             self._counts.update(messages=2, bytes=len(body) + len(reply))
         return decode(reply)
 
     async def gather(self) -> None:
+        """Register with every known zone that the directory lists, and learn its state."""
+
         async def meet(site: str) -> None:
             with suppress(Refusal):
-                await self._learn(site, await self._ask(site, "register", credential=self._known[site][0]))
+                await self._learn(site, await self._ask(site, "register", credential=self._known[site].credential))
 
         with suppress(Refusal):
             listed = await self._net.call(self._rules.directory, "/directory/list", b"<list/>", self._rules.timeout_s)
@@ -54,6 +62,7 @@ class Home(ABC):
         self._gathered.set()
 
     async def serve(self, verb: str, message: Element) -> Element:
+        """Answer a client's request, to schedule an application or to finish one."""
         request = text(message, "request")
         if verb == "finish":
             await self._finish(request, number(message, "cost"))
@@ -75,16 +84,20 @@ class Home(ABC):
         return element("mapping", processes, application=request, gathered=self._gathered_s)
 
     def hear(self, verb: str, message: Element) -> Element:
+        """Take a peer's new summary or keep-alive."""
         raise Refusal(404, "no such request")
 
     @abstractmethod
-    async def _learn(self, site: str, policy: Element) -> None: ...
+    async def _learn(self, site: str, policy: Element) -> None:
+        """Fetch what is needed of a zone that has just accepted this scheduler's registration."""
 
     @abstractmethod
-    async def _schedule(self, request: str, application: Application) -> Places: ...
+    async def _schedule(self, request: str, application: Application) -> Places:
+        """Find and take places for all of an application's processes, or raise Refusal."""
 
     @abstractmethod
-    async def _finish(self, request: str, cost: float) -> None: ...
+    async def _finish(self, request: str, cost: float) -> None:
+        """Free the places of an application that has ended. `cost` is its time over its estimate."""
 
 
 async def _wait_for(signal: Signal) -> None:

@@ -1,4 +1,4 @@
-"""The zonal way to places: rank the zones by their summaries, ask for offers, and reserve them."""
+"""Zonal placement: ranking the zones by their summaries, asking them for offers, and reserving the offers."""
 
 import random
 from collections import defaultdict
@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element
 
 from testbed.plugins.service import UNREACHABLE, Net, Refusal, together
 from testbed.policies.zones.applications import Application
-from testbed.policies.zones.home import Home, Places
 from testbed.policies.zones.messages import element, encode, number, text
+from testbed.policies.zones.placer import Placer, Places
 from testbed.policies.zones.selection import LearnedWeights, Summary, ranked
 from testbed.policies.zones.settings import Rules, Zone, uri_of
 
@@ -19,6 +19,8 @@ _PLANS_LIMIT = 3
 
 @dataclass
 class _Peer:
+    """The knowledge that a placer has of one zone. `heard_s` is when that zone last showed that it is alive."""
+
     summary: Summary
     delay_s: float
     takes_reservations: bool
@@ -29,7 +31,9 @@ def _summary_in(message: Element) -> Summary:
     return Summary(*(number(message, name) for name in Summary._fields))
 
 
-class ZonedHome(Home):
+class ZonedPlacer(Placer):
+    """A placer that knows only each zone's summary, and leaves the choice of nodes to the zones."""
+
     def __init__(self, zone: Zone, rules: Rules, net: Net) -> None:
         super().__init__(zone, rules, net)
         self.peers: dict[str, _Peer] = {}
@@ -45,7 +49,8 @@ class ZonedHome(Home):
     def hear(self, verb: str, message: Element) -> Element:
         if peer := self.peers.get(site := text(message, "site")):
             peer.heard_s = self._net.now()
-            peer.summary = _summary_in(message) if verb == "summary" else peer.summary
+            if verb == "summary":
+                peer.summary = _summary_in(message)
         if site != self._zone.site:
             self._counts.update(messages=2, bytes=len(encode(message)))
         return element("done")
@@ -59,28 +64,26 @@ class ZonedHome(Home):
         weights = self._rules.weights or self._learned.choose()
         for _ in range(_PLANS_LIMIT):
             places: Places = defaultdict(list)
-            summaries: dict[str, Summary] = {}  # Of zones as they would be with the teams placed so far.
+            summaries: dict[str, Summary] = {}  # The zones as they would be with the teams placed so far.
             for team in application.teams(self._rules.team_threshold):
                 order = await self._rank(application.outside_bytes(team), summaries, weights)
                 site, offer = await self._find_offer(request, team, order, places)
                 places[site] += offer.findall("process")
                 summaries[site] = _summary_in(offer)
-            if await self._reserve(request, places := {site: some for site, some in places.items() if some}):
+            places = {site: some for site, some in places.items() if some}
+            if await self._reserve(request, places):
                 self._running[request] = (list(places), weights)
                 return places
             self._counts["retries"] += 1
         raise Refusal(409, f"its nodes were taken before they could be reserved, {_PLANS_LIMIT} times")
 
     async def _rank(self, size_bytes: float, summaries: dict[str, Summary], weights: Sequence[float]) -> list[str]:
-        factors = {
-            site: (
-                0.0
-                if site == self._zone.site
-                else self._rules.factors.distance_of(peer.delay_s, self._known[site][1], size_bytes),
-                *summaries.get(site, peer.summary),
-            )
-            for site, peer in self.living().items()
-        }
+        factors = {}
+        for site, peer in self.living().items():
+            distance = 0.0
+            if site != self._zone.site:
+                distance = self._rules.factors.distance_of(peer.delay_s, self._known[site].bytes_per_s, size_bytes)
+            factors[site] = (distance, *summaries.get(site, peer.summary))
         self._counts["evaluations"] += len(factors)
         order = ranked(factors, weights)
         await self._net.spend(len(factors) * self._rules.evaluation_s)
@@ -89,7 +92,7 @@ class ZonedHome(Home):
     async def _find_offer(
         self, request: str, team: Application, order: list[str], places: Places
     ) -> tuple[str, Element]:
-        """The first to say yes of the best few; if all of them refuse, of the next few."""
+        """Ask the best few zones, and return the first that offers. If all of them refuse, ask the next few."""
         offers: list[tuple[str, Element]] = []
 
         async def ask(site: str) -> None:
@@ -118,7 +121,11 @@ class ZonedHome(Home):
             self.peers[site].heard_s = -self._rules.timeout_s
 
     async def _reserve(self, request: str, places: Places) -> bool:
-        """In the order of the zones' URIs, so that no two schedulers each hold what the other waits for."""
+        """Reserve and confirm the places in every zone, or in none, and return whether that succeeded.
+
+        The zones are reserved in the order of their URIs, so that two schedulers never each hold what the other waits
+        for.
+        """
         reached, failures = [], []
 
         async def tell(site: str, verb: str) -> None:

@@ -1,4 +1,4 @@
-"""Plays the workers to a broker: each job takes exactly its computing time. Audits the ledger as it goes."""
+"""Runs a broker against scripted workers, with no engine, and audits the events that come out."""
 
 import heapq
 import itertools
@@ -10,10 +10,15 @@ from testbed.model import events
 from testbed.plugins.loader import load_policy
 
 
-class Played:
+class ScriptedRun:
+    """A finished run in which each job took exactly its computing time, and each copy took no time.
+
+    The jobs named in `failing` exit with an error. `reports` are further events to hand the broker, each at its time.
+    """
+
     def __init__(self, experiment, policy=None, failing=(), reports=()):
         self.broker = Broker(experiment, policy or load_policy(experiment))
-        self.log, self.runs = [], []
+        self.log, self.attempts = [], []
         order = itertools.count()
         due = [(report.t, next(order), report) for report in reports]
         heapq.heapify(due)
@@ -22,10 +27,11 @@ class Played:
             for item in self.broker.handle(now, report):
                 if isinstance(item, CopyFiles):
                     heapq.heappush(due, (now, next(order), events.CopyEnded(now, item.copy)))
+                if isinstance(item, events.Event):
+                    self.log.append(item)
                 if not isinstance(item, StartAttempt):
-                    self.log += [item] * isinstance(item, events.Event)
                     continue
-                self.runs.append(item)
+                self.attempts.append(item)
                 name, end_s = item.spec.job.name, now + item.compute_s
                 reason = "exit status 1" if name in failing else ""
                 heapq.heappush(due, (now, next(order), events.JobStarted(now, name, item.attempt, item.worker)))

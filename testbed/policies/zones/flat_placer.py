@@ -1,17 +1,17 @@
-"""The scheduler that zones are measured against."""
+"""Flat scheduling, the baseline that zonal scheduling is measured against."""
 
 from collections import defaultdict
 from xml.etree.ElementTree import Element
 
 from testbed.plugins.service import Net, Refusal
 from testbed.policies.zones.applications import Application, Mapper, Node
-from testbed.policies.zones.home import Home, Places
 from testbed.policies.zones.messages import element, number, text
+from testbed.policies.zones.placer import Placer, Places
 from testbed.policies.zones.settings import Rules, Zone
 
 
-class FlatHome(Home):
-    """It knows every node, and is the only one to use them."""
+class FlatPlacer(Placer):
+    """A placer that knows every node of every zone, and assumes that no other scheduler uses them."""
 
     def __init__(self, zone: Zone, rules: Rules, net: Net) -> None:
         super().__init__(zone, rules, net)
@@ -29,7 +29,8 @@ class FlatHome(Home):
             nodes = [
                 Node(number(each, "speed"), int(number(each, "cpus")), number(each, "bandwidth")) for _, each in every
             ]
-            self._mapper = Mapper(nodes, [zone for zone, _ in every], [self._known[site][1] for site in sites] or [1])
+            bandwidths = [self._known[site].bytes_per_s for site in sites]
+            self._mapper = Mapper(nodes, [zone for zone, _ in every], bandwidths or [1])
         before = self._mapper.evaluations
         mapped = self._mapper.map(application)
         self._counts["evaluations"] += self._mapper.evaluations - before
@@ -40,7 +41,8 @@ class FlatHome(Home):
         self._running[request] = [(node, application.processes[rank].cpus) for rank, node in mapped.items()]
         for rank, (node, cpus) in zip(mapped, self._running[request], strict=True):
             self._mapper.free[node] -= cpus
-            places[sites[every[node][0]]].append(element("process", rank=rank, handle=text(every[node][1], "handle")))
+            zone, description = every[node]
+            places[sites[zone]].append(element("process", rank=rank, handle=text(description, "handle")))
         return places
 
     async def _finish(self, request: str, cost: float) -> None:
