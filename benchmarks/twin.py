@@ -14,7 +14,7 @@ from benchmarks.harness import Scorecard, run
 _CMS_CASES = ("uw-remote", "uw-stage", "uw-local", "both-remote", "both-stage", "both-local", "uw-cache")
 # One run says little here: which worker falls idle first decides what each cache holds, and the share of the link
 # that TCP gives the staging decides how long jobs read from afar.
-_LEFT_TO_CHANCE = ("worker caches", "staging and asynchronous output")
+_LEFT_TO_CHANCE = ("worker caches", "staging and asynchronous output", "small caches at both levels")
 
 
 def _two_sites(rate: str, rtt: str, files: int, size: str, job: dict[str, Any], **away: Any) -> dict[str, Any]:
@@ -58,6 +58,26 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     )
     | {"events": [{"at": "0 s", "stage": "d", "to": "away"}]},
 }
+
+SCENARIOS["small caches at both levels"] = _two_sites(
+    "100 Mbit/s", "30 ms", 10, "1 MB", _job(60, 3, "0 s"), workers=3, worker_cache="3 MB", site_cache="5 MB"
+)
+
+# The jobs of one worker share its connection to each appliance.
+SEVERAL_CPUS: dict[str, dict[str, Any]] = {
+    "an idle second CPU": _two_sites("400 Mbit/s", "60 ms", 12, "3 MB", {"reads": "d"}, workers=1, cpus=2),
+    "jobs that share one TCP window": _two_sites(
+        "1 Gbit/s", "40 ms", 20, "1 MB", _job(16, 1, "0.2 s"), workers=2, cpus=4
+    )
+    | {"tcp": {"window": "64 kB"}},
+    "small files on four CPUs": _two_sites(
+        "100 Mbit/s", "50 ms", 60, "100 kB", _job(32, 4, "0.2 s"), workers=1, cpus=4
+    ),
+    "reads and writes on four CPUs": _two_sites(
+        "100 Mbit/s", "40 ms", 20, "5 MB", _job(24, 1, "0.5 s", writes="500 kB"), workers=1, cpus=4
+    ),
+}
+SCENARIOS |= SEVERAL_CPUS
 
 
 _THREE_SITES: dict[str, Any] = {

@@ -68,6 +68,8 @@ class Read(TypedDict):
     sources: list[str]
     offset: int
     length: int | None
+    # If `file` is a symbolic link: the file that the mount will be asked to open.
+    link_target: NotRequired[str]
 
 
 class Message(TypedDict):

@@ -33,8 +33,10 @@ class Account:
         self._lock = threading.Lock()
 
     def take_planned(self, file: str) -> Read | None:
-        """The job's next declared read, if it is of this file."""
-        return self._planned.popleft() if self._planned and self._planned[0]["file"] == file else None
+        """Return the job's next declared read, if it is of this file or of a symbolic link to this file."""
+        if self._planned and file in (self._planned[0]["file"], self._planned[0].get("link_target")):
+            return self._planned.popleft()
+        return None
 
     def guard(self, sites_by_dataset: dict[str, list[str]]) -> None:
         self.guarded |= {(site, dataset) for dataset, sites in sites_by_dataset.items() for site in sites}

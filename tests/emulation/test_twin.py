@@ -16,14 +16,23 @@ topology:
 """
 
 
-@pytest.mark.parametrize("name", ["small files on a long link", "replication"])
-def test_the_simulator_agrees_with_the_emulator(write, name):
-    """benchmarks.twin holds all the scenarios to 10%, on a quiet machine."""
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    # With one worker, the order of the reads and therefore the evictions are fixed.
+    [
+        ("small files on a long link", []),
+        ("replication", ["--set", "topology.sites.away.workers=1", "--set", "jobs.0.count=8"]),
+    ],
+)
+def test_the_simulator_agrees_with_the_emulator(write, name, settings):
+    """The bound on times is wide, since the machine may be busy. benchmarks.twin holds all the scenarios to 10%."""
     emulated, simulated = (
-        run(write(json.dumps(SCENARIOS[name]), f"{engine}.yaml"), "--engine", engine).summary
+        run(write(json.dumps(SCENARIOS[name]), f"{engine}.yaml"), "--engine", engine, *settings).summary
         for engine in ("emulate", "simulate")
     )
-    for metric in ("makespan_s", "mean_response_s", "wan_bytes"):
+    for metric in ("wan_bytes", "worker_hit_ratio", "site_hit_ratio"):
+        assert simulated[metric] == emulated[metric]
+    for metric in ("makespan_s", "mean_response_s"):
         assert float(simulated[metric]) == pytest.approx(float(emulated[metric]), rel=0.3)
 
 

@@ -114,10 +114,8 @@ class Copies:
     def plan_replica(self, file: str, source: str, site: str) -> Copy:
         """Take the space for a replica now. The copy begins only at `start`."""
         dataset, read_as = dataset_of(file), None
-        listing = self._replicas.datasets[dataset].listing
-        leads_to = listing.inner_links.get(file.partition("/")[2]) if listing else None
-        if leads_to and file not in self._replicas.evictable.get(source, ()):
-            read_as = f"{dataset}/{leads_to}"
+        if file not in self._replicas.evictable.get(source, ()):
+            read_as = self._replicas.datasets[dataset].link_targets.get(file)
         command = CopyFiles(next(self._numbers), site, dataset, {source: (file,)}, staging=False, read_as=read_as)
         self._outbox.emit(events.CopyStarted(self._timeline.now, command.copy, "replication", file, site))
         return self._reserve(command, {file: self._replicas.files[file].size_bytes})

@@ -34,6 +34,9 @@ class Orders:
     def __init__(self, experiment: Experiment, hosts: Hosts) -> None:
         self._hosts, self._broker_site, self._scale = hosts, experiment.broker, experiment.scale
         self._datasets = {dataset.name: dataset for dataset in experiment.datasets}
+        self._link_targets = {
+            link: target for dataset in self._datasets.values() for link, target in dataset.link_targets.items()
+        }
         self._located = experiment.locates_reads
         self._frozen = {host for event in experiment.events for host in event.freeze or ()}
         self._timeout_s = timeout_s(experiment)
@@ -76,6 +79,8 @@ class Orders:
             start, end = scale.real_bytes(read.offset), scale.real_bytes(read.offset + read.size_bytes)
             length = None if read.whole else end - start
             reads.append(protocol.Read(file=read.file, sources=list(sources), offset=start, length=length))
+            if target := self._link_targets.get(read.file):
+                reads[-1]["link_target"] = target
         if order.spool:
             out = f"{MOUNT_POINT}/{order.spool}/{SITE_FOLDER}/{spool_of(order)}"
         else:

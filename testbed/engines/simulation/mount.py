@@ -93,7 +93,9 @@ class SimulatedMount:
     def read(self, wanted: Input, source: str, usage: Usage) -> Steps:
         """Read a job's input. What the worker's cache lacks is fetched from `source`."""
         file = wanted.file
-        if self._appliances.links and (target := self._appliances.link_target(source, file)):
+        # A link that was once read from a replica, which is a whole file, is cached under its own name.
+        is_link = file in self._appliances.links and not (self.cache and file in self.cache)
+        if is_link and (target := self._appliances.link_target(source, file)):
             yield from self._follow_link(source, file)
             file = target
         cache = self.cache
