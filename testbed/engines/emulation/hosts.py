@@ -174,6 +174,8 @@ class EmulatedHosts:
                     self._record(events.CaptureEnded(self._time_of(self._stopped_at), Path(path).name, packets, missed))
                 case messages.Sample():
                     self._record_sample(message)
+                case _:
+                    raise TypeError(f"no event stands for {message}")
 
     def start_sampling(self, time_of: Callable[[float], float], record: Callable[[events.Event], None]) -> None:
         self._time_of, self._record = time_of, record
