@@ -1,4 +1,4 @@
-"""Running the command as a user does, and reading what it leaves."""
+"""Runs the command as a user does, and reads the results that it leaves."""
 
 import csv
 import json
@@ -9,10 +9,14 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "testbed"]
+# The same command, except that `run` writes only the tables. Drawing the report takes longer than most runs do.
+COMMAND_WITHOUT_REPORT = [sys.executable, "-c", "from testbed.cli.main import main; main(draw_report=False)"]
 
 
-def cli(*arguments, status=0, **options):
-    finished = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+def cli(*arguments, status=0, draw_report=False, **options):
+    """Run the command, and assert its exit status unless `status` is None. `options` go to subprocess.run."""
+    command = COMMAND if draw_report else COMMAND_WITHOUT_REPORT
+    finished = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, **options)
     assert status in (None, finished.returncode), finished.stdout + finished.stderr
     assert "Traceback" not in finished.stderr
     return finished
@@ -24,6 +28,8 @@ def rows(path):
 
 
 class Results:
+    """The tables and files of one run in a folder of results. `run` is the run's position in summary.csv."""
+
     def __init__(self, folder, run=0):
         self.folder = folder
         self.summary = rows(folder / "summary.csv")[run]
@@ -31,7 +37,14 @@ class Results:
         self.jobs = {row["job"]: row for row in rows(self.run / "jobs.csv")}
         self.transfers = rows(self.run / "transfers.csv")
         self.manifest = json.loads((self.run / "manifest.json").read_text())
-        self.report = (folder / "report.html").read_text()
+
+    @property
+    def report(self):
+        """Return the report's HTML, which `testbed report` first draws if the run left it out."""
+        page = self.folder / "report.html"
+        if not page.exists():
+            cli("report", self.folder)
+        return page.read_text()
 
     def output_of(self, job):
         return (self.run / "logs" / f"{job}.out").read_text()
@@ -44,6 +57,7 @@ class Results:
 
 
 def run(path, *arguments, status=0, **options):
+    """Run an experiment file, and return the results of its first run."""
     out = path.with_name(f"{path.stem}-results")
     cli("run", path, "--out", out, *arguments, status=status, **options)
     return Results(out)
@@ -57,5 +71,6 @@ def wait_until(condition, limit_s=60):
 
 
 def machine_state():
+    """Return the parts of this machine that an emulation must leave as it found them."""
     links = subprocess.check_output(["ip", "-brief", "link"])
     return links, Path("/proc/mounts").read_text(), Path("/etc/hosts").read_text(), Path("/chirp").exists()

@@ -1,3 +1,5 @@
+"""`testbed check` and `testbed doctor`, and the mistakes that `testbed run` refuses before it starts."""
+
 import json
 import os
 
@@ -40,8 +42,9 @@ def test_check_reads_traces_and_topologies_by_themselves(write):
     "path", [*REPOSITORY.glob("workloads/*.yaml"), *REPOSITORY.glob("topologies/*.py")], ids=lambda p: p.name
 )
 def test_everything_bundled_is_valid_and_found_by_name(path, tmp_path):
-    # Its million jobs take a minute to draw.
-    fewer = ["--set=jobs.job.count=1000", "--set=datasets.items.files=1000"] * (path.stem == "cache_aware")
+    fewer = []
+    if path.stem == "cache_aware":  # Its million jobs take a minute to generate.
+        fewer = ["--set=jobs.job.count=1000", "--set=datasets.items.files=1000"]
     assert "will refuse" not in cli("check", path.stem, *fewer, cwd=tmp_path).stdout
 
 

@@ -1,4 +1,4 @@
-"""What a newcomer meets first."""
+"""What a newcomer meets first: `testbed init`, the JSON Schema, `testbed list` and the shell's completion."""
 
 import json
 import os

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import psutil
 
 from tests.nobody import AS_NOBODY, NOBODY, in_open_view
-from tests.support import COMMAND, wait_until
+from tests.support import COMMAND, COMMAND_WITHOUT_REPORT, wait_until
 
 TOPOLOGY = """
 sites:
@@ -55,16 +55,17 @@ class RealHosts:
         self._grid.stdin.flush()
         return "".join(iter(self._grid.stdout.readline, "done\n"))
 
-    def start(self, *arguments):
+    def start(self, *arguments, draw_report=False):
         """The command, as the user, on a host at the broker's site."""
         enter = ["nsenter", "--target", self._client, "--net", "--mount", "--pid", f"--wdns={self.home}"]
         environment = os.environ | {"HOME": str(self.home), "PATH": "/usr/bin:/bin"}
         environment.pop("SSH_AUTH_SOCK", None)
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen([*enter, *AS_NOBODY, *COMMAND, *map(str, arguments)], env=environment, **streams)
+        command = COMMAND if draw_report else COMMAND_WITHOUT_REPORT
+        return subprocess.Popen([*enter, *AS_NOBODY, *command, *map(str, arguments)], env=environment, **streams)
 
-    def cli(self, *arguments, status=0):
-        printed = (process := self.start(*arguments)).communicate(timeout=120)[0]
+    def cli(self, *arguments, status=0, draw_report=False):
+        printed = (process := self.start(*arguments, draw_report=draw_report)).communicate(timeout=120)[0]
         assert (process.returncode, "Traceback" in printed) == (status, False), printed
         return printed
 

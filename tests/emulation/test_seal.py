@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.nobody import AS_NOBODY, in_open_view
-from tests.support import COMMAND, REPOSITORY, Results, cli, machine_state, wait_until
+from tests.support import COMMAND, COMMAND_WITHOUT_REPORT, REPOSITORY, Results, cli, machine_state, wait_until
 
 EXPERIMENT = """
 topology:
@@ -28,7 +28,7 @@ STUCK = EXPERIMENT + "  - {name: stuck, site: away, after: quick, command: cksum
 def stuck_run(write, tmp_path):
     """A run in the middle of a transfer, and all of its processes."""
     before = machine_state()
-    command = [*COMMAND, "run", write(STUCK), "--out", tmp_path / "out"]
+    command = [*COMMAND_WITHOUT_REPORT, "run", write(STUCK), "--out", tmp_path / "out"]
     process = psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     log = tmp_path / "out/runs/1/events.jsonl"
     try:
@@ -88,7 +88,9 @@ def test_two_runs_at_once_do_not_meet(write, tmp_path):
     path = write(EXPERIMENT)
     sizes = {"one": 1_000_000, "two": 2_000_000}
     runs = [
-        subprocess.Popen([*COMMAND, "run", path, "--out", tmp_path / name, "--set", f"datasets.d.size={size} B"])
+        subprocess.Popen(
+            [*COMMAND_WITHOUT_REPORT, "run", path, "--out", tmp_path / name, "--set", f"datasets.d.size={size} B"]
+        )
         for name, size in sizes.items()
     ]
     assert [process.wait(120) for process in runs] == [0, 0]
@@ -106,6 +108,7 @@ def test_an_ordinary_user_can_run_an_experiment(write, tmp_path):
     assert (results.run / "outputs/quick/copy").stat().st_size == 1_000_000
     assert (results.run / "outputs/quick/copy").stat().st_uid != 0
     assert results.duration_s("quick") > 0.41
+    assert "measured on an emulated network" in (tmp_path / "out/report.html").read_text()
 
 
 def test_up_mounts_the_datasets_and_reports_a_failed_command(write):

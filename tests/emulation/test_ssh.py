@@ -73,7 +73,7 @@ def test_times_agree_with_the_emulators_and_results_come_back(hosts):
     put(hosts, "data/in.txt", "x" * 200_000)
     put(hosts, "tools/sum.sh", 'sha256sum < "$1" > "$TESTBED_OUT/sum"')
     path = put(hosts, "experiment.yaml", EXPERIMENT)
-    hosts.cli("run", path, "--engine", "ssh", "--set", "inventory=machines.yaml", "--out", "real")
+    hosts.cli("run", path, "--engine", "ssh", "--set", "inventory=machines.yaml", "--out", "real", draw_report=True)
     assert not hosts.left_behind()
     real, emulated = Results(hosts.home / "real"), run(path)
 

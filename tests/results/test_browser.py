@@ -12,7 +12,7 @@ from tests.support import cli
 def test_the_report_opens_and_prints_with_no_error_and_no_request(tmp_path, settings):
     if not shutil.which("chromium"):
         pytest.skip("chromium is not installed")
-    cli("run", "demo", "--engine", "simulate", "--out", tmp_path / "out", *settings)
+    cli("run", "demo", "--engine", "simulate", "--out", tmp_path / "out", *settings, draw_report=True)
     visit = open_in_chromium(tmp_path / "out/report.html")
     assert (visit.complaints, visit.requests, visit.overflow_px) == ([], [], 0)
     assert visit.figures >= 5 and visit.pdf.startswith(b"%PDF")

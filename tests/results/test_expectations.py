@@ -21,7 +21,7 @@ expect:
 
 
 def test_expectations_are_set_beside_the_results_and_a_miss_is_status_1(write, tmp_path):
-    printed = " ".join(cli("run", write(STUDY), "--out", tmp_path / "out", status=1).stdout.split())
+    printed = " ".join(cli("run", write(STUDY), "--out", tmp_path / "out", status=1, draw_report=True).stdout.split())
     assert [(each.found, each.status) for each in outcomes(judge_all(tmp_path / "out"))] == [
         ("30 s (-9.1%)", "met"),
         *[("5 s, 10 s", "met"), ("15 s, 30 s", "met")],

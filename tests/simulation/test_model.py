@@ -8,7 +8,7 @@ import pytest
 from testbed.model.errors import InputError
 from tests.policies.test_shared_suite import GRID as BUSY_GRID
 from tests.policies.test_shared_suite import JOBS
-from tests.support import COMMAND, Results, cli, wait_until
+from tests.support import COMMAND_WITHOUT_REPORT, Results, cli, wait_until
 
 GRID = """
 topology:
@@ -99,7 +99,8 @@ def test_one_seed_gives_the_same_bytes_under_any_hash_seed(write, tmp_path):
     vary = "vary: {allocator: [asjs, resource-partitioning, earliest-finish, stage-or-remote]}\nreplication: ehr"
     path = write(BUSY_GRID + JOBS + vary)
     for seed in "12":
-        cli("run", path, "--engine", "simulate", "--out", tmp_path / seed, env=os.environ | {"PYTHONHASHSEED": seed})
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        cli("run", path, "--engine", "simulate", "--out", tmp_path / seed, env=environment, draw_report=True)
     files = [str(file.relative_to(tmp_path / "1")) for file in (tmp_path / "1").rglob("*") if file.is_file()]
     assert len(filecmp.cmpfiles(tmp_path / "1", tmp_path / "2", files, shallow=False)[0]) == len(files) == 32
     assert "These times are simulated, not measured." in Results(tmp_path / "1").report
@@ -107,7 +108,7 @@ def test_one_seed_gives_the_same_bytes_under_any_hash_seed(write, tmp_path):
 
 def test_an_interrupted_simulation_says_so(write, tmp_path):
     path = write(GRID + "engine: simulate\njobs: [{count: 100000, reads: d/small}]")
-    with subprocess.Popen([*COMMAND, "run", path, "--out", tmp_path / "out"]) as process:
+    with subprocess.Popen([*COMMAND_WITHOUT_REPORT, "run", path, "--out", tmp_path / "out"]) as process:
         wait_until(lambda: any(log.stat().st_size for log in tmp_path.glob("out/runs/*/events.jsonl")))
         process.send_signal(signal.SIGINT)
     summary = Results(tmp_path / "out").summary

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from tests.support import COMMAND, Results, cli, rows, wait_until
+from tests.support import COMMAND_WITHOUT_REPORT, Results, cli, rows, wait_until
 
 POLICY = """
 import time
@@ -51,18 +51,23 @@ def study(write, tmp_path):
     return write(STUDY % (tmp_path / "own/study"), "own/study/study.yaml")
 
 
+def stop(process):
+    if process.poll() is None:
+        process.terminate()
+
+
 @pytest.fixture
 def cluster(tmp_path, study):
-    """The scheduler's file, and the two workers."""
+    """Start a scheduler and two workers, and give the scheduler's file and the workers' processes."""
     dask, address = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", address]
-    as_root = ["--map-root-user"] * bool(os.geteuid())
+    as_root = ["--map-root-user"] if os.geteuid() else []
     blind = ["unshare", *as_root, "--mount", "sh", "-ec", f'mount -t tmpfs tmpfs {tmp_path}/own; exec "$@"', "sh"]
     with ExitStack() as undo:
 
         def start(*command):
             process = undo.enter_context(psutil.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
-            undo.callback(lambda: process.poll() is None and process.terminate())
+            undo.callback(stop, process)
             return process
 
         start(*dask, "scheduler", "--port", "0", *local)
@@ -76,16 +81,18 @@ def files_of(folder):
 def test_a_cluster_gives_the_rows_of_one_machine_though_a_worker_is_killed(study, cluster, tmp_path):
     address, workers = cluster
     cli("run", study, "--out", tmp_path / "alone", "--cluster", "none")
-    with subprocess.Popen([*COMMAND, "run", study, "--out", tmp_path / "spread", "--cluster", address]) as process:
+    with subprocess.Popen(
+        [*COMMAND_WITHOUT_REPORT, "run", study, "--out", tmp_path / "spread", "--cluster", address]
+    ) as process:
         wait_until(lambda: list(tmp_path.glob("spread/runs/*")) and all(worker.children() for worker in workers))
-        helpers = workers[0].children()
+        run_processes = workers[0].children()
         workers[0].kill()
         assert len(list(tmp_path.glob("spread/runs/*"))) < 7
     assert process.returncode == 0
     assert len(rows(tmp_path / "spread/summary.csv")) == 8
     assert files_of(tmp_path / "spread") == files_of(tmp_path / "alone")
     assert not workers[1].children()
-    assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in helpers)
+    assert all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in run_processes)
 
 
 def test_emulations_get_their_files_and_take_turns_on_a_machine(emulator, study, cluster, tmp_path):
@@ -102,7 +109,9 @@ def test_emulations_get_their_files_and_take_turns_on_a_machine(emulator, study,
 
 def test_an_interrupted_study_resumes_unless_it_has_changed(study, tmp_path):
     out = tmp_path / "out"
-    with subprocess.Popen([*COMMAND, "run", study, "--out", out], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*COMMAND_WITHOUT_REPORT, "run", study, "--out", out], stderr=subprocess.PIPE, text=True
+    ) as process:
         wait_until(lambda: list(out.glob("runs/4-*/events.jsonl")))
         process.send_signal(signal.SIGINT)
         assert f"--out {out} --resume" in process.communicate()[1]
@@ -112,7 +121,8 @@ def test_an_interrupted_study_resumes_unless_it_has_changed(study, tmp_path):
     assert "beside.py has changed since" in cli("run", study, "--out", out, "--resume", status=2).stderr
     study.with_name("beside.py").write_text("PAUSE_S = 0.5")
 
-    cli("run", study, "--out", out, "--resume", "--cluster", "local")
+    cli("run", study, "--out", out, "--resume", "--cluster", "local", draw_report=True)
+    assert "8 runs" in (out / "report.html").read_text()
     assert [row["outcome"] for row in rows(out / "summary.csv")] == ["complete"] * 8
     assert next(out.glob("runs/1-*/events.jsonl")).stat().st_mtime_ns == kept.st_mtime_ns
     assert len(list(out.glob("interrupted/*/events.jsonl"))) == 1

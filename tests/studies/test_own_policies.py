@@ -1,4 +1,4 @@
-"""What a user's own allocator must be able to count on, though it is written without care."""
+"""What a user's own allocator can count on, even if it was written without care."""
 
 import pytest
 
@@ -80,13 +80,14 @@ def test_a_slip_is_named(with_allocator, simulate, write, line, message):
     forget_scripts()
     write("def divide():\n    return 1 / 0", "deep.py")
     with pytest.raises(PolicyError, match=message):
-        simulate(with_allocator(line, imports="import deep" * ("deep" in line)))
+        simulate(with_allocator(line, imports="import deep" if "deep" in line else ""))
 
 
 def test_the_chosen_metric_stays_chosen_and_a_misspelt_one_costs_no_results(write, tmp_path):
     path, out = write(EXPERIMENT), tmp_path / "out"
     varied = "vary.allocator=[random, data-partitioning-all-items]"
-    said = cli("run", path, "--set", varied, "--set", "repeats=2", "--metric", "worker_hits", "--out", out, status=2)
+    flags = ["--set", varied, "--set", "repeats=2", "--metric", "worker_hits", "--out", out]
+    said = cli("run", path, *flags, status=2, draw_report=True)
     assert "worker_hit_ratio" in said.stderr and (out / "report.html").exists()
     cli("report", out, "--metric", "worker_hit_ratio")
     assert {row["metric"] for row in testbed.Results(out).comparison()} == {"worker_hit_ratio"}

@@ -1,3 +1,5 @@
+"""Studies for which the machine has too little memory or disk space."""
+
 import os
 import subprocess
 
@@ -44,7 +46,8 @@ def test_a_disk_that_fills_up_loses_nothing_that_was_recorded(emulator, write, t
         f"{GRID}jobs: [{{count: {2 * filled_at}, every: 20 ms}}]\nallocator: filling.py:Filling\nengine: {engine}"
     )
     script = 'mkdir small; mount -t tmpfs -o size=8M tmpfs small; "$@"; status=$?; cp -r small/out kept; exit $status'
-    private = ["unshare", *["--map-root-user"] * bool(os.geteuid()), "--mount", "sh", "-c", script, "sh"]
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    private = ["unshare", *as_root, "--mount", "sh", "-c", script, "sh"]
     ended = subprocess.run(
         [*private, *COMMAND, "run", path, "--out", "small/out"], cwd=tmp_path, capture_output=True, text=True
     )
