@@ -1,4 +1,7 @@
-"""The figures that all the engines must agree on. The sealed process reads them too, so this module stays light."""
+"""The network and timing constants that all engines share.
+
+The emulator's sealed process reads these constants too, so this module imports nothing heavy.
+"""
 
 from agents.datapath.estimates import SEGMENT_BYTES as SEGMENT_BYTES
 
@@ -6,8 +9,9 @@ from agents.datapath.estimates import SEGMENT_BYTES as SEGMENT_BYTES
 FRAME_BYTES = 1514
 # What Linux adds to the round trip, at least, before it takes silence for loss.
 SHORTEST_TIMEOUT_S = 0.2
-# How long a worker trusts what it has learnt of a path, unless another job starts there first.
+# How long a worker trusts what it has learnt of a file's path, unless another job starts there first.
 REMEMBER_ATTRIBUTES_S = 30.0
 # Samples of the links lengthen as a run goes on, so that a long run's log stays small.
 SHORTEST_SAMPLE_S, SAMPLES_PER_DOUBLING = 0.1, 100
+# How many heartbeats a host sends, at least, in the time after which its silence is taken for its loss.
 HEARTBEATS_IN_A_TIMEOUT = 10

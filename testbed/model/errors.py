@@ -1,4 +1,4 @@
-"""The errors that are shown to users as a message, without a traceback."""
+"""The errors that users see as a message without a traceback, and helpers for wording such messages."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -8,11 +8,18 @@ Key = tuple[str | int, ...]
 
 
 class Error(Exception):
-    """Bad input, a faulty policy, or a machine that lacks something. Its text says where, and how to mend it."""
+    """An error of bad input, a faulty policy, or a machine that lacks something.
+
+    The text says where the fault is, and how to mend it.
+    """
 
 
 class InputError(Error):
-    """A mistake in what the user gave. `key` and `place` are filled in on the way out, by who knows them."""
+    """A mistake in what the user gave.
+
+    `key` is the path to the faulty key, and `place` the file and line, or the flag. The callers that know them fill
+    them in as the error passes.
+    """
 
     def __init__(self, problem: str, *key: str | int, place: str = "") -> None:
         super().__init__(problem)
@@ -25,16 +32,16 @@ class InputError(Error):
 
 
 class MachineError(Error):
-    """This machine lacks something, or the emulator failed on it."""
+    """An error of the machine: it lacks something, or the emulator failed on it."""
 
 
 class PolicyError(Error):
-    """An allocator or a planner raised, or proposed the impossible."""
+    """An error of a policy: an allocator or a planner raised, or proposed the impossible."""
 
 
 @contextmanager
 def under(*key: str | int) -> Iterator[None]:
-    """Say which part of a file the input errors raised inside belong to."""
+    """Put `key` in front of the key of any input error raised inside, unless the error has its place already."""
     try:
         yield
     except InputError as error:
@@ -44,10 +51,12 @@ def under(*key: str | int) -> Iterator[None]:
 
 
 def dotted(key: Key) -> str:
+    """Return a key as users write it, such as `links[2].rate`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """Return the end of a message about an unknown name: the nearest choice, or else a list of the choices."""
     known = list(choices)
     if close := difflib.get_close_matches(wrong, known[:5000], n=1, cutoff=0.7):
         return f'did you mean "{close[0]}"?'
@@ -57,4 +66,5 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, such as "1 job" or "2,000 jobs"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,7 +1,7 @@
-"""What happens in a run. Every engine logs these, and allocators may observe them.
+"""The events of a run, as events.jsonl holds them. Every engine logs these events, and allocators may observe them.
 
-`t` is seconds since the grid was ready. Quantities are in the experiment's own units, except where a
-name says `real`. Saved logs must stay readable: add fields with defaults, and never rename one.
+`t` is seconds since the grid was ready. Quantities are in the experiment's own units, except where a name says `real`.
+Saved logs must stay readable: add fields with defaults, and never rename a field or a class.
 """
 
 import re
@@ -11,7 +11,7 @@ import msgspec
 
 Outcome = Literal["complete", "interrupted", "aborted"]
 GivenUp = Literal["failed", "unplaced"]
-# How the reason begins for which a job was killed at the end of its booking.
+# The first words of the reason of an attempt that was killed at the end of its booking.
 OVERRAN = "it overran its booking"
 # The reasons for which a host is lost.
 FELL_SILENT, HUNG_UP = "it fell silent", "its connection ended"
@@ -22,7 +22,10 @@ def _kind_of(class_name: str) -> str:
 
 
 class Event(msgspec.Struct, frozen=True, gc=False, tag_field="kind", tag=_kind_of):
-    """Something that happened. `kind` says what, and the other attributes are its fields in events.jsonl."""
+    """Something that happened in a run, at `t` seconds.
+
+    `kind` says what happened, and the other attributes are the event's fields in events.jsonl.
+    """
 
     t: float
 
@@ -32,27 +35,38 @@ class Event(msgspec.Struct, frozen=True, gc=False, tag_field="kind", tag=_kind_o
 
 
 class JobSubmitted(Event, frozen=True, omit_defaults=True):
+    """The event that a job was submitted. The job needs `cpus`, and depends on the jobs named in `after`."""
+
     job: str
     cpus: int
     after: tuple[str, ...] = ()
 
 
 class WarmUpEnded(Event, frozen=True):
-    """The jobs that are submitted from here on are the measured ones."""
+    """The event that the warm-up ended: the jobs that are submitted from here on are the measured jobs."""
 
 
 class JobPlaced(Event, frozen=True):
+    """The event that a job was assigned to a worker. The job may still wait there for free CPUs."""
+
     job: str
     worker: str
 
 
 class JobStarted(Event, frozen=True):
+    """The event that an attempt at a job started on a worker. A job's attempts are numbered from 1."""
+
     job: str
     attempt: int
     worker: str
 
 
 class Transfer(msgspec.Struct, frozen=True, gc=False):
+    """A movement of `size_bytes` of one file from the host `source` to the host `destination`.
+
+    With `records: jobs`, an attempt's transfers between the same two hosts are added up, and `file` is empty.
+    """
+
     file: str
     source: str
     destination: str
@@ -62,16 +76,23 @@ class Transfer(msgspec.Struct, frozen=True, gc=False):
 
 
 class OwnCost(msgspec.Struct, frozen=True, gc=False):
-    """The real time that the testbed's own machinery spent on a job."""
+    """The real time that the testbed's own machinery spent on an attempt."""
 
+    # Starting the attempt, and whatever else was not its reading, computing or writing.
     launch_real_s: float
+    # How much longer than asked the computing of a job without a command took.
     overrun_real_s: float
+    # The CPU time of the /chirp agent for looking paths up.
     lookup_cpu_real_s: float
+    # The CPU time of the /chirp agent for the attempt as a whole.
     agent_cpu_real_s: float
 
 
 class FileRead(msgspec.Struct, frozen=True, gc=False):
-    """What a command read between opening a file and closing it, from a cache or not."""
+    """The bytes that a job read between opening a file and closing it, from a cache or not.
+
+    The job read `size_bytes`, beginning at `offset`. `file_bytes` is the size of the whole file.
+    """
 
     file: str
     file_bytes: int
@@ -80,42 +101,60 @@ class FileRead(msgspec.Struct, frozen=True, gc=False):
 
 
 class AttemptEnded(Event, frozen=True):
-    """`site_miss_bytes` were read from the worker's own site only after the job had them fetched there."""
+    """The end of an attempt, with what the attempt measured. Only its two subclasses are logged."""
 
     job: str
     attempt: int
     worker: str
     reason: str = ""
     exit_code: int | None = None
+    # How the attempt's time was spent.
     read_s: float = 0.0
     compute_s: float = 0.0
     write_s: float = 0.0
     bytes_read: int = 0
+    # The part of `bytes_read` that the worker's own cache served.
     bytes_from_cache: int = 0
+    # What the job's processes used, or None where that was not measured.
     cpu_real_s: float | None = None
     peak_memory_bytes: int | None = None
     transfers: tuple[Transfer, ...] = ()
     own_cost: OwnCost | None = None
+    # Read from the worker's own site, but only after the job had had the bytes fetched to that site.
     site_miss_bytes: int = 0
     reads: tuple[FileRead, ...] = ()
+    # Whether a real program ran, and not a stand-in for declared work.
     is_command: bool = False
 
     def aborted(self, reason: str) -> "AttemptAborted":
+        """Return the same measurements as those of an attempt that does not count."""
         fields: Any = {name: getattr(self, name) for name in AttemptEnded.__struct_fields__}
         return AttemptAborted(**fields | {"reason": reason})
 
 
 class JobFinished(AttemptEnded, frozen=True):
-    """An attempt ran to its end. It succeeded if there is no `reason`. If `spooled`, its output is still to come."""
+    """The event that an attempt ran to its end.
+
+    The attempt succeeded if there is no `reason`. If `spooled`, its output is still on the way to the broker's site.
+    """
 
     spooled: bool = False
 
 
 class AttemptAborted(AttemptEnded, frozen=True):
-    """An attempt that does not count: it was evicted or outrun, its data had gone, or its worker was lost."""
+    """The event that an attempt ended and does not count.
+
+    `reason` says why: the attempt was evicted, another attempt finished first, its data had gone, or its worker was
+    lost.
+    """
 
 
 class OutputDelivered(Event, frozen=True):
+    """The event that the delivery of an attempt's spooled output ended.
+
+    The output arrived, by these `transfers`, unless there is a `reason`, which fails the job.
+    """
+
     job: str
     reason: str = ""
     transfers: tuple[Transfer, ...] = ()
@@ -123,14 +162,17 @@ class OutputDelivered(Event, frozen=True):
 
 
 class OutputLost(Event, frozen=True):
-    """A spooled output will never arrive, so the attempt that finished does not count after all."""
+    """The event that a spooled output will never arrive, so the attempt that finished does not count after all."""
 
     job: str
     reason: str
 
 
 class InputWanted(Event, frozen=True):
-    """A job has read the inputs before `index`, and asks where that one is. Not logged."""
+    """An attempt's question of where to read its input number `index`, asked once it has read the earlier inputs.
+
+    This event goes to the broker, and is not logged.
+    """
 
     job: str
     attempt: int
@@ -139,12 +181,14 @@ class InputWanted(Event, frozen=True):
 
 
 class JobRequeued(Event, frozen=True):
+    """The event that a job went back to waiting for a worker, for this `reason`."""
+
     job: str
     reason: str
 
 
 class JobAbandoned(Event, frozen=True):
-    """The broker gave up on a job that no worker finished."""
+    """The event that the broker gave up on a job that no worker finished. `state` is the job's final state."""
 
     job: str
     state: GivenUp
@@ -152,13 +196,15 @@ class JobAbandoned(Event, frozen=True):
 
 
 class CacheChanged(Event, frozen=True):
+    """The event that a worker's cache now holds `held_bytes` of a file, which is 0 after an eviction."""
+
     worker: str
     file: str
     held_bytes: int
 
 
 class WorkerLost(Event, frozen=True):
-    """`asked` says that one of the experiment's own events explains it."""
+    """The event that the broker gave a worker up. `asked` says that an entry of `events:` explains the loss."""
 
     worker: str
     reason: str
@@ -166,21 +212,30 @@ class WorkerLost(Event, frozen=True):
 
 
 class WorkerReturned(Event, frozen=True):
+    """The event that a lost worker is in contact with the broker again."""
+
     worker: str
 
 
 class ApplianceLost(Event, frozen=True):
+    """The event that the broker gave a site's appliance up. `asked` says that an entry of `events:` explains this."""
+
     site: str
     reason: str
     asked: bool = False
 
 
 class ApplianceReturned(Event, frozen=True):
+    """The event that a site's lost appliance is in contact with the broker again."""
+
     site: str
 
 
 class Intervened(Event, frozen=True):
-    """The entry of `events:` at this `position` has begun, or with `ended` has lasted its time."""
+    """The event that the entry of `events:` at this `position` began or, with `ended`, has lasted its time.
+
+    `description` is the entry in words, for the report.
+    """
 
     position: int
     description: str
@@ -188,7 +243,11 @@ class Intervened(Event, frozen=True):
 
 
 class LinkChanged(Event, frozen=True):
-    """One direction as it now is. No `rate_bps` is no limit."""
+    """The event that one direction of a link changed.
+
+    The fields give that direction as it now is. A `rate_bps` of None means no limit, and `loss` is a share of the
+    packets.
+    """
 
     source: str
     target: str
@@ -200,17 +259,20 @@ class LinkChanged(Event, frozen=True):
 
 
 class RoutesChanged(Event, frozen=True):
-    """Routes now avoid the links that are down, and use those that are up."""
+    """The event that routes were recomputed: they now avoid the links that are down, and use the links that are up."""
 
 
 class ChangeApplied(Event, frozen=True):
-    """The emulator has carried out a timed change, this long after it was ordered."""
+    """The event that the emulator carried out a timed change, `late_real_s` after the change was ordered."""
 
     late_real_s: float
 
 
 class CaptureEnded(Event, frozen=True):
-    """`missed` packets passed unrecorded, because the machine was busy or the file was full."""
+    """The event that a packet capture ended, with `packets` in its `file`.
+
+    `missed` packets passed unrecorded, because the machine was busy or the file was full.
+    """
 
     file: str
     packets: int
@@ -218,21 +280,31 @@ class CaptureEnded(Event, frozen=True):
 
 
 class WorkerLeft(Event, frozen=True):
+    """The event that a worker left the grid, by a `leave:` event or by its site's `comes_and_goes`."""
+
     worker: str
 
 
 class WorkerJoined(Event, frozen=True):
+    """The event that a worker that had left joined the grid again."""
+
     worker: str
 
 
 class SiteCacheChanged(Event, frozen=True):
+    """The event that a site's cache now holds `held_bytes` of a file, which is 0 after an eviction."""
+
     site: str
     file: str
     held_bytes: int
 
 
 class CopyStarted(Event, frozen=True):
-    """`name` is a dataset that is staged, or a file that is replicated."""
+    """The event that a copy to a site's storage began.
+
+    `name` is a dataset that is staged, or a file that is replicated. Later events refer to the copy by its number,
+    `copy`.
+    """
 
     copy: int
     purpose: Literal["staging", "replication"]
@@ -241,28 +313,40 @@ class CopyStarted(Event, frozen=True):
 
 
 class FileCopied(Event, frozen=True):
+    """The event that one file of the copy numbered `copy` arrived, by this `transfer`."""
+
     copy: int
     transfer: Transfer
 
 
 class CopyEnded(Event, frozen=True):
-    """Without a `reason` the site now holds it all; with one, none of it."""
+    """The event that the copy numbered `copy` ended.
+
+    Without a `reason` the site now holds all the copy's files. With a `reason` the copy failed, and the site holds none
+    of them.
+    """
 
     copy: int
     reason: str = ""
 
 
 class DatasetRemoved(Event, frozen=True):
+    """The event that a dataset was removed from a site's storage."""
+
     site: str
     dataset: str
 
 
 class ReplicaEvicted(Event, frozen=True):
+    """The event that a site's replica of a file was deleted to make room."""
+
     site: str
     file: str
 
 
 class Booked(msgspec.Struct, frozen=True, gc=False):
+    """A planner's booking of a worker's `cpus` for one job. `end_s` is None if the booking has no set end."""
+
     job: str
     worker: str
     cpus: int
@@ -271,18 +355,29 @@ class Booked(msgspec.Struct, frozen=True, gc=False):
 
 
 class GroupBooked(Event, frozen=True):
+    """The event that a planner booked a group of jobs, such as a workflow.
+
+    `note` is the planner's own remark. Of the workflows that are only booked, only the earliest list their `bookings`.
+    """
+
     group: str
     bookings: tuple[Booked, ...]
     note: str = ""
 
 
 class GroupRejected(Event, frozen=True):
+    """The event that a planner refused a group of jobs. Reports count rejections by their `cause`."""
+
     group: str
     cause: str
 
 
 class ScheduleSampled(Event, frozen=True):
-    """The state of a planner's schedule just before it answered for a group."""
+    """A sample of a planner's schedule, taken just before the planner answered for a group.
+
+    `utilization` is the booked share of the schedule, and `fragmentation` how broken up the rest is. Both are from 0 to
+    1.
+    """
 
     group: str
     utilization: float
@@ -290,7 +385,10 @@ class ScheduleSampled(Event, frozen=True):
 
 
 class ServiceAnswered(Event, frozen=True):
-    """For the policy that asked. Not logged."""
+    """An HTTP service's answer to a policy's request numbered `request`.
+
+    This event goes to the policy that asked, and is not logged.
+    """
 
     request: int
     status: int
@@ -298,40 +396,56 @@ class ServiceAnswered(Event, frozen=True):
 
 
 class TimerFired(Event, frozen=True):
+    """The event that a timer fired, which a policy had set with this `tag`."""
+
     tag: str
 
 
 class LinksSampled(Event, frozen=True):
-    """Bytes on the wire in the `interval_s` before `t`, by "SOURCE>TARGET"; idle links are left out."""
+    """A sample of the bytes on the wire in the `interval_s` before `t`.
+
+    The keys of `sent_bytes` are "A>B" between sites, "A>" from a host and ">A" to a host. Idle links are left out.
+    """
 
     interval_s: float
     sent_bytes: dict[str, int]
 
 
 class MachineSampled(Event, frozen=True):
-    """How the emulating machine fared in the `interval_s` before `t`."""
+    """A sample of the emulating machine's load in the `interval_s` before `t`."""
 
     interval_s: float
+    # The mean number of cores in use.
     busy_cores: float
+    # The share of the interval in which the machine had no CPU time to spare.
     saturated_share: float
+    # How many frames the delay line sent, and the sum of how late each frame left.
     frames: int
     lateness_real_s: float
+    # Packets that the machine dropped although no queue or `loss` asked for that.
     stray_drops: int
 
 
 class RunEnded(Event, frozen=True):
+    """The event that the run ended, which is the last in a log. `reason` says why a run was not complete."""
+
     outcome: Outcome
     reason: str = ""
+    # The totals of the policies' own metrics, by name.
     policy_metrics: dict[str, float] = {}
     broker_cpu_real_s: float = 0.0
+    # The mean number of cores that other programs used during the run.
     foreign_cores: float = 0.0
 
 
 def outcome_of(cause: BaseException | None) -> Outcome:
-    """Of a run that this stopped."""
-    return "complete" if cause is None else "interrupted" if isinstance(cause, KeyboardInterrupt) else "aborted"
+    """Return the outcome of a run that the exception `cause` stopped, or that ran to its end if there is none."""
+    if cause is None:
+        return "complete"
+    return "interrupted" if isinstance(cause, KeyboardInterrupt) else "aborted"
 
 
+# The events that a log may hold.
 AnyEvent = (
     JobSubmitted
     | JobPlaced

@@ -1,4 +1,7 @@
-"""Quantities with units. Inside the program they are bytes, bits a second, seconds and fractions."""
+"""Parsing and formatting of quantities with units.
+
+Inside the program, quantities are bytes, bits a second, seconds and fractions.
+"""
 
 import math
 import re
@@ -15,6 +18,8 @@ _LARGEST = 10**18
 
 @dataclass(frozen=True)
 class _Dimension:
+    """A kind of quantity, such as size, with the factor of each unit. `example` is the unit that messages suggest."""
+
     noun: str
     example: str
     units: Mapping[str, Decimal | int]
@@ -66,7 +71,10 @@ _PERCENTAGE = _Dimension("percentage", "%", {"%": Decimal("0.01")})
 
 
 def units_like(written: str, quantity: str | None) -> list[str]:
-    """What a heading's unit may mean, since headings are often in one case: one spelling for each meaning."""
+    """Return the units that a column heading's unit may mean, with one spelling for each meaning.
+
+    Headings are often written all in one case, so "mb" may stand for several units.
+    """
     known = {"size": _SIZE.units, "rate": _RATE.units, "duration": _DURATION.units}.get(quantity or "", {})
     if written in known:
         return [written]
@@ -98,7 +106,7 @@ def parse_percentage(value: object) -> float:
 
 
 def format_number(value: float) -> str:
-    """Three significant figures, or all of the whole part."""
+    """Return the number with three significant figures, or with all of its whole part if that is longer."""
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 

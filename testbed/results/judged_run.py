@@ -1,4 +1,4 @@
-"""A saved run with all that is concluded from it."""
+"""A saved run together with its metrics, its fidelity verdict and its bottleneck."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from testbed.results.fidelity.verdict import Verdict, judge
 from testbed.results.log.saved_run import JobRecord, SavedRun
 from testbed.results.metrics.bottleneck import bottleneck
 from testbed.results.metrics.curves import Curves
-from testbed.results.metrics.remarks import remarks_on, slips_in
+from testbed.results.metrics.remarks import likely_mistakes_in, remarks_on
 from testbed.results.metrics.reservations import reservation_metrics
 from testbed.results.metrics.summary import Metrics, measure
 from testbed.results.metrics.traffic import Load, loads
@@ -14,7 +14,11 @@ from testbed.results.metrics.traffic import Load, loads
 
 @dataclass(frozen=True, eq=False)
 class JudgedRun:
-    """`varied` may hold more than the manifest's, when results of several studies are compared."""
+    """A saved run with all that is concluded from it: metrics, fidelity verdict, bottleneck, remarks and curves.
+
+    `varied` holds the label of each varied key. When several folders of results are compared, it has the key `results`
+    too.
+    """
 
     saved: SavedRun
     name: str
@@ -23,33 +27,41 @@ class JudgedRun:
     policy_metrics: dict[str, float]
     verdict: Verdict
     bottleneck: str | None
-    heaviest: Load | None
+    heaviest_load: Load | None
     failures: list[JobRecord]
     remarks: list[str]
-    slips: list[str]
+    likely_mistakes: list[str]
     curves: Curves
 
     @classmethod
     def of(cls, saved: SavedRun, source: str | None = None) -> "JudgedRun":
+        """Judge a saved run. `source` names the run's folder of results, if several folders are compared."""
         name, varied = saved.manifest.run, saved.manifest.varied
         if source is not None:
             name, varied = f"{source}/{name}", {"results": source} | varied
         metrics = measure(saved)
         taken = {"run", "engine", "seed", "fidelity", "outcome", *varied, *metrics}
-        added = (
-            reservation_metrics(saved.reservations) | saved.ending.policy_metrics
-            if saved.ending and saved.outcome == "complete"
-            else {}
-        )
+        added = {}
+        if saved.ending and saved.outcome == "complete":
+            added = reservation_metrics(saved.reservations) | saved.ending.policy_metrics
         policy_metrics = {f"policy_{key}" if key in taken else key: value for key, value in added.items()}
         verdict = judge(saved)
         overloaded = any(item.overload > 1 for item in verdict.concerns)
         heaviest = next(iter(loads(saved)), None)
         limit = "probably the emulating machine itself" if overloaded else bottleneck(saved, heaviest)
-        failures = [job for job in saved.jobs.values() if job.reason]
-        told = list(remarks_on(saved)), list(slips_in(saved))
         return cls(
-            saved, name, varied, metrics, policy_metrics, verdict, limit, heaviest, failures, *told, Curves.of(saved)
+            saved=saved,
+            name=name,
+            varied=varied,
+            metrics=metrics,
+            policy_metrics=policy_metrics,
+            verdict=verdict,
+            bottleneck=limit,
+            heaviest_load=heaviest,
+            failures=[job for job in saved.jobs.values() if job.reason],
+            remarks=list(remarks_on(saved)),
+            likely_mistakes=list(likely_mistakes_in(saved)),
+            curves=Curves.of(saved),
         )
 
     @property
@@ -62,7 +74,7 @@ class JudgedRun:
 
     @property
     def setting(self) -> str:
-        """The combination that it ran, shared by its repeats."""
+        """Return the run's combination as text, which the run's repeats share."""
         return ", ".join(
             label if len(self.combination) == 1 and not label[:1].isdigit() else f"{key}={label}"
             for key, label in self.combination.items()
@@ -70,7 +82,7 @@ class JudgedRun:
 
     @property
     def combination(self) -> dict[str, str]:
-        """A varied seed only makes repeats."""
+        """Return the label of each varied key, except the seed: a varied seed only makes repeats."""
         return {key: label for key, label in self.varied.items() if key != "seed"}
 
     def metric(self, name: str) -> float | None:

@@ -8,12 +8,16 @@ from testbed.results.judged_run import JudgedRun
 from testbed.results.log.folders import run_folders
 from testbed.results.log.saved_run import SavedRun
 
-# As many as there are colours to tell apart.
+# Charts show only as many runs as there are colours to tell apart.
 MOST_DRAWN_RUNS = 8
 
 
 def judge_saved(folder: Path, position: int, source: str | None = None, *, with_tables: bool = False) -> JudgedRun:
-    """Its records are then let go, so that a study fits memory. This is the only chance to write their tables."""
+    """Judge the run in a folder, and then let its detailed records go, so that a study fits in memory.
+
+    This is therefore the only chance to write the run's own tables. `position` is the run's number in its study, since
+    only the first runs are drawn.
+    """
     saved = SavedRun(folder)
     judged = JudgedRun.of(saved, source)
     if with_tables:
@@ -30,7 +34,7 @@ def judge_all(
     with_tables: bool = False,
     judged: Mapping[str, JudgedRun] | None = None,
 ) -> list[JudgedRun]:
-    """Those that have been `judged` already are not read again."""
+    """Judge every run in a folder of results. Runs that are in `judged` already are not read again."""
     return [
         (judged or {}).get(folder.name) or judge_saved(folder, position, source, with_tables=with_tables)
         for position, folder in enumerate(run_folders(results))
@@ -38,7 +42,7 @@ def judge_all(
 
 
 def judge_folders(sources: Sequence[Path], *, with_tables: bool) -> list[JudgedRun]:
-    """With several, each one's name becomes the value of the key `results`."""
+    """Judge the runs in folders of results. With several folders, each folder's name is its runs' `results` key."""
     folders = list({source.resolve(): source for source in sources}.values())
     names = [folder.resolve().name for folder in folders]
     labels = names if len(set(names)) == len(names) else map(str, folders)

@@ -11,6 +11,7 @@ REPORT, FIGURES = "report.html", "figures"
 
 
 def publish(comparison: Comparison, folder: Path) -> Path:
+    """Write the tables, the report and its figures into a folder, and return the report's path."""
     write_study_tables(comparison, folder)
     page, figures = render(comparison)
     for name, content in {REPORT: page.encode(), **{f"{FIGURES}/{name}": pdf for name, pdf in figures.items()}}.items():

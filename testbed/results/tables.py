@@ -1,4 +1,4 @@
-"""The tables of results, and their CSV files."""
+"""The tables of results: summary.csv, comparison.csv, jobs.csv and transfers.csv."""
 
 import csv
 import re
@@ -25,6 +25,8 @@ _FORMULA = re.compile(r"(?![-+]?[\d.]+$)(\s*[=+\-@]|[\t\r])")
 
 @dataclass(frozen=True)
 class Table:
+    """A table of results, which can be written as CSV. Its `rows` may be a generator, and so be read only once."""
+
     columns: Sequence[str]
     rows: Iterable[Sequence[object]]
 
@@ -39,6 +41,7 @@ class Table:
 
 
 def summary(runs: Sequence[JudgedRun]) -> Table:
+    """Return summary.csv, which has a row for each run."""
     varied = list(dict.fromkeys(key for run in runs for key in run.varied if key not in ("seed", "engine")))
     added = list(dict.fromkeys(key for run in runs for key in run.policy_metrics))
     rows = (
@@ -55,6 +58,7 @@ def summary(runs: Sequence[JudgedRun]) -> Table:
 
 
 def comparison(compared: Comparison) -> Table:
+    """Return comparison.csv, which has a row for each combination."""
     keys = list(dict.fromkeys(key for each in compared.combinations for key in each.setting))
     differences = {each.combination: each for each in compared.differences}
     rows = []
@@ -67,7 +71,10 @@ def comparison(compared: Comparison) -> Table:
         ]
         row.append(sum(run.metrics["jobs_failed"] or 0 for run in each.sound))
         estimate = each.estimate(compared.metric)
-        row += [estimate and estimate.mean, *((estimate and estimate.interval) or (None, None))]
+        if estimate:
+            row += [estimate.mean, *(estimate.interval or (None, None))]
+        else:
+            row += [None, None, None]
         if found := differences.get(each):
             row += [compared.baseline, found.paired.count, found.paired.mean, *(found.paired.interval or (None, None))]
             row += [found.p, None if found.p is None else found.is_significant]
@@ -76,10 +83,12 @@ def comparison(compared: Comparison) -> Table:
 
 
 def jobs(run: SavedRun) -> Table:
+    """Return a run's jobs.csv, which has a row for each job."""
     return Table(_JOB_COLUMNS, (_job_row(run, job) for job in run.jobs.values()))
 
 
 def transfers(run: SavedRun) -> Table:
+    """Return a run's transfers.csv, which has a row for each transfer."""
     rows = (
         (job, each.file, each.source, each.destination, each.size_bytes, each.started_s, each.finished_s)
         for job, each in run.moves()

@@ -1,3 +1,5 @@
+"""Tests of reading jobs from tables."""
+
 import gzip
 
 import pytest

@@ -1,4 +1,4 @@
-"""Each of these would take minutes or all the memory, were it not refused first."""
+"""Tests that input which would take minutes, or all the memory, is refused first."""
 
 import gzip
 

@@ -1,3 +1,5 @@
+"""Tests of reading OptorSim's grid and job files."""
+
 import json
 from collections import Counter
 
@@ -42,7 +44,7 @@ def test_a_grid_and_its_jobs_run(write, simulate):
     network = run.experiment.network
     assert [network.sites[f"site{n}"].storage_bytes for n in range(3)] == [100e6, 110e6, 0]
     assert (network.links["site1", "site2"].rate_bps, network.links["site2", "site1"].rate_bps) == (8e6, 4e6)
-    times = Counter(round(span.response_s, 3) for span in run.saved.done)
+    times = Counter(round(attempt.response_s, 3) for attempt in run.saved.done)
     assert times == pytest.approx({10: 150, 30 + 17 / 0.5: 50}, abs=20)
 
 

@@ -1,3 +1,5 @@
+"""Tests of reading an experiment file, with `--set`, `vary` and the messages for mistakes."""
+
 import pytest
 
 from testbed.formats.experiment.study import Study

@@ -1,3 +1,5 @@
+"""Tests of reading HTCondor submit files."""
+
 import subprocess
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of reading SWF traces."""
+
 import gzip
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of reading WfFormat workflows."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of reading Topology Zoo networks."""
+
 import pytest
 
 from testbed.formats.experiment.study import Study

@@ -1,3 +1,5 @@
+"""Tests of quantities that are drawn at random."""
+
 import itertools
 import math
 import statistics

@@ -1,3 +1,5 @@
+"""Tests of host names and routes."""
+
 import re
 
 from hypothesis import given

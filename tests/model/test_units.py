@@ -1,3 +1,5 @@
+"""Tests of quantities with units."""
+
 import math
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of how job entries expand into single jobs, with their inputs, dependencies and commands."""
+
 import subprocess
 from collections import Counter
 

@@ -26,7 +26,7 @@ def job(name, worker, submitted_s, started_s, read_s, compute_s, size_bytes=0, *
 
 
 def two_jobs(**fields):
-    """One reads across the link for 11 s and computes for 9; the other reads at home, after a wait."""
+    """Return events: one job reads across the link for 11 s and computes for 9; another waits, then reads at home."""
     return job("far", "b-w0", 0, 0, 11, 9, 10**7, **fields) + job("near", "a-w0", 2, 4, 1, 5, 3 * 10**7)
 
 

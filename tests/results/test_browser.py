@@ -1,3 +1,5 @@
+"""Tests of report.html in a real browser."""
+
 import shutil
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of comparing combinations over repeats."""
+
 import re
 
 import pytest
@@ -80,7 +82,7 @@ def test_a_difference_of_shares_is_in_points(load, tmp_path):
         save(
             tmp_path,
             load(GRID, f"seed={seed}"),
-            job("j", "a-w0", 0, 0, 1, 1, 100, bytes_from_cache=hits + seed * (hits > 20)) + ending(),
+            job("j", "a-w0", 0, 0, 1, 1, 100, bytes_from_cache=hits + seed if hits > 20 else hits) + ending(),
             f"{seed}-{hits}",
             {"allocator": f"with-{hits}"},
         )

@@ -1,3 +1,5 @@
+"""Tests of the claims under `expect:`."""
+
 import pytest
 
 from testbed.results.comparison.expectations import outcomes

@@ -1,3 +1,5 @@
+"""Tests of a run's metrics, bottleneck and fidelity verdict."""
+
 import pytest
 
 from testbed.model import events

@@ -1,6 +1,11 @@
+"""Tests of the report and the tables."""
+
 import re
 
+import pytest
+
 from testbed.model import events
+from testbed.model.errors import InputError
 from testbed.results.comparison.comparison import Comparison
 from testbed.results.judging import judge_folders
 from testbed.results.publish import publish
@@ -73,3 +78,11 @@ def test_several_folders_are_compared_in_a_new_one(load, tmp_path):
     assert [(row["results"], row["makespan_s"]) for row in rows(summary)] == [("before", "10.0"), ("after", "5.0")]
     assert "Runs side by side" in summary.with_name("report.html").read_text()
     assert "no such metric" in cli("report", "before", "--metric", "speed", cwd=tmp_path, status=2).stderr
+
+
+def test_a_manifest_that_names_an_unknown_engine_is_refused(load, tmp_path):
+    save(tmp_path, load(GRID), two_jobs() + ending())
+    manifest = tmp_path / "runs/1/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"emulate"', '"guess"', 1))
+    with pytest.raises(InputError, match=r"cannot be read as a manifest.*guess"):
+        published(tmp_path)

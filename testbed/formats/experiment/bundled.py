@@ -5,7 +5,7 @@ from pathlib import Path
 from testbed.model.errors import InputError, suggestion
 
 _PACKAGE = Path(__file__).parents[2]
-# A wheel carries them inside the package; a checkout has them beside it.
+# A wheel carries the bundled files inside the package; a checkout has them beside the package.
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
 
@@ -18,7 +18,7 @@ def topologies() -> list[Path]:
 
 
 def find(name: Path) -> Path:
-    """The user's file if there is one, else the bundled file of that name."""
+    """Return the user's file if there is one, or else the bundled file of that name."""
     if name.exists() and (not name.is_dir() or any(name.glob("runs/*/manifest.json"))):
         return name
     bundled = [*experiments(), *topologies()]

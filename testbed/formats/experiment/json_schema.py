@@ -1,4 +1,4 @@
-"""The experiment file's JSON Schema, for editors. It is made from the model, so the two cannot drift apart."""
+"""The experiment file's JSON Schema, for editors. The schema is made from the model, so the two cannot drift apart."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ from testbed.model.file.schema import Text
 from testbed.model.file.topology import TopologyEntry
 
 
+# Users see this docstring, as the schema's description.
 class ExperimentFile(ExperimentEntry, Repetition):
     """A Grid Testbed experiment."""
 
@@ -22,7 +23,10 @@ class ExperimentFile(ExperimentEntry, Repetition):
 
 
 class _Generator(GenerateJsonSchema):
-    """A validator that takes other forms than its field's type says so with `takes`."""
+    """A generator of JSON Schema that describes what users write, and not what the model holds.
+
+    A validator that accepts other forms than its field's type declares those forms with `takes`.
+    """
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
         inner = super().function_before_schema(schema)
@@ -34,7 +38,7 @@ class _Generator(GenerateJsonSchema):
         return forms
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """A default is held in the model's own units, which no file may use."""
+        """Leave a field's default out, since it is held in the model's own units, which no file may use."""
         return self.generate_inner(schema["schema"])
 
     def field_title_should_be_set(self, schema: object) -> bool:
@@ -44,6 +48,6 @@ class _Generator(GenerateJsonSchema):
 def json_schema() -> dict[str, Any]:
     schema = ExperimentFile.model_json_schema(schema_generator=_Generator)
     for section in schema["$defs"].values():
-        section.pop("description", None)  # Those speak of the code.
+        section.pop("description", None)  # These are class docstrings, which are written for developers.
         section["type"] = ["object", "null"]
     return {"$schema": _Generator.schema_dialect, **schema}

@@ -9,7 +9,7 @@ from testbed.formats.files.yaml_file import parse_yaml
 from testbed.model.errors import InputError, Key, suggestion
 from testbed.model.resolved.host_names import host_names
 
-# Setting one of these replaces the other, since a link takes only one.
+# Setting either of these keys removes the other, since a link takes only one of the two.
 _RIVALS = {"delay": "rtt", "rtt": "delay"}
 # What a plain value is short for, where a key may also hold a mapping.
 _SHORT_FOR = {"allocator": "name", "replication": "name", "fabric": "name", "topology": "from"}
@@ -17,7 +17,10 @@ _SHORT_FOR = {"allocator": "name", "replication": "name", "fabric": "name", "top
 
 @dataclass(frozen=True)
 class Override:
-    """`origin` tells the user where it came from."""
+    """A change to one dotted key of an experiment.
+
+    `origin` names the flag or the varied value that asked for the change, for error messages.
+    """
 
     key: str
     value: Any
@@ -48,22 +51,22 @@ class Override:
         node: Any = document
         key: Key = ()
         for depth, part in enumerate(self.parts):
-            slot = self._slot(node, part, key)
-            key += (slot,)
+            subscript = self._subscript(node, part, key)
+            key += (subscript,)
             if depth == len(self.parts) - 1:
                 if key[:2] == ("topology", "links") and part in _RIVALS:
                     node.pop(_RIVALS[part], None)
-                node[slot] = copy.deepcopy(self.value)
+                node[subscript] = copy.deepcopy(self.value)
                 break
-            if isinstance(node, dict) and node.get(slot) is None:
-                node[slot] = {"name": "load-balancing"} if key == ("allocator",) else {}
-            elif depth == 0 and part in _SHORT_FOR and isinstance(node[slot], str):
-                node[slot] = {_SHORT_FOR[part]: node[slot]}
-            node = node[slot]
+            if isinstance(node, dict) and node.get(subscript) is None:
+                node[subscript] = {"name": "load-balancing"} if key == ("allocator",) else {}
+            elif depth == 0 and part in _SHORT_FOR and isinstance(node[subscript], str):
+                node[subscript] = {_SHORT_FOR[part]: node[subscript]}
+            node = node[subscript]
         return key
 
     def _sites_of(self, document: dict[str, Any]) -> list[dict[str, Any]]:
-        """Those that are more than a router."""
+        """Return the settings of the sites that have workers or storage, and so are more than a router."""
         topology = document.get("topology")
         sites = topology.get("sites") if isinstance(topology, dict) else None
         if not isinstance(sites, dict):
@@ -72,7 +75,8 @@ class Override:
             site for site in sites.values() if isinstance(site, dict) and (site.get("workers") or site.get("storage"))
         ]
 
-    def _slot(self, node: Any, part: str, key: Key) -> str | int:
+    def _subscript(self, node: Any, part: str, key: Key) -> str | int:
+        """Return the list position or the mapping key that one part of the dotted key means in `node`."""
         if isinstance(node, list):
             names = [item.get("name") if isinstance(item, dict) else None for item in node]
             if part in names:

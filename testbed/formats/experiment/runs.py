@@ -17,12 +17,14 @@ RUN_LIMIT = 100_000
 
 
 class Repetition(Section):
+    """The keys `vary:` and `repeats:`, which make one experiment file into several runs."""
+
     vary: dict[Text, tuple[Any, ...]] = {}
     repeats: PositiveCount = 1
 
 
 class _LabelledValue(Section):
-    """Gives the varied key a `value`, or changes several keys with `set`."""
+    """An item under `vary:` that has a label. It gives the varied key a `value`, or changes several keys with `set`."""
 
     label: Text
     value: Any = None
@@ -31,7 +33,11 @@ class _LabelledValue(Section):
 
 @dataclass(frozen=True)
 class Run:
-    """`varied` holds the label of each varied key's value, and `values` the value itself where it has a label."""
+    """One planned run of a study: a combination of the varied values, and the number of a repeat, from 0.
+
+    `varied` holds the label of each varied key's value, and `values` the value itself where that differs from its
+    label.
+    """
 
     name: str
     varied: dict[str, str]
@@ -45,6 +51,7 @@ Axis = list[tuple[str, list[Override]]]
 
 
 def axis_of(path: Path, key: str, values: Sequence[Any]) -> Axis:
+    """Check the values of one varied key, and return each value's label with the changes that the value makes."""
     with under("vary", key):
         if not values:
             raise InputError("give at least one value")
@@ -58,10 +65,8 @@ def axis_of(path: Path, key: str, values: Sequence[Any]) -> Axis:
                     labelled = validate(_LabelledValue, value)
                     if ("value" in value) == ("set" in value):
                         raise InputError("give either value: or set: beside the label")
-                label, changes = (
-                    labelled.label,
-                    {key: labelled.value} if labelled.set is None else labelled.set,
-                )
+                label = labelled.label
+                changes = {key: labelled.value} if labelled.set is None else labelled.set
             if label in axis:
                 raise InputError(f'"{label}" is here twice; remove one, or use repeats:', index)
             origin = f"{path}: vary.{key}[{index}]"
@@ -70,6 +75,7 @@ def axis_of(path: Path, key: str, values: Sequence[Any]) -> Axis:
 
 
 def runs_of(repetition: Repetition, axes: Sequence[Axis]) -> list[Run]:
+    """Return a run for every combination of the axes' values, for every repeat."""
     total = math.prod(map(len, axes)) * repetition.repeats
     if total > RUN_LIMIT:
         raise InputError(f"this makes {total:,} runs; the limit is {RUN_LIMIT:,}", "vary" if axes else "repeats")
@@ -77,11 +83,9 @@ def runs_of(repetition: Repetition, axes: Sequence[Axis]) -> list[Run]:
     # Repeats are the outer loop, so that an interrupted study has the same seeds for every combination.
     for repeat, choices in itertools.product(range(repetition.repeats), itertools.product(*axes)):
         labels = [label for label, _ in choices]
-        words = [
-            f"{len(runs) + 1:0{len(str(total))}}",
-            *labels,
-            f"r{repeat + 1}" * (repetition.repeats > 1),
-        ]
+        words = [f"{len(runs) + 1:0{len(str(total))}}", *labels]
+        if repetition.repeats > 1:
+            words.append(f"r{repeat + 1}")
         name = re.sub(r"[^\w.]+", "-", "-".join(words), flags=re.ASCII)[:80].strip("-.")
         overrides = tuple(override for _, changes in choices for override in changes)
         varied = dict(zip(repetition.vary, labels, strict=True))
@@ -97,7 +101,7 @@ def runs_of(repetition: Repetition, axes: Sequence[Axis]) -> list[Run]:
 
 
 def with_labels_resolved(wanted: Any, written: Any) -> Any:
-    """The wanted values, where the label of one that the file has stands for it."""
+    """Return the `wanted` values, with each label of a `written` value replaced by that labelled value."""
     if not (isinstance(wanted, list) and isinstance(written, list)):
         return wanted
     by_label = {str(value["label"]): value for value in written if isinstance(value, dict) and "label" in value}
@@ -109,7 +113,7 @@ def _label_of(value: Any) -> str:
 
 
 def check_baseline(baseline: str | None, varied: Iterable[Mapping[str, str]]) -> None:
-    """A varied seed only makes repeats, and so is no baseline."""
+    """Refuse a baseline that is no run's setting. A varied seed only makes repeats, and so is no baseline."""
     settings = dict.fromkeys(f"{key}={label}" for each in varied for key, label in each.items() if key != "seed")
     if baseline is not None and baseline not in settings:
         raise InputError(f"no run has this setting; {suggestion(baseline, settings)}", place=f"--baseline {baseline}")

@@ -1,4 +1,4 @@
-"""An experiment file with its `--set` flags: its runs, and the experiment of each."""
+"""Reading an experiment file with its `--set` flags, and the files that it names, into the experiment of each run."""
 
 import copy
 import functools
@@ -32,7 +32,10 @@ _TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml", ".conf"}
 
 
 class Study:
-    """A topology file reads as an experiment with nothing else in it."""
+    """An experiment file with its `--set` flags, and the `runs` that they make.
+
+    A topology file reads as an experiment that has nothing but its topology.
+    """
 
     def __init__(self, path: Path, assignments: Sequence[str] = ()) -> None:
         self.path, self.settings = path, list(assignments)
@@ -66,6 +69,7 @@ class Study:
                 raise
 
     def experiment(self, run: Run, *, require_rates: bool = True) -> Experiment:
+        """Return the resolved experiment of one run, having read every file that the experiment names."""
         self._origins = {}
         folder = self.path.parent
         document = copy.deepcopy(self._content)
@@ -74,7 +78,7 @@ class Study:
             *(flag for flag in self._flags if flag.parts[:1] not in (("vary",), ("repeats",))),
         ]
         overrides.sort(key=lambda override: len(override.parts))  # A whole must not undo a change to its part.
-        # Sites and links may come from a file, so they can be changed only once it has been read.
+        # Sites and links may come from a file, so they can be changed only once that file has been read.
         late = [
             override for override in overrides if override.parts[:2] in (("topology", "sites"), ("topology", "links"))
         ]
@@ -94,7 +98,8 @@ class Study:
             entry = entry.model_copy(update={"seed": entry.seed + run.repeat})
             self._check_labels(entry)
             policies = {"allocator": entry.allocator}
-            if self._last and self._last.entry.model_copy(update=policies) == entry:  # A million jobs take a while.
+            # A million jobs take a while to expand, so runs that differ only in their allocator share the jobs.
+            if self._last and self._last.entry.model_copy(update=policies) == entry:
                 return replace(self._last, entry=self._last.entry.model_copy(update=policies))
             self.forget()
             listings, job_lists = self._listings(entry, notes), self._job_lists(entry, notes)
@@ -108,9 +113,10 @@ class Study:
         self._last = None
 
     def _check_labels(self, entry: ExperimentEntry) -> None:
-        """A misspelt label would pass for a combination that was left out."""
-        for position, expectation in enumerate(entry.expect if self._labels is not None else ()):
-            labels = self._labels or {}
+        """Refuse a label under `expect:` that `vary:` lacks, which would pass for a combination that was left out."""
+        if (labels := self._labels) is None:  # A flag changed `vary`, so a label may well have been left out.
+            return
+        for position, expectation in enumerate(entry.expect):
             for key, label in (pair for selector in expectation.selectors for pair in keyed(selector, labels).items()):
                 if label not in labels.get(key, ()):
                     known = labels.get(key) or [each for some in labels.values() for each in some]
@@ -137,6 +143,7 @@ class Study:
         return listings
 
     def _job_lists(self, entry: ExperimentEntry, notes: list[str]) -> dict[int, JobList]:
+        """Read each entry's file of jobs, by the entry's position, and check the entries' commands."""
         job_lists = {}
         for position, job in enumerate(entry.jobs):
             with under("jobs", position):
@@ -179,8 +186,9 @@ class Study:
             vary = settings.get("vary")
             varied = vary if isinstance(vary, dict) else {}
             if flag.key.startswith("vary."):  # The rest is one dotted key, not a path into `vary`.
-                settings["vary"] = varied | {flag.key[5:]: with_labels_resolved(flag.value, varied.get(flag.key[5:]))}
-                self._origins["vary", flag.key[5:]] = flag.origin
+                key = flag.key.removeprefix("vary.")
+                settings["vary"] = varied | {key: with_labels_resolved(flag.value, varied.get(key))}
+                self._origins["vary", key] = flag.origin
             elif flag.key in Repetition.model_fields:
                 self._apply([flag], settings)
             elif (chosen := with_labels_resolved([flag.value], varied.get(flag.key))) != [flag.value]:
@@ -206,5 +214,5 @@ def _read_inventory(path: Path) -> Any:
 
 
 def _related(one: Key, other: Key) -> bool:
-    """Whether an error at `other` is about the key `one`, or about an unknown key on the way to it."""
+    """Return whether an error at `other` is about the key `one`, or about an unknown key on the way to `one`."""
     return other[: len(one)] == one or (len(other) > 0 and one[: len(other)] == other and other != ("topology",))

@@ -38,7 +38,7 @@ def list_folder(path: Path) -> Listing:
 
 
 def _leaves(link: Path, root: Path) -> bool:
-    """Whether following it under /chirp would end outside the dataset, as any absolute link does."""
+    """Return whether following the link under /chirp would end outside the dataset, as any absolute link does."""
     while link.is_symlink() and link.exists():
         target = os.readlink(link)
         inner = os.path.normpath(os.path.join(link.parent.relative_to(root), target))

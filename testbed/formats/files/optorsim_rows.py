@@ -11,10 +11,13 @@ from testbed.model.errors import InputError, counted
 
 @dataclass(frozen=True)
 class OptorSimRow:
+    """The words on one line of an OptorSim file. `place` is the file and the line."""
+
     words: list[str]
     place: str
 
     def numbers(self, start: int = 0, least: int = 0) -> list[float]:
+        """Return the words from column `start` on as numbers, of which there must be `least` or more."""
         if len(self.words) < start + least:
             raise InputError(
                 f"expected {counted(start + least, 'column')}, but found {len(self.words)}", place=self.place

@@ -19,7 +19,7 @@ _added_to_path: set[str] = set()
 
 
 def run_script(path: Path) -> dict[str, Any]:
-    """The names that the file binds. It may import the modules beside it, as when it is run by itself."""
+    """Run a Python file and return the names that it binds. The file may import the modules beside it."""
     source = read_bytes(path)
     resolved = path.resolve()
     spec = importlib.machinery.ModuleSpec(f"_testbed_script_{zlib.crc32(bytes(resolved))}", None)
@@ -42,7 +42,10 @@ def run_script(path: Path) -> dict[str, Any]:
 
 
 def forget_scripts() -> None:
-    """So that the next finds the modules beside it, and not those of another, and none keeps a state."""
+    """Unload the modules that scripts imported from their own folders.
+
+    The next script then finds its own modules and not another script's, and no module keeps its state.
+    """
     sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
     _added_to_path.clear()
     while _folders:
@@ -50,19 +53,22 @@ def forget_scripts() -> None:
         modules = {name: file for name, file in _modules_in(folder).items() if name not in before}
         compiled = {name.partition(".")[0] for name, file in modules.items() if file.suffix != ".py"}
         for name in modules:
-            if name.partition(".")[0] not in compiled:  # Those cannot be loaded twice.
+            if name.partition(".")[0] not in compiled:  # A compiled module cannot be loaded twice.
                 del sys.modules[name]
 
 
 def seed_global_generators(seed: int) -> None:
-    import numpy  # Only an experiment with a policy of its own pays for loading it.
+    import numpy  # Only an experiment with a policy of its own pays for loading NumPy.
 
     random.seed(f"{seed}/scripts")
     numpy.random.seed(random.getrandbits(32))
 
 
 def _modules_in(folder: Path) -> dict[str, Path]:
-    """Only those that were found in the folder itself, since an environment may lie under it too."""
+    """Return the files of the loaded modules that were found in the folder itself.
+
+    Other modules under the folder do not count, since a virtual environment may lie there too.
+    """
     found = {}
     for name, module in list(sys.modules.items()):
         file, top = getattr(module, "__dict__", {}).get("__file__") or "", name.partition(".")[0]

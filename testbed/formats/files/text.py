@@ -1,4 +1,4 @@
-"""Reading a user's file as text."""
+"""Reading a user's file as bytes or text, gzipped or not, up to a limit of size."""
 
 import gzip
 import zlib
@@ -11,6 +11,7 @@ SIZE_LIMIT_BYTES = 512 << 20
 
 
 def kind_suffixes(path: Path) -> list[str]:
+    """Return the suffixes that tell a file's kind, in lower case, such as `.swf` and `.gz`."""
     return [suffix.lower() for suffix in path.suffixes]
 
 

@@ -1,4 +1,4 @@
-"""Where the files that an experiment names are, and which of them a study has used."""
+"""Finding the files that an experiment names, and noting which of those files a study has used."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,12 @@ from pathlib import Path
 from testbed.model.errors import InputError
 
 _used: ContextVar[set[Path] | None] = ContextVar("used", default=None)
-# On a cluster's worker, the folder that stands for the root of the machine on which the study began, and its home.
+# Set on a cluster's worker: the folder that stands for / of the machine where the study began, and the home there.
 mirror: ContextVar[tuple[Path, Path] | None] = ContextVar("mirror", default=None)
 
 
 def locate(folder: Path, name: str) -> Path:
-    """A path as a file in `folder` wrote it."""
+    """Return the path that `name` means when a file in `folder` wrote it."""
     if (copy := mirror.get()) and name.startswith(("/", "~/")):
         root, home = copy
         return root / (home / name[2:] if name[0] == "~" else Path(name)).relative_to("/")
@@ -23,6 +23,7 @@ def locate(folder: Path, name: str) -> Path:
 
 @contextmanager
 def noting_use() -> Iterator[set[Path]]:
+    """Yield a set that gathers the path of every user's file that is read inside the block."""
     used: set[Path] = set()
     before = _used.set(used)
     try:
@@ -37,7 +38,7 @@ def note_use(path: Path) -> None:
 
 
 def walk_sent(folder: Path, names: Sequence[str]) -> Iterator[tuple[Path, str]]:
-    """These files and folders with all that is in them, and the name of each within `folder`."""
+    """Yield the path and the name within `folder` of each file and folder under `send:`, and of all inside those."""
     for name in map(os.path.normpath, names):
         if os.path.isabs(name) or name.split("/")[0] in ("..", "~") or not (folder / name).exists():
             raise InputError(f'"{name}" is not in the experiment file\'s folder', "send")

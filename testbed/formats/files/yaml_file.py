@@ -18,8 +18,10 @@ _TOO_DEEP = f"this is nested too deeply (the limit is {DEPTH_LIMIT} levels), or 
 
 
 class _Constructor(SafeConstructor):
+    """A YAML constructor that keeps dates and zero-padded numbers as text."""
+
     def whole_number(self, node: Node) -> int | str:
-        """`007` stays as written: it may be a name, and a count reads it as 7 anyway."""
+        """Return a whole number, but `007` as written: it may be a name, and a count reads it as 7 anyway."""
         padded = node.value.startswith("0") and node.value != "0" and node.value.isdigit()
         return str(node.value) if padded else int(self.construct_yaml_int(node))
 
@@ -29,7 +31,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.constru
 
 
 def parse_yaml(text: str, place: str) -> Any:
-    """The document as plain values. An alias becomes a copy, so changing one use leaves the others."""
+    """Return the document as plain values. An alias becomes a copy, so a change to one use leaves the other uses."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     budget = iter(range(VALUE_LIMIT))
@@ -68,6 +70,8 @@ def as_yaml(document: object) -> str:
 
 
 class YamlFile:
+    """A YAML file that holds a mapping, with the means to find the line of any key."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._text = read_text(path, limit_bytes=SIZE_LIMIT_BYTES)

@@ -1,4 +1,4 @@
-"""The kinds of file that `from:` may name in a job entry."""
+"""Chooses the reader for the file that a job entry's `from:` names."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def read_job_file(
     seed: int = 1,
     columns: tuple[tuple[str, str], ...] = (),
 ) -> JobList:
-    """`count` and `seed` matter only to a file that describes jobs to be drawn."""
+    """Read a file of jobs of any kind. `count` and `seed` matter only to a file that describes jobs to be drawn."""
     suffixes = set(kind_suffixes(path))
     if columns and not suffixes & _TABLE_SUFFIXES:
         raise InputError("only a table has columns; remove columns:")

@@ -36,6 +36,7 @@ _COLUMNS = {
     "estimate": Column(("requested_time", "time_limit", "timelimit"), "duration"),
     "after": Column(("depends_on",)),
 }
+# What is assumed where a column is missing.
 _WITHOUT = {"submit": "all jobs are submitted at once", "cpus": "each job takes 1 CPU"}
 # A file's name surely ends at a space or a comma if all the pieces have one of these forms.
 _PATH_FORMS = (re.compile(r"(/|\w+://).+"), re.compile(r".+\.[A-Za-z]\w*"))
@@ -52,6 +53,8 @@ def read_job_table(path: Path, first: int | None = None, columns: Mapping[str, s
 
 
 class _Reader:
+    """A reader that turns the rows of one table into jobs."""
+
     def __init__(self, table: Table, first: int | None) -> None:
         self._path, self._table = table.path, table
         self._sizes: dict[str, int] = {}
@@ -64,7 +67,7 @@ class _Reader:
         for row in table:
             if self._adds_an_input(row):
                 self._further_inputs += 1
-            elif len(self._jobs) != first and not self._totals.include(row, _readable_run_time(row)):
+            elif len(self._jobs) != first and not self._totals.is_total(row, _readable_run_time(row)):
                 self._add_job(row)
         if len(self._jobs) != first:
             self._totals.check_last_row()
@@ -72,7 +75,10 @@ class _Reader:
             raise InputError("there are no jobs under the headings", place=str(self._path))
 
     def _adds_an_input(self, row: Row) -> bool:
-        """A job may have a row for each of its inputs, if those differ in nothing else."""
+        """Return whether the row only gives an earlier job more inputs, and if so add those inputs.
+
+        A job may have a row for each of its inputs, if the rows differ in nothing else.
+        """
         if (number := self._numbers.get(row.text("name"))) is None:
             return False
         job, submit, files = self._jobs[number], self._submit(row), _files_in(row)
@@ -96,11 +102,11 @@ class _Reader:
         if name is None and "name" in self._table.positions:
             raise InputError("this cell is empty; fill it, or remove the row or the column", "name", place=row.place)
         return ListedJob(
-            0.0,
-            row.value("compute", _duration) or 0.0,
-            row.value("cpus", _count) or 1,
-            row.value("estimate", _duration),
-            name,
+            submit_s=0.0,
+            run_s=row.value("compute", _duration) or 0.0,
+            cpus=row.value("cpus", _count) or 1,
+            estimate_s=row.value("estimate", _duration),
+            name=name,
             writes={DEFAULT_OUTPUT: output_bytes} if output_bytes else None,
             after=tuple(row.texts("after")),
             site=row.text("site") or None,
@@ -125,7 +131,8 @@ class _Reader:
         if "size" not in self._table.positions:
             return files
         sizes = row.values("size", units.parse_size)
-        files = files or [f"line-{row.line}"] * (len(sizes) == 1 and sizes[0] > 0)
+        if not files and len(sizes) == 1 and sizes[0] > 0:
+            files = [f"line-{row.line}"]
         if files and len(sizes) != len(files):
             counts = f"{counted(len(files), 'input')} and {counted(len(sizes), 'size')}"
             problem = f'this has {counts}; give a size for each, with "|" between, or give each input a row'
@@ -188,7 +195,8 @@ class _Reader:
             )
         times_s = timestamps(dates) if dates else [each for each in self._submits if isinstance(each, float)]
         start_s = min(times_s)
-        return [each - start_s for each in times_s], ["submit times count from the earliest"] * bool(start_s)
+        notes = ["submit times count from the earliest"] if start_s else []
+        return [each - start_s for each in times_s], notes
 
 
 def _files_in(row: Row) -> list[str]:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 
 def dataset_name(path: Path) -> str:
-    """Of the files that this file of jobs brings."""
+    """Return the name of the dataset that holds the inputs of this file of jobs."""
     return re.sub(r"[^\w-]+", "-", path.name.split(".")[0], flags=re.ASCII)[:100] + "-inputs"
 
 
 def safe_names(names: Iterable[str]) -> dict[str, str]:
-    """Each as a distinct name for one file or folder."""
+    """Return, for each name, a distinct name that is valid for one file or folder."""
     safe: dict[str, str] = {}
     taken: set[str] = set()
     for name in names:

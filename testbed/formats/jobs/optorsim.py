@@ -20,17 +20,17 @@ _TABLES = ("filetable", "jobtable", "cescheduletable", "jobselectionprobability"
 
 
 def read_jobs(path: Path, count: int | None, seed: int) -> JobList:
-    """`count` jobs, each of a type drawn by the file's probabilities."""
+    """Return `count` jobs, each of a type drawn by the file's probabilities."""
     tables = _tables(path)
-    sizes = {name: round(row.numbers(1, 1)[0] * 1e6) for name, row in tables["filetable"].items()}
+    sizes = {name: round(row.numbers(start=1, least=1)[0] * 1e6) for name, row in tables["filetable"].items()}
     types = tables["jobtable"]
-    for table, known, words in (("jobtable", sizes, slice(1, None)), ("cescheduletable", types, slice(1, None))):
-        _check_names(tables[table], known, words)
+    _check_names(types, sizes, slice(1, None))
+    _check_names(tables["cescheduletable"], types, slice(1, None))
     for table in _TABLES[3:]:
         _check_names(tables[table], types, slice(1))
     if wrong := [row for name, row in tables["filetable"].items() if "/" in name or name in (".", "..")]:
         raise InputError('a file\'s name may not hold "/"', place=wrong[0].place)
-    chances = {name: row.numbers(1, 1)[0] for name, row in tables["jobselectionprobability"].items()}
+    chances = {name: row.numbers(start=1, least=1)[0] for name, row in tables["jobselectionprobability"].items()}
     if not math.isclose(sum(chances.values()), 1, abs_tol=0.011):
         raise InputError(f"the jobs' probabilities add up to {sum(chances.values()):g}, not to 1", place=str(path))
     ads = {name: _ad(name, tables["cescheduletable"]) for name in types}
@@ -38,21 +38,26 @@ def read_jobs(path: Path, count: int | None, seed: int) -> JobList:
     rng, jobs = random.Random(f"{seed}/optorsim"), []
     for name in rng.choices(list(chances), list(chances.values()), k=count or DEFAULT_JOB_COUNT):
         files = types[name].words[1:]
-        if (row := tables["filesetfraction"].get(name)) and (share := row.numbers(1, 1)[0]) < 1:
+        if (row := tables["filesetfraction"].get(name)) and (share := row.numbers(start=1, least=1)[0]) < 1:
             wanted = max(1, round(share * len(files)))
-            files = files[(start := rng.randint(0, max(0, len(files) - wanted))) : start + wanted]
-        latency_s, per_mb_s, *_ = row.numbers(1, 2) if (row := tables["jobexecutiontime"].get(name)) else (0.0, 0.0)
+            start = rng.randint(0, max(0, len(files) - wanted))
+            files = files[start : start + wanted]
+        latency_s = per_mb_s = 0.0
+        if row := tables["jobexecutiontime"].get(name):
+            latency_s, per_mb_s, *_ = row.numbers(start=1, least=2)
         run_s = sum(latency_s + per_mb_s * sizes[file] / 1e6 for file in files)
-        jobs.append(ListedJob(0.0, run_s, 1, run_s, reads=tuple(reads[file] for file in files), ad=ads[name]))
-    notes = [f"{counted(len(types), 'job type')}; the file gives no count, so count: is {DEFAULT_JOB_COUNT}"] * (
-        not count
-    )
+        inputs = tuple(reads[file] for file in files)
+        jobs.append(ListedJob(submit_s=0.0, run_s=run_s, cpus=1, estimate_s=run_s, reads=inputs, ad=ads[name]))
+    notes = []
+    if not count:
+        notes.append(f"{counted(len(types), 'job type')}; the file gives no count, so count: is {DEFAULT_JOB_COUNT}")
     if untimed := [name for name in chances if name not in tables["jobexecutiontime"]]:
         notes.append(f"no execution time is given for {', '.join(untimed)}, which will only read")
     return JobList(tuple(jobs), 0, tuple(f"{path.name}: {note}" for note in notes), {DATASET: DatasetContents(sizes)})
 
 
 def _tables(path: Path) -> dict[str, dict[str, OptorSimRow]]:
+    """Return the rows of each of the file's tables, by their first word."""
     tables: dict[str, dict[str, OptorSimRow]] = defaultdict(dict)
     name = None
     for row in read_rows(path):

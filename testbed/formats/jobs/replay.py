@@ -1,4 +1,4 @@
-"""An emulated run as jobs: what each really read, wrote and computed, to be done again without the program."""
+"""Jobs replayed from a measured run: what each job really read, wrote and computed, without its program."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from testbed.model.resolved.datasets import OUTPUTS, DatasetContents
 from testbed.model.resolved.network import Network
 from testbed.model.resolved.workload.job_list import JobList, ListedJob
 
-# Holds what was read that is neither in a dataset nor an earlier job's output.
+# The dataset for files that were read and are neither in a dataset nor an earlier job's output.
 _OTHER = "other-files"
 
 
@@ -33,6 +33,8 @@ def read_replay(folder: Path, first: int | None = None) -> JobList:
 
 
 class _Replay:
+    """A reader that turns the log of one saved run into jobs."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, manifest = folder, Manifest.read(folder / MANIFEST)
         note_use(folder / MANIFEST)
@@ -68,36 +70,46 @@ class _Replay:
         jobs = tuple(map(self._job, names))
         skipped = self._job_count - len(self._ends)
         notes = [f"replays {counted(len(jobs), 'job')}; each reads all its input, then computes, then writes"]
-        notes += [f"{counted(skipped, 'job')} that did not succeed skipped"] * bool(skipped)
-        notes += ["the run was cut short, so its jobs may be no fair sample"] * (not self._complete)
+        if skipped:
+            notes.append(f"{counted(skipped, 'job')} that did not succeed skipped")
+        if not self._complete:
+            notes.append("the run was cut short, so its jobs may be no fair sample")
         datasets = {name: DatasetContents(sizes, place=self._place_of(name)) for name, sizes in self._sizes.items()}
         return JobList(jobs, skipped, tuple(f"run {self._folder.name}: {note}" for note in notes), datasets)
 
     def _place_of(self, name: str) -> DatasetEntry | None:
         entry = self._entry.datasets.get(name)
-        return entry and entry.model_copy(update={"folder": None, "files": None, "size": None})
+        if entry is None:
+            return None
+        return entry.model_copy(update={"folder": None, "files": None, "size": None})
 
     def _job(self, name: str) -> ListedJob:
         end, submitted = self._ends[name], self._submitted[name]
         reads = tuple(entry for read in end.reads for entry in self._reads(read, self._started_s[name, end.attempt]))
         written: Counter[str] = Counter()
-        for transfer in (
-            transfer
-            for transfer in end.transfers
-            if transfer.source == end.worker and transfer.destination not in self._speeds
-        ):
-            written[_flattened(transfer.file.removeprefix(f"{OUTPUTS}/{name}/"))] += transfer.size_bytes
+        for transfer in end.transfers:
+            if transfer.source == end.worker and transfer.destination not in self._speeds:  # Not to another worker.
+                written[_flattened(transfer.file.removeprefix(f"{OUTPUTS}/{name}/"))] += transfer.size_bytes
         self._writes[name] = dict(written)
         after = tuple(parent for parent in submitted.after if parent in self._writes)
         # A job that waited for others was submitted when they had ended, unless its own time came later still.
         waited = after and submitted.t < max(self._ends[parent].t for parent in after) + self._entry.scale.time
-        compute_s = end.compute_s * (1 if end.is_command else self._speeds[end.worker])
+        compute_s = end.compute_s
+        if not end.is_command:  # A command ran at its machine's own speed, whatever the worker's.
+            compute_s *= self._speeds[end.worker]
         return ListedJob(
-            0.0 if waited else submitted.t, compute_s, submitted.cpus, None, name, reads, dict(written), after
+            submit_s=0.0 if waited else submitted.t,
+            run_s=compute_s,
+            cpus=submitted.cpus,
+            estimate_s=None,
+            name=name,
+            reads=reads,
+            writes=dict(written),
+            after=after,
         )
 
     def _reads(self, read: events.FileRead, started_s: float) -> Iterator[ReadEntry]:
-        """One that went over a file several times is several reads."""
+        """Yield the entries for one logged read. A read that went over a file several times gives several entries."""
         dataset, _, path = read.file.partition("/")
         writer, _, output = path.partition("/")
         file_bytes = self._writes.get(writer, {}).get(_flattened(output), 0) if dataset == OUTPUTS else 0

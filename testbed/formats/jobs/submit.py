@@ -28,6 +28,8 @@ def read_submit(path: Path, first: int | None = None) -> JobList:
 
 
 class _Reader:
+    """A reader that turns the queued jobs of one submit file into commands, with their inputs and ads."""
+
     def __init__(self, file: SubmitFile) -> None:
         self._file = file
         self._dataset = dataset_name(file.path)
@@ -58,7 +60,7 @@ class _Reader:
 
     @contextmanager
     def _reading(self, job: Queued, *keys: str) -> Iterator[str | None]:
-        """Gives the value, and blames a ValueError raised inside on its line."""
+        """Yield the value of the first key that is set, and blame a ValueError raised inside on that key's line."""
         try:
             yield self._file.value(job, *keys)
         except ValueError as error:
@@ -75,7 +77,15 @@ class _Reader:
             if not re.fullmatch(r"[1-9][0-9]{0,5}", cpus or "1"):
                 raise ValueError("only a plain number of CPUs is supported")
         command, reads = self._command(job)
-        return ListedJob(0.0, 0.0, int(cpus or 1), None, reads=reads, command=command, ad=self._ad(job))
+        return ListedJob(
+            submit_s=0.0,
+            run_s=0.0,
+            cpus=int(cpus or 1),
+            estimate_s=None,
+            reads=reads,
+            command=command,
+            ad=self._ad(job),
+        )
 
     def _ad(self, job: Queued) -> JobAd:
         attributes, expressions = {"cmd": literal(self._file.value(job, "executable") or "")}, []
@@ -102,8 +112,7 @@ class _Reader:
         folder, stdin = here / (value(job, "initialdir", "initial_dir") or "."), value(job, "input")
         value(job, "getenv", "when_to_transfer_output")  # Jobs always get the environment, and send at their end.
         if (value(job, "should_transfer_files") or "yes").lower() in _NO:
-            line = " ".join(map(quoted, [str(here / executable), *words])) + f" <{quoted(stdin or '')}" * bool(stdin)
-            return Command(line, str(folder), env), ()
+            return Command(_shell_text([str(here / executable), *words], stdin), str(folder), env), ()
         inputs = [stdin] if stdin else []
         with self._reading(job, "transfer_input_files") as text:
             listed = _listed(text)
@@ -114,25 +123,35 @@ class _Reader:
         if (value(job, "transfer_executable") or "true").lower() not in _NO:
             paths.insert(0, here / executable)
             executable = f"./{Path(executable).name}"
-        line = " ".join(map(quoted, [executable, *words])) + f" <{quoted(Path(stdin or '').name)}" * bool(stdin)
+        template = _shell_text([executable, *words], Path(stdin).name if stdin else None)
         if missing := [os.path.relpath(path, here) for path in paths if not path.is_file()]:
             self._missing |= dict.fromkeys(missing)
-            line = f"echo {quoted(missing[0])} is missing >&2; exit 127"
+            template = f"echo {quoted(missing[0])} is missing >&2; exit 127"
         outputs = value(job, "transfer_output_files")
         reads = tuple(ReadEntry(file=self._gather(path)) for path in dict.fromkeys(paths) if path.is_file())
-        return Command(line, "/", env, sandbox=True, outputs=None if outputs is None else _listed(outputs)), reads
+        return Command(template, "/", env, sandbox=True, outputs=None if outputs is None else _listed(outputs)), reads
 
     def _gather(self, path: Path) -> str:
-        """Its name in the dataset, where each folder that files come from has a number."""
+        """Add a file to the dataset and return its name there. Each folder that files come from has a number."""
         name = f"{self._folders.setdefault(path.parent.resolve(), len(self._folders))}/{path.name}"
         self._gathered[name] = path
         note_use(path)
         return f"{self._dataset}/{name}"
 
 
+def _shell_text(words: list[str], stdin: str | None) -> str:
+    text = " ".join(map(quoted, words))
+    if stdin is not None:
+        text += f" <{quoted(stdin)}"
+    return text
+
+
 def _some(names: dict[str, None]) -> list[str]:
-    more = len(names) - _MOST_NAMED
-    return list(names)[:_MOST_NAMED] + [counted(more, "other")] * (more > 0)
+    """Return the first few names, and a count of the rest."""
+    shown = list(names)[:_MOST_NAMED]
+    if len(names) > _MOST_NAMED:
+        shown.append(counted(len(names) - _MOST_NAMED, "other"))
+    return shown
 
 
 def _listed(text: str | None) -> tuple[str, ...]:
@@ -140,7 +159,10 @@ def _listed(text: str | None) -> tuple[str, ...]:
 
 
 def _words(text: str, separator: str | None) -> list[str]:
-    """In double quotes, words are split at spaces outside single quotes, and a doubled quote stands for itself."""
+    """Split `arguments` or `environment` into words, by HTCondor's old syntax or its new, double-quoted syntax.
+
+    In double quotes, words are split at spaces outside single quotes, and a doubled quote stands for itself.
+    """
     if not text.startswith('"'):
         return [word.replace('\\"', '"') for part in text.split(separator) if (word := part.strip())]
     inner = text[1:-1]

@@ -17,12 +17,13 @@ _QUEUE = re.compile(r"queue\b\s*(.*)", re.IGNORECASE | re.DOTALL)
 _ITEMS = re.compile(r"(.*?)\s*\b(in|from|matching)(?![\w.])\s*(.*)", re.IGNORECASE | re.DOTALL)
 # The innermost `$(NAME)`, `$(NAME:DEFAULT)` or `$FUNCTION(`. `$$(` is the matchmaker's.
 _MACRO = re.compile(r"(?<!\$)\$(?:\(([\w.+]+)(?::([^()]*))?\)|([A-Za-z_]+)\()")
+# Stands for a literal $ while macros are expanded.
 _DOLLAR = "\0"
 
 
 @dataclass(frozen=True)
 class Setting:
-    """`key` is as the file spells it."""
+    """One `KEY = VALUE` line of a submit file, not yet expanded. `key` is as the file spells it."""
 
     key: str
     text: str
@@ -31,7 +32,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Queued:
-    """One job: the settings in force at its `queue`, by lower-case key, and its own variables."""
+    """One queued job: the settings in force at its `queue` statement, by lower-case key, and its own variables."""
 
     settings: Mapping[str, Setting]
     variables: Mapping[str, str]
@@ -39,7 +40,10 @@ class Queued:
 
 
 class SubmitFile:
-    """`used` gathers the keys that were read, and `undefined` the macros that were taken as empty."""
+    """A parsed submit file, with the `jobs` that it queues.
+
+    `used` gathers the keys that were read, and `undefined` the macros that were taken as empty.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -58,7 +62,7 @@ class SubmitFile:
             raise InputError("this queues no job; end it with a line such as: queue 1", place=str(path))
 
     def value(self, job: Queued, *keys: str) -> str | None:
-        """Of the first of the keys that is set, expanded; None if none is, or if it is empty."""
+        """Return the expanded value of the first key that is set, or None if no key is set or the value is empty."""
         self.used.update(keys)
         for key in keys:
             if key in job.variables:
@@ -87,8 +91,13 @@ class SubmitFile:
                 value = job.variables[name].replace("$", _DOLLAR)
             elif name in job.settings:
                 value = job.settings[name].text
-            elif (value := _DOLLAR if name == "dollar" else macro[2]) is None:
-                self.undefined[macro[1]], value = None, ""
+            elif name == "dollar":
+                value = _DOLLAR
+            elif macro[2] is not None:
+                value = macro[2]
+            else:
+                self.undefined[macro[1]] = None
+                value = ""
             text = text[: macro.start()] + value + text[macro.end() :]
             if len(text) > _TEXT_LIMIT:
                 break
@@ -143,7 +152,10 @@ class SubmitFile:
 
 
 def _statements(path: Path) -> Iterator[tuple[str, str]]:
-    """Each with its place, joined where a line ends in a backslash or a `queue` has an open bracket."""
+    """Yield the place and the text of each statement.
+
+    A statement goes on where a line ends in a backslash, or where a `queue` has an open bracket.
+    """
     pending, place = "", ""
     for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path))), 1):
         if line.startswith("#") or not (line or pending):

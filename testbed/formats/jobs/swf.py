@@ -1,4 +1,4 @@
-"""Standard Workload Format traces, as in the Parallel Workloads Archive."""
+"""Jobs from Standard Workload Format (SWF) traces, as in the Parallel Workloads Archive."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ _SUBMIT, _RUN, _ALLOCATED_CPUS, _REQUESTED_CPUS, _REQUESTED_TIME, _PRECEDING_JOB
 
 
 def read_swf(path: Path, first: int | None = None) -> JobList:
-    """The trace's jobs, or the `first` that can be run, with the earliest submitted at time 0."""
+    """Return the trace's jobs, or the `first` that can be run, with the earliest submitted at time 0."""
     jobs: list[ListedJob] = []
     no_run_time = no_submit_time = no_cpus = preceded = 0
     # Headers name people in many encodings, and only the numbers matter.
@@ -32,8 +32,10 @@ def read_swf(path: Path, first: int | None = None) -> JobList:
             no_submit_time += 1
         else:
             cpus = next((values[field] for field in (_ALLOCATED_CPUS, _REQUESTED_CPUS) if values[field] > 0), 0)
-            no_cpus += not cpus
-            preceded += values[_PRECEDING_JOB] > 0
+            if not cpus:
+                no_cpus += 1
+            if values[_PRECEDING_JOB] > 0:
+                preceded += 1
             estimate_s = values[_REQUESTED_TIME] if values[_REQUESTED_TIME] > 0 else None
             jobs.append(ListedJob(values[_SUBMIT], values[_RUN], math.ceil(cpus) or 1, estimate_s))
         if len(jobs) == first:

@@ -20,6 +20,8 @@ _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 
 
 class _File(msgspec.Struct, rename="camel"):
+    """A file in a WfFormat instance, with the keys of every version."""
+
     id: str | None = None
     name: str = ""
     link: Literal["input", "output"] = "input"
@@ -28,7 +30,7 @@ class _File(msgspec.Struct, rename="camel"):
 
 
 class _Task(msgspec.Struct, rename="camel"):
-    """The keys of every version, and of both halves of 1.5."""
+    """A WfFormat task, with the keys of every version, and of both halves of version 1.5."""
 
     name: str = ""
     id: str | None = None
@@ -44,11 +46,15 @@ class _Task(msgspec.Struct, rename="camel"):
 
 
 class _Half(msgspec.Struct):
+    """The `specification` or the `execution` of a workflow, into which version 1.5 splits each task."""
+
     tasks: list[_Task] = []
     files: list[_File] = []
 
 
 class _Workflow(msgspec.Struct):
+    """The `workflow` object of an instance. Each version fills only some of these keys."""
+
     jobs: list[_Task] = []
     tasks: list[_Task] = []
     specification: _Half | None = None
@@ -56,6 +62,8 @@ class _Workflow(msgspec.Struct):
 
 
 class _Instance(msgspec.Struct, rename="camel"):
+    """A whole WfFormat file."""
+
     schema_version: str
     workflow: _Workflow
 
@@ -74,10 +82,10 @@ def read_wfformat(path: Path) -> JobList:
 
 
 def _tasks_of(workflow: _Workflow) -> dict[str, _Task]:
-    """By what `parents` calls them, each with its own files and run time, as before 1.5."""
+    """Return the tasks by the names that `parents` uses, each with its own files and run time, as before 1.5."""
     tasks: dict[str, _Task] = {}
     for task in workflow.specification.tasks if workflow.specification else workflow.tasks or workflow.jobs:
-        key = (workflow.specification and task.id) or task.name
+        key = task.id if workflow.specification and task.id else task.name
         if tasks.setdefault(key, task) is not task:
             raise InputError(f'two tasks are called "{key}"; give each its own name')
     if not tasks:
@@ -95,6 +103,7 @@ def _tasks_of(workflow: _Workflow) -> dict[str, _Task]:
 
 
 def _parents_of(tasks: dict[str, _Task]) -> dict[str, dict[str, None]]:
+    """Return each task's parents, in order, from both `parents` and `children`."""
     keys = {task.id: key for key, task in tasks.items() if task.id} | {key: key for key in tasks}
     parents: dict[str, dict[str, None]] = {key: {} for key in tasks}
     for key, task in tasks.items():
@@ -102,7 +111,10 @@ def _parents_of(tasks: dict[str, _Task]) -> dict[str, dict[str, None]]:
             for name in names:
                 if name not in keys:
                     raise InputError(f'{key} has the {role} "{name}", which is no task; {suggestion(name, tasks)}')
-                parents[key if role == "parent" else keys[name]][keys[name] if role == "parent" else key] = None
+                if role == "parent":
+                    parents[key][keys[name]] = None
+                else:
+                    parents[keys[name]][key] = None
     return parents
 
 
@@ -115,13 +127,14 @@ def _job_list(tasks: dict[str, _Task], path: Path) -> JobList:
         for file in task.files:
             if (size := file.size if file.size_in_bytes is None else file.size_in_bytes) is None:
                 raise InputError(f'{key} uses "{file.name}", which has no size')
-            conflicting |= {file.name} if sizes.get(file.name, size) != size else set()
+            if sizes.get(file.name, size) != size:
+                conflicting.add(file.name)
             sizes[file.name] = max(round(size), sizes.get(file.name, 0))
             if file.link == "output" and key not in writers[file.name]:
                 writers[file.name].append(key)
     jobs, files = safe_names(tasks), safe_names(sizes)
     dataset, title = dataset_name(path), path.name
-    brought, traced, implied = {}, [], 0
+    brought, listed, implied = {}, [], 0
     for key, task in tasks.items():
         reads = []
         for name in dict.fromkeys(file.name for file in task.files if file.link == "input"):
@@ -132,26 +145,37 @@ def _job_list(tasks: dict[str, _Task], path: Path) -> JobList:
                     f'{key} reads "{name}", which both {candidates[0]} and {candidates[1]} write; rename one'
                 )
             if candidates:
-                implied += candidates[0] not in parents[key]
-                parents[key][candidates[0]] = None
+                if candidates[0] not in parents[key]:
+                    implied += 1
+                    parents[key][candidates[0]] = None
+                reads.append(ReadEntry(file=f"{OUTPUTS}/{jobs[candidates[0]]}/{files[name]}"))
             else:
                 brought[files[name]] = sizes[name]
-            reads.append(
-                ReadEntry(
-                    file=f"{OUTPUTS}/{jobs[candidates[0]]}/{files[name]}" if candidates else f"{dataset}/{files[name]}"
-                )
-            )
+                reads.append(ReadEntry(file=f"{dataset}/{files[name]}"))
         if (run_s := task.runtime if task.runtime_in_seconds is None else task.runtime_in_seconds) is None:
             raise InputError(f"{key} has no run time; only instances that record an execution can be run")
         writes = {files[file.name]: sizes[file.name] for file in task.files if file.link == "output"}
         after, cpus = tuple(jobs[parent] for parent in parents[key]), math.ceil(task.cores or task.core_count or 1)
-        traced.append(ListedJob(0.0, run_s, cpus, run_s, jobs[key], tuple(reads), writes, after))
+        listed.append(
+            ListedJob(
+                submit_s=0.0,
+                run_s=run_s,
+                cpus=cpus,
+                estimate_s=run_s,
+                name=jobs[key],
+                reads=tuple(reads),
+                writes=writes,
+                after=after,
+            )
+        )
     try:
         graphlib.TopologicalSorter(parents).prepare()
     except graphlib.CycleError as error:
         raise InputError(f"these tasks wait for each other: {' -> '.join(error.args[1])}; break the cycle") from None
     notes = ["recorded run times include the tasks' own I/O, and are all taken as computing"]
-    notes += [f"{counted(len(conflicting), 'file')} with several sizes taken to have the largest"] * bool(conflicting)
-    notes += [f"{counted(implied, 'task')} made to wait for the writer of an input too"] * bool(implied)
+    if conflicting:
+        notes.append(f"{counted(len(conflicting), 'file')} with several sizes taken to have the largest")
+    if implied:
+        notes.append(f"{counted(implied, 'task')} made to wait for the writer of an input too")
     datasets = {dataset: DatasetContents(brought)} if brought else {}
-    return JobList(tuple(traced), 0, tuple(f"{title}: {note}" for note in notes), datasets, is_workflow=True)
+    return JobList(tuple(listed), 0, tuple(f"{title}: {note}" for note in notes), datasets, is_workflow=True)

@@ -21,13 +21,17 @@ _LAST_LINE_BYTES = 1 << 20
 
 
 class _Versioned(msgspec.Struct, frozen=True):
+    """The one field that the manifests of all releases share."""
+
     format_version: int
 
 
 class Manifest(_Versioned, frozen=True):
-    """`experiment` is fully resolved, defaults included. `network` is the engine's account of its links.
+    """The contents of manifest.json: what was run, and on what.
 
-    A simulated run has no `began`, so that one seed always gives the same bytes.
+    `experiment` is fully resolved, defaults included. `network` is the engine's account of its links. `command_entries`
+    are the positions under `jobs:` of the entries that have commands. A simulated run has no `began`, so that one seed
+    always gives the same bytes.
     """
 
     study: str
@@ -106,7 +110,7 @@ def read_events(path: Path) -> Iterator[events.Event]:
 
 
 def is_complete(log: Path) -> bool:
-    """By its last line alone."""
+    """Return whether a log is that of a complete run, by its last line alone."""
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _LAST_LINE_BYTES))

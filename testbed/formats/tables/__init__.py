@@ -1,1 +1,1 @@
-"""Tables as spreadsheets save them."""
+"""Reading tables as spreadsheets save them: headings, units, numbers, dates and rows of totals."""

@@ -25,9 +25,10 @@ _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 @dataclass(frozen=True)
 class Column:
-    """`names` are its other headings. A `quantity` is a size, a rate, a duration, or a plain number.
+    """A column that a reader looks for in a table.
 
-    A heading among `last_names` gives it only where no other does.
+    `names` are the column's other headings. A heading among `last_names` counts only if no other heading gives the
+    column. `quantity` is "size", "rate", "duration" or "number", or None for text.
     """
 
     names: tuple[str, ...] = ()
@@ -37,10 +38,12 @@ class Column:
 
 
 class HeadingsError(InputError):
-    """The headings do not say which column is which."""
+    """The error that a table's headings do not say which column is which."""
 
 
 class Row:
+    """One row of a table, whose cells are read by their column's key."""
+
     def __init__(self, table: "Table", line: int, cells: Sequence[str]) -> None:
         self._table, self._cells, self.line = table, cells, line
 
@@ -49,7 +52,7 @@ class Row:
         return f"{self._table.path}:{self.line}"
 
     def text(self, key: str) -> str:
-        """Empty where the table has no such column."""
+        """Return a cell's text, which is empty if the table has no such column."""
         position = self._table.positions.get(key)
         return self._cells[position].strip() if position is not None and position < len(self._cells) else ""
 
@@ -59,14 +62,18 @@ class Row:
 
     @property
     def filled(self) -> set[int]:
+        """Return the positions of the cells that are not empty."""
         return {position for position, cell in enumerate(self._cells) if cell.strip()}
 
     def texts(self, key: str) -> list[str]:
-        """Of a cell that lists several."""
+        """Return the items of a cell that lists several."""
         return [part for part in map(str.strip, re.split(r"[|;\n]", self.text(key))) if part]
 
     def value(self, key: str, parse: Callable[[str], T]) -> T | None:
-        """None for an empty cell. `parse` is given the number with a decimal point, and with the heading's unit."""
+        """Return a cell's parsed value, or None for an empty cell.
+
+        `parse` is given the number with a decimal point, and with the heading's unit.
+        """
         if text := self.text(key):
             return self._parsed(key, text, parse)
         if self._table.columns[key].required:
@@ -80,12 +87,17 @@ class Row:
         try:
             return parse(self._table.plain(key, text) if self._table.columns[key].quantity else text)
         except ValueError as error:
-            advice = f', or put the unit in the heading, as in "{key} (UNIT)"' * ("has no unit" in str(error))
-            raise InputError(f"{error}{advice}", key, place=self.place) from None
+            problem = str(error)
+            if "has no unit" in problem:
+                problem += f', or put the unit in the heading, as in "{key} (UNIT)"'
+            raise InputError(problem, key, place=self.place) from None
 
 
 class Table:
-    """`chosen` gives the user's own heading for some of the `columns`. `unused` holds the headings that are none."""
+    """A CSV or TSV file whose headings have been matched to the `columns` that a reader looks for.
+
+    `chosen` gives the user's own heading for some of the columns. `unused` holds the headings that match no column.
+    """
 
     def __init__(
         self, path: Path, columns: Mapping[str, Column], row_limit: int | None, chosen: Mapping[str, str] | None = None
@@ -119,14 +131,15 @@ class Table:
             found = ", ".join(heading.strip() for heading in headings)[:200]
             others = ", ".join(name.replace("_", " ") for name in columns[missing].names)
             problem = f'there is no column "{self._chosen.get(missing, missing)}" among {found}'
-            advice = f"; it may also be headed {others}" * (missing not in self._chosen)
-            raise HeadingsError(problem + advice, place=f"{path}:{self._heading_line}")
+            if missing not in self._chosen:
+                problem += f"; it may also be headed {others}"
+            raise HeadingsError(problem, place=f"{path}:{self._heading_line}")
         self._take_row_of_units()
         self._decimal_marks = self._find_decimal_marks()
 
     def __iter__(self) -> Iterator[Row]:
         for line, cells in self._rows(self._separator):
-            if line > self._heading_line and cells != self._headings:  # Pasted exports repeat them.
+            if line > self._heading_line and cells != self._headings:  # Pasted exports repeat the headings.
                 if any(cell.strip() for cell in cells[self._width :]):
                     raise InputError(
                         f'this row has more cells than the {self._width} headings; put a cell that holds "'
@@ -145,20 +158,21 @@ class Table:
             raise InputError(f"this is not a table: {error}", place=f"{self.path}:{reader.line_num}") from None
 
     def _find_headings(self) -> tuple[str, int, list[str]]:
-        """The first of the rows that hold the most known headings, with the separator that shows them."""
-        best: tuple[int, str, int, list[str]] = (0, "", 0, [])
+        """Return the separator, the line and the cells of the first row that holds the most known headings."""
+        best, most_known = None, 0
         for separator in _SEPARATORS:
             for line, cells in itertools.islice(self._rows(separator), _TITLE_ROW_LIMIT):
                 known = len({self._meaning(cell)[0] for cell in cells} - {None})
-                best = (known, separator, line, cells) if known > best[0] else best
-        if not best[0]:
+                if known > most_known:
+                    best, most_known = (separator, line, cells), known
+        if best is None:
             raise HeadingsError(
                 f"no row has a heading that is known, such as {', '.join(self.columns)}", place=str(self.path)
             )
-        return best[1:]
+        return best
 
     def _meaning(self, heading: str) -> tuple[str | None, str]:
-        """The key and the unit of `Run time (s)`, `run_time_s` or `RUN TIME`."""
+        """Return the key and the unit of a heading such as `Run time (s)`, `run_time_s` or `RUN TIME`."""
         heading = unicodedata.normalize("NFKC", heading).strip()
         splits = [(heading, "")]
         if bracketed := _BRACKETED.fullmatch(heading):
@@ -184,7 +198,8 @@ class Table:
             problem = f'"{heading.strip()}" seems to be one of several columns for "{several}"'
             raise InputError(f'{problem}; join them, with "|" between, or rename it', place=place)
         if key is None or (key in self.positions and self._is_last_choice(heading)):
-            self.unused += [heading.strip()] * bool(heading.strip())
+            if heading.strip():
+                self.unused.append(heading.strip())
         elif self.positions.setdefault(key, position) != position:
             both = f'"{self.heading_of(key)}" and "{heading.strip()}"'
             raise HeadingsError(f'{both} both give "{key}"; remove or rename one', place=place)
@@ -192,6 +207,7 @@ class Table:
             self._note_unit(key, unit, place)
 
     def _take_row_of_units(self) -> None:
+        """Take the row under the headings as the columns' units, if units are all that it holds."""
         if row := next(iter(self), None):
             written = {key: row.text(key).strip("()[]") for key in self.positions if self.columns[key].quantity}
             if any(written.values()) and all(
@@ -209,7 +225,7 @@ class Table:
             self._units[key] = meant[0]
 
     def _find_decimal_marks(self) -> set[str]:
-        """Those that some number shows beyond doubt."""
+        """Return the marks that some number in the table shows beyond doubt to be decimal marks."""
         keys = [key for key in self.positions if self.columns[key].quantity]
         found = (
             _NUMBER.fullmatch(text) for row in self for key in keys if "," in (text := row.text(key)) or "." in text
@@ -217,6 +233,7 @@ class Table:
         return {_decimal_mark(each[1]) for each in found if each and not _COULD_BE_THOUSANDS.fullmatch(each[1])} - {""}
 
     def plain(self, key: str, text: str) -> str:
+        """Return a cell's number with a decimal point and no grouping, and with the column's unit if it has none."""
         if (text := unicodedata.normalize("NFKC", text)).isdecimal():
             return f"{text} {self._units[key]}" if key in self._units else text
         if not (number := _NUMBER.fullmatch(text)):
@@ -233,7 +250,10 @@ class Table:
             raise ValueError(f'"{text}" is not a number')
         has_unit = bool(re.sub(r"^[eE][-+]?\d+", "", rest).strip())
         unit = f" {self._units[key]}" if key in self._units and not has_unit else ""
-        return re.sub(r"[^-+\d]", "", whole) + f".{fraction}" * bool(fraction) + rest + unit
+        plain = re.sub(r"[^-+\d]", "", whole)
+        if fraction:
+            plain += f".{fraction}"
+        return f"{plain}{rest}{unit}"
 
 
 def _plain_heading(heading: str) -> str:
@@ -241,8 +261,10 @@ def _plain_heading(heading: str) -> str:
 
 
 def _decimal_mark(digits: str) -> str:
-    """The last mark, unless it is repeated, and so groups thousands."""
-    marks = re.findall("[.,]", digits)
+    """Return a number's last mark. If that mark is repeated, and so groups thousands, return the other mark."""
+    marks: list[str] = re.findall("[.,]", digits)
     if not marks:
         return ""
-    return marks[-1] if marks.count(marks[-1]) == 1 else ",."[marks[-1] == ","]
+    if marks.count(marks[-1]) == 1:
+        return marks[-1]
+    return "." if marks[-1] == "," else ","

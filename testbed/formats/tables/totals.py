@@ -1,4 +1,4 @@
-"""Tells a table's rows of totals from its jobs, in whatever language they are labelled."""
+"""Tells a table's rows of totals from its jobs, in whatever language the totals are labelled."""
 
 import math
 
@@ -6,14 +6,18 @@ from testbed.formats.tables.table import Row
 from testbed.model.errors import InputError
 
 _LABELS = ("total", "totals", "sum", "grand total", "subtotal", "average")
-# A spreadsheet adds up what it holds, and saves what it shows.
+# A spreadsheet adds up exact values but saves rounded values, so a total may be off by this share.
 _ROUNDING = 0.002
-# Of fewer jobs, one may well be as long as the others together.
+# Among fewer jobs than this, one job may well be as long as the others together.
 _FEWEST_ADDED = 3
 
 
 class Totals:
-    """A row is one if it says so; or if it adds up the jobs above, and leaves a cell empty that they all fill."""
+    """A detector of the rows of totals in a table of jobs. `lines` holds the lines of the totals found so far.
+
+    A row is a total if its label says so. A row is also a total if it adds up the jobs above and leaves a cell empty
+    that those jobs all fill.
+    """
 
     def __init__(self) -> None:
         self.lines: list[int] = []
@@ -22,8 +26,8 @@ class Totals:
         self._sum_s = self._sum_since_total_s = 0.0
         self._doubtful_place = ""
 
-    def include(self, row: Row, run_s: float | None) -> bool:
-        """Each row is shown in turn, with its run time if it has one that can be read."""
+    def is_total(self, row: Row, run_s: float | None) -> bool:
+        """Return whether a row is a total. Call this for each row in turn, with its run time if that can be read."""
         filled = row.filled
         sums_s = ((self._jobs, self._sum_s), (self._jobs_since_total, self._sum_since_total_s))
         adds_up = any(
@@ -44,6 +48,7 @@ class Totals:
         return False
 
     def check_last_row(self) -> None:
+        """Refuse a last row that adds up the jobs above but looks like a job in every other way."""
         if self._doubtful_place:
             problem = 'this is the sum of the rows above; if it is a total, remove it or begin it with "Total"'
             raise InputError(f"{problem}, and if it is a job, move it up", "compute", place=self._doubtful_place)

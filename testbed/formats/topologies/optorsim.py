@@ -8,7 +8,7 @@ from testbed.model.errors import InputError, counted
 
 
 def read_grid(path: Path, delay: str) -> tuple[dict[str, Any], list[str]]:
-    """The topology, and what was assumed."""
+    """Return the topology as an experiment file would hold it, and notes on what was assumed."""
     rows, sites, rates = list(read_rows(path)), {}, []
     if not rows or any("=" in word or "," in word for word in rows[0].words) or is_job_file(path):
         raise InputError(
@@ -34,12 +34,15 @@ def read_grid(path: Path, delay: str) -> tuple[dict[str, Any], list[str]]:
     for one in range(len(rows)):
         for other in range(one + 1, len(rows)):
             out, back = rates[one][other], rates[other][one]
-            one_way += bool(out) != bool(back)
+            if bool(out) != bool(back):
+                one_way += 1
             if out or back:
                 link = {"between": [f"site{one}", f"site{other}"], "rate": f"{out or back} Mbit/s", "delay": delay}
                 links.append(link | {"back": {"rate": f"{back or out} Mbit/s"}})
-    looped = sum(bool(row[number]) for number, row in enumerate(rates))
+    looped = sum(1 for number, row in enumerate(rates) if row[number])
     notes = [f"the file gives no delays or LANs, so each link has {delay} and each LAN is unlimited"]
-    notes += [f"{counted(one_way, 'link')} with a rate one way only taken to have it both ways"] * bool(one_way)
-    notes += [f"{counted(looped, 'link')} from a site to itself skipped"] * bool(looped)
+    if one_way:
+        notes.append(f"{counted(one_way, 'link')} with a rate one way only taken to have it both ways")
+    if looped:
+        notes.append(f"{counted(looped, 'link')} from a site to itself skipped")
     return {"sites": sites, "links": links}, [f"{path.name}: {note}" for note in notes]

@@ -33,14 +33,15 @@ def _rate_or_outage(text: str) -> float:
 def _read_table(path: Path) -> RateTrace:
     steps: list[tuple[float, float, float]] = []
     for row in Table(path, _COLUMNS, STEP_LIMIT):
-        t, out = row.value("time", units.parse_duration) or 0.0, row.value("rate", _rate_or_outage) or 0.0
+        t = row.value("time", units.parse_duration) or 0.0
+        out = row.value("rate", _rate_or_outage) or 0.0
         back = row.value("back", _rate_or_outage)
         _append(steps, (t, out, out if back is None else back), row.place)
     return RateTrace(steps)
 
 
 def _read_profile(path: Path) -> RateTrace:
-    """Rows of an hour, the mean share of the rate that is available, and its deviation, which is not used."""
+    """Read rows of an hour, the mean share of the rate that is available, and that share's unused deviation."""
     steps: list[tuple[float, float, float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if words := line.partition("#")[0].replace(",", " ").split():

@@ -22,6 +22,8 @@ _NESTING_LIMIT = 10
 
 
 class FromFile(Section):
+    """A `topology:` section that starts from a file, and may change that file's sites and links."""
+
     path: Text = Field(alias="from")
     assume: Assumptions = Assumptions()
     each_site: SiteEntry = SiteEntry()
@@ -31,7 +33,10 @@ class FromFile(Section):
 
 @dataclass
 class Expanded:
-    """`without_rate` counts the edges whose speed neither the file nor the experiment gives."""
+    """A topology as plain sites and links, not yet checked, with notes on what was assumed.
+
+    `without_rate` counts the edges whose speed neither the file nor the experiment gives.
+    """
 
     topology: Any
     notes: list[str] = field(default_factory=list)

@@ -25,7 +25,7 @@ Position = tuple[float, float]
 
 
 class Assumptions(Section):
-    """What to take where the file is silent."""
+    """The `assume:` section: the rate and the delay to take where the file gives none."""
 
     rate: Rate | None = None
     delay: Duration | None = None
@@ -33,7 +33,11 @@ class Assumptions(Section):
 
 @dataclass(frozen=True)
 class ZooNetwork:
-    """`topology` is as an experiment file would hold it. Edges `without_rate` stand in it as unlimited."""
+    """A network read from a Topology Zoo file.
+
+    `topology` is as an experiment file would hold it. `without_rate` counts the edges that have no speed, which stand
+    there as unlimited.
+    """
 
     topology: dict[str, Any]
     notes: list[str]
@@ -103,13 +107,15 @@ def _labels(graph: "nx.Graph[Any]", notes: list[str]) -> dict[Any, str]:
 
 
 def _rates(graph: "nx.Graph[Any]", assume: Assumptions, notes: list[str]) -> tuple[dict[tuple[Any, Any], float], int]:
+    """Return the rate between each pair of linked nodes, and the number of edges that are left without a rate."""
     rates: dict[tuple[Any, Any], float] = defaultdict(float)
     loops = parallel = by_label = unknown = 0
     for one, other, data in graph.edges(data=True):
         if one == other:
             loops += 1
             continue
-        parallel += (one, other) in rates
+        if (one, other) in rates:
+            parallel += 1
         carrier = re.fullmatch(r"OC-?(\d+)c?", str(data.get("LinkLabel", "")).strip())
         if (rate_bps := float(data.get("LinkSpeedRaw", 0))) > 0:
             rates[one, other] += rate_bps

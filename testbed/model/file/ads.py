@@ -1,4 +1,4 @@
-"""ClassAds as a file gives them: checked expressions, and the names that each mentions."""
+"""ClassAd expressions and attributes in an experiment file: checking them, and finding the names that they use."""
 
 import graphlib
 import math
@@ -19,7 +19,7 @@ TOKEN = re.compile(
     rf"""{_QUOTED}|\d[\w.]*|(?P<dot>\.\s*)?(?P<name>[A-Za-z_]\w*|'[^']*')(?P<after>\s*(?:\(|=(?![=?!])))?"""
 )
 KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt", "my", "target", "parent"}
-# What these give would differ from run to run and from engine to engine, or hides the names that it uses.
+# The values of these would differ from run to run and from engine to engine; eval() hides the names that it uses.
 _REFUSED = {
     "time(": "time() is the machine's clock; use ClockHour, ClockMin or ClockDay",
     "currenttime": "CurrentTime is the machine's clock; use ClockHour, ClockMin or ClockDay",
@@ -32,7 +32,8 @@ Attributes = Mapping[str, str]
 
 
 def check_expression(text: str) -> str:
-    import classad2  # Only experiments with ads pay for loading it.
+    """Return the text if it is a ClassAd expression that gives the same value on every run, or raise ValueError."""
+    import classad2  # Only experiments with ads pay for loading the library.
 
     if len(text) > EXPRESSION_LIMIT:
         raise ValueError(f"an expression may have at most {EXPRESSION_LIMIT:,} characters")
@@ -50,13 +51,16 @@ def check_expression(text: str) -> str:
 
 
 def names_in(text: str) -> set[str]:
-    """Every attribute that an expression may read, in any ad. Texts count, since `Ad["Name"]` reads one."""
+    """Return every attribute that an expression may read, in any ad.
+
+    Quoted texts count too, since `Ad["Name"]` reads an attribute.
+    """
     names = {(token["name"] or token[0]).strip("'\"").lower() for token in TOKEN.finditer(text)}
     return {name for name in names if name.isidentifier()} - KEYWORDS
 
 
 def clauses_of(text: str) -> list[str]:
-    """The parts that `&&` joins at the top, or the whole if something binds more loosely."""
+    """Return the parts that `&&` joins at the top level, or the whole text if an operator there binds more loosely."""
     text = text.strip()
     marks = list(_outermost(text))
     if [(mark[0], mark.start()) for mark in marks] == [("(", 0), (")", len(text) - 1)]:
@@ -69,15 +73,19 @@ def clauses_of(text: str) -> list[str]:
 
 
 def _outermost(text: str) -> Iterator[re.Match[str]]:
+    """Yield the operators and brackets that are inside no brackets."""
     depth = 0
     for mark in re.finditer(rf"{_QUOTED}|=\?=|&&|\|\||[?()\[\]{{}}]", text):
-        depth -= mark[0] in (")", "]", "}")
+        if mark[0] in (")", "]", "}"):
+            depth -= 1
         if not depth:
             yield mark
-        depth += mark[0] in ("(", "[", "{")
+        if mark[0] in ("(", "[", "{"):
+            depth += 1
 
 
 def literal(value: Any) -> str:
+    """Return a value from YAML as a ClassAd literal."""
     if isinstance(value, str):
         return '"' + re.sub(r'[\\"]', r"\\\g<0>", value).replace("\n", r"\n") + '"'
     if isinstance(value, list):
@@ -88,16 +96,20 @@ def literal(value: Any) -> str:
 
 
 def attributes_of(ad: Mapping[str, Any]) -> dict[str, str]:
+    """Return an `ad:` mapping as expressions by lower-case name."""
     return {name.lower(): _expression_of(name, value) for name, value in ad.items()}
 
 
 def _expression_of(name: str, value: Any) -> str:
     if isinstance(value, dict) and list(value) == ["expr"]:
         return str(value["expr"])
-    return value if name.lower() == NEAREST_STORAGE and isinstance(value, str) else literal(value)
+    if name.lower() == NEAREST_STORAGE and isinstance(value, str):
+        return value
+    return literal(value)
 
 
 def check_ad(ad: dict[str, Any]) -> dict[str, Any]:
+    """Return the `ad:` mapping if its names and expressions are valid, or raise ValueError."""
     attributes: dict[str, str] = {}
     for name, value in ad.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name.lower() in KEYWORDS:
@@ -119,6 +131,7 @@ def check_ad(ad: dict[str, Any]) -> dict[str, Any]:
 
 
 def _own_names(text: str) -> list[str]:
+    """Return the attributes that an expression would look for in its own ad."""
     tokens = (token for token in TOKEN.finditer(text) if token["name"] and not token["after"])
     return [
         token["name"].lower()
@@ -138,7 +151,10 @@ Ad = Annotated[dict[Text, Any], AfterValidator(check_ad)]
 
 @dataclass(frozen=True, eq=False)
 class JobAd:
-    """What jobs say of themselves and ask of a worker. `macros` are the `$$()` of their command."""
+    """The ClassAd of a job: what the job says of itself, and what it asks of a worker.
+
+    `macros` holds the text inside each `$$()` of the job's command.
+    """
 
     attributes: Attributes = field(default_factory=dict)
     requirements: str | None = None

@@ -22,6 +22,8 @@ def _shape(given: Any) -> str:
 
 
 class FolderEntry(Section):
+    """A folder of generated files, under a dataset's `files:`."""
+
     files: FileCount
     size: DrawnSize
 
@@ -33,6 +35,8 @@ _Files = Annotated[
 
 
 class DatasetEntry(Section):
+    """An item under `datasets:`: where its files come from, and which sites hold them."""
+
     at: Texts = ()
     spread: Texts = ()
     folder: Text | None = Field(None, alias="from")
@@ -54,16 +58,18 @@ class DatasetEntry(Section):
 
     @property
     def file_count(self) -> int:
-        """Of those that are generated."""
+        """Return how many files the entry generates."""
         if isinstance(self.files, dict):
             return sum(each.files if isinstance(each, FolderEntry) else 1 for each in self.files.values())
         return self.files or 1
 
     @property
     def has_files(self) -> bool:
+        """Return whether the entry gives files of its own, and does not only place those of a file of jobs."""
         return (self.folder, self.files, self.size) != (None, None, None)
 
     def generated(self, rng: random.Random) -> Iterator[tuple[str, int]]:
+        """Yield the path and the size of each generated file."""
         if isinstance(self.files, dict):
             for name, part in self.files.items():
                 if isinstance(part, FolderEntry):

@@ -19,13 +19,14 @@ Parse = Callable[[object], float]
 
 @dataclass(frozen=True)
 class Distribution:
-    """`given` is how the file wrote it."""
+    """A probability distribution of a quantity. `given` is the distribution as the file wrote it."""
 
     given: dict[str, Any]
     draw: Draw = field(compare=False)
 
 
 def drawn(quantity: float | Distribution, rng: random.Random) -> float:
+    """Return a draw from a distribution, or a fixed quantity as it is."""
     return quantity.draw(rng) if isinstance(quantity, Distribution) else quantity
 
 
@@ -88,7 +89,7 @@ def _log_normal(given: Any, parse: Parse) -> Draw:
     return lambda rng: median * rng.lognormvariate(0, sigma)
 
 
-_LAWS = {
+_DISTRIBUTIONS = {
     "uniform": _uniform,
     "log_uniform": _log_uniform,
     "exponential": _exponential,
@@ -97,17 +98,17 @@ _LAWS = {
     "weibull": _weibull,
     "log_normal": _log_normal,
 }
-_DRAWN = {"type": "object", "properties": dict.fromkeys(_LAWS, True), "additionalProperties": False}
+_DRAWN = {"type": "object", "properties": dict.fromkeys(_DISTRIBUTIONS, True), "additionalProperties": False}
 
 
 def parse_distribution(given: dict[str, Any], parse: Parse) -> Distribution:
-    law = str(next(iter(given), ""))
-    if len(given) != 1 or law not in _LAWS:
-        raise ValueError(f"name one distribution; {suggestion(law, _LAWS)}")
+    name = str(next(iter(given), ""))
+    if len(given) != 1 or name not in _DISTRIBUTIONS:
+        raise ValueError(f"name one distribution; {suggestion(name, _DISTRIBUTIONS)}")
     try:
-        return Distribution(given, _LAWS[law](given[law], parse))
+        return Distribution(given, _DISTRIBUTIONS[name](given[name], parse))
     except ValueError as error:
-        raise ValueError(f"{law}: {error}") from None
+        raise ValueError(f"{name}: {error}") from None
 
 
 def _fixed_or_drawn(parse: Parse) -> PlainValidator:

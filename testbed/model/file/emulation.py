@@ -1,4 +1,4 @@
-"""The keys that say how the emulator is to build a network and watch it."""
+"""The keys `fabric:` and `capture:`, which say how the emulator joins the sites and which packets it records."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +11,10 @@ _SNAP_BYTES = range(64, 65_601)
 
 
 class Fabric(Section):
-    """`app` is an os-ken application in a file, and `controller` a command."""
+    """The `fabric:` section: whether routers or OpenFlow switches join the sites.
+
+    `app` is a file with an os-ken application, and `controller` is a command that starts a controller.
+    """
 
     name: Literal["routed", "openflow"] = "routed"
     app: Text | None = None
@@ -27,12 +30,15 @@ class Fabric(Section):
 
     @property
     def chooses_routes(self) -> bool:
-        """Whether they are the user's, and so unknown to the broker and the report."""
+        """Return whether the user's controller chooses the routes, which the broker and the report then do not know."""
         return bool(self.app or self.controller)
 
 
 class CaptureEntry(Section):
-    """`snap` is kept of each packet, and `limit` of them all."""
+    """An item under `capture:`: a link whose packets are recorded.
+
+    `snap` is how much is kept of each packet, and `limit` how much of all the packets together.
+    """
 
     link: Texts
     snap: Size = 128
@@ -59,10 +65,10 @@ def _link_alone(given: Any) -> Any:
 
 @takes(lambda inner: {"anyOf": [inner, inner["items"]]})
 def _one_or_several(given: Any) -> Any:
-    """A link is a list too."""
-    return (
-        given if isinstance(given, list | tuple) and all(isinstance(each, list | dict) for each in given) else [given]
-    )
+    """Let one capture stand for a list of captures. A link is a list too, so the list's items decide."""
+    if isinstance(given, list | tuple) and all(isinstance(each, list | dict) for each in given):
+        return given
+    return [given]
 
 
 FabricChoice = Annotated[Fabric, BeforeValidator(_name_alone)]

@@ -1,4 +1,4 @@
-"""What an experiment expects of its results: a value, a bound or an ordering."""
+"""The entries under `expect:`, each of which claims a value, a bound or an ordering for the results."""
 
 import re
 from collections.abc import Mapping
@@ -24,13 +24,17 @@ def _selector(given: Any) -> Any:
     return {"": _as_written(given)}
 
 
-# Labels by varied key. Under the key "" stands a label of whichever key has it.
+# A choice of runs, as labels by varied key. A label that was written without its key is under the key "".
 Selector = Annotated[dict[Text, Text], BeforeValidator(_selector)]
 Figure = Annotated[Text, BeforeValidator(_as_written)]
 
 
 class ExpectEntry(Section):
-    """The figure is the metric's mean over the repeats `of` a combination, divided by that `over` another."""
+    """An item under `expect:`: one claim about a figure.
+
+    The figure is the metric's mean over the repeats of the combination `of`. With `over`, that mean is divided by the
+    mean of the combination that `over` selects.
+    """
 
     metric: Text
     of: Selector = {}
@@ -62,7 +66,7 @@ class ExpectEntry(Section):
         return self
 
     def number(self, figure: str | None) -> float | None:
-        """A figure in the metric's own unit. A ratio has none."""
+        """Return a written figure as a number in the metric's own unit. A ratio has no unit."""
         if figure is None:
             return None
         if self.over is None and (parse := _UNITS.get(self.metric.rpartition("_")[2])):
@@ -79,6 +83,6 @@ class ExpectEntry(Section):
 
 
 def keyed(selector: Mapping[str, str], labels: Mapping[str, list[str]]) -> dict[str, str]:
-    """The selector with its bare label under the first varied key that has it."""
+    """Return the selector with its bare label moved under the first varied key that has that label."""
     bare = next((key for key, known in labels.items() if selector.get("") in known), "")
     return {key or bare: label for key, label in selector.items()}

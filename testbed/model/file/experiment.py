@@ -1,4 +1,4 @@
-"""An experiment as its file gives it."""
+"""The top-level keys of an experiment file, with the sections `scale:`, `tcp:` and `recovery:`."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -30,7 +30,7 @@ from testbed.model.file.topology import TopologyEntry
 
 
 class Scale(Section):
-    """Converts the experiment's quantities into those really used."""
+    """The `scale:` section, which converts the experiment's quantities into the quantities really used."""
 
     time: Factor = 1.0
     data: Factor = 1.0
@@ -46,6 +46,8 @@ class Scale(Section):
 
 
 class Tcp(Section):
+    """The `tcp:` section: the congestion control and the largest window of every connection."""
+
     congestion: Annotated[Text, Field(pattern=r"^[a-z0-9_]{1,15}$")] = "cubic"
     window: Size | None = None
 
@@ -58,7 +60,10 @@ class Tcp(Section):
 
 
 class Recovery(Section):
-    """A host that is silent for `timeout` is given up. Routes take `reroute` to follow a link's going or coming."""
+    """The `recovery:` section: how soon the grid responds to a fault.
+
+    A host that is silent for `timeout` is given up. Routes change `reroute` after a link goes down or comes up.
+    """
 
     timeout: Duration = 30.0
     reroute: Duration = 0.0
@@ -120,10 +125,11 @@ class ExperimentEntry(Section):
 
     @property
     def clock_s(self) -> float:
+        """Return the time of day at time 0, in seconds since midnight."""
         hours, minutes = map(int, self.clock.split(":"))
         return hours * 3600 + minutes * 60
 
     @property
     def header_factor(self) -> float:
-        """The bytes that a link carries for each byte of a file."""
+        """Return the bytes that a link carries for each byte of a file."""
         return 1.0 if self.ideal_links else FRAME_BYTES / SEGMENT_BYTES

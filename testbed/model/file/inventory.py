@@ -1,4 +1,4 @@
-"""The user's machines, and the part of an experiment that each plays."""
+"""The `inventory:` section: the user's real machines, for runs over SSH."""
 
 import re
 from typing import Annotated, Any, Self
@@ -20,7 +20,11 @@ Machines = Annotated[tuple[Machine, ...], BeforeValidator(listed)]
 
 
 class MachineEntry(Section):
-    """`address` is how the other machines reach it, and `ports` the first and last that they may connect to."""
+    """The settings of one real machine.
+
+    `address` is how the other machines reach this machine, and `ports` the first and last port that they may connect
+    to.
+    """
 
     address: Text | None = None
     python: Text = "python3"
@@ -39,7 +43,7 @@ class MachineEntry(Section):
 
 
 class SiteMachines(Section):
-    """The site's workers are dealt out to `workers` in turn."""
+    """The machines that play one site. The site's workers are dealt out in turn to the machines in `workers`."""
 
     storage: Machine | None = None
     workers: Machines = ()
@@ -52,7 +56,7 @@ class SiteMachines(Section):
 
     @property
     def head(self) -> str:
-        """The one with the appliance, which stands for the site."""
+        """Return the machine that has the site's appliance, and so stands for the site."""
         return self.storage or self.workers[0]
 
 
@@ -62,6 +66,8 @@ def _machines_alone(given: Any) -> Any:
 
 
 class Inventory(Section):
+    """The `inventory:` section: each site's machines, the settings for all machines, and those for single machines."""
+
     sites: dict[Text, Annotated[SiteMachines, BeforeValidator(_machines_alone)]]
     each_machine: MachineEntry = MachineEntry()
     machines: dict[Text, MachineEntry] = {}

@@ -30,19 +30,24 @@ JOB_LIMIT = 5_000_000
 # The file that `writes: SIZE` makes.
 DEFAULT_OUTPUT = "output"
 
+# Each key that is allowed only beside another key.
 _GOES_WITH = {"first": "from", "columns": "from", "cwd": "command", "env": "command", "book_only": "generate"}
+
+# One number, or the least and the most.
+_FilesPerJob = Annotated[tuple[PositiveCount, ...], BeforeValidator(listed), Field(min_length=1, max_length=2)]
 
 
 class ReadEntry(Section):
-    """Named files (`file`, perhaps a byte range of each), or a draw from a `dataset`."""
+    """An item under a job's `reads:`: named files, or a random draw from a `dataset`.
+
+    `file` is a name or a pattern. `offset` and `length` limit the read to a range of each file.
+    """
 
     file: Text | None = None
     offset: Size = 0
     length: Size | None = None
     dataset: Text | None = None
-    per_job: Annotated[tuple[PositiveCount, ...], BeforeValidator(listed), Field(min_length=1, max_length=2)] | None = (
-        None
-    )
+    per_job: _FilesPerJob | None = None
     sets: PositiveCount | None = None
     zipf: Annotated[float, Field(ge=0, le=10)] | None = None
 
@@ -73,6 +78,8 @@ def _named_outputs(given: Any) -> Any:
 
 
 class NormalEntry(Section):
+    """A normal distribution of durations."""
+
     mean: Duration
     deviation: Duration
 
@@ -90,7 +97,7 @@ _Range = Annotated[
 
 
 class GeneratorEntry(Section):
-    """Random workflows. The defaults are those of Gehr and Schneider."""
+    """The `generate:` section, which describes random workflows. The defaults are those of Gehr and Schneider."""
 
     tasks: _Range = (4, 10)
     duration: DrawnDuration = Field({"uniform": ["250 s", "750 s"]}, validate_default=True)
@@ -114,7 +121,11 @@ class GeneratorEntry(Section):
 
 
 class TalksEntry(Section):
-    """What each of an entry's jobs sends to each other: a `matrix`, or teams whose first members talk to job 0."""
+    """The `talks:` section: how much each job of an entry sends to each other job.
+
+    The sizes come from a `matrix`, or from teams. A team's members send `within` to each other, and the teams' first
+    members exchange `between` with job 0.
+    """
 
     matrix: tuple[tuple[Size, ...], ...] | None = None
     teams_of: Annotated[PositiveCount, Field(le=1000)] | None = None
@@ -128,10 +139,17 @@ class TalksEntry(Section):
         return self
 
     def sent_by(self, index: int, count: int) -> list[tuple[int, int]]:
-        """Beginning with the next job, so that not all send to the same one at once."""
+        """Return the receiver and the size of each message that job `index` of `count` jobs sends.
+
+        The list begins with the next job, so that the jobs do not all send to the same receiver at once.
+        """
         if self.teams_of:
             first = index - index % self.teams_of
-            sizes = dict.fromkeys(range(0, count if index == 0 else index == first, self.teams_of), self.between)
+            sizes: dict[int, int] = {}
+            if index == 0:
+                sizes = dict.fromkeys(range(0, count, self.teams_of), self.between)
+            elif index == first:
+                sizes = {0: self.between}
             sizes |= dict.fromkeys(range(first, min(first + self.teams_of, count)), self.within)
         else:
             sizes = dict(enumerate((self.matrix or ())[index]))
@@ -140,6 +158,8 @@ class TalksEntry(Section):
 
 
 class JobEntry(Section):
+    """An item under `jobs:`, which stands for one job or for many alike."""
+
     name: FileName | None = None
     job_file: Text | None = Field(None, alias="from")
     first: PositiveCount | None = None

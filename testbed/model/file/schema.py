@@ -16,7 +16,10 @@ TEXT: Schema = {"type": ["string", "integer", "boolean"]}
 
 
 def takes(forms: Callable[[Schema], Schema]) -> Callable[[F], F]:
-    """Gives a validator the JSON Schema of what files may hold, from that of the type that it makes."""
+    """Return a decorator that tells the JSON Schema which forms a validator accepts.
+
+    `forms` is given the schema of the type that the validator makes, and returns the schema of what a file may hold.
+    """
 
     def mark(validator: F) -> F:
         vars(validator)["json_forms"] = forms
@@ -26,10 +29,12 @@ def takes(forms: Callable[[Schema], Schema]) -> Callable[[F], F]:
 
 
 def also(*others: Schema) -> Callable[[Schema], Schema]:
+    """Return a `forms` function for `takes`, which allows these schemas beside the type's own."""
     return lambda inner: {"anyOf": [inner, *others]}
 
 
 def quantity_form(*examples: str) -> Schema:
+    """Return the JSON Schema of a number with a unit."""
     return {"type": "string", "pattern": r"^\s*([-+.\d].*[^\d\s.]|[Uu]nlimited)\s*$", "examples": list(examples)}
 
 
@@ -64,17 +69,19 @@ def file_name(value: object) -> str:
 
 
 def describe(value: object) -> str:
+    """Return how an error message names a value that was found."""
     kinds = {dict: "a mapping", list: "a list", type(None): "nothing"}
     return kinds.get(type(value)) or f'"{value}"'
 
 
 def exactly(unit: str, factor: int = 1) -> Callable[[float], str]:
+    """Return a function that writes a quantity in this unit without rounding, for a run's manifest."""
     return lambda value: "unlimited" if math.isinf(value) else f"{value * factor:.16g} {unit}"
 
 
 @takes(lambda inner: {"anyOf": [inner, inner["items"]]})
 def listed(value: object) -> object:
-    """Lets one item stand for a list of one."""
+    """Let one item stand for a list of one item."""
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -91,7 +98,7 @@ Percentage = Annotated[float, _quantity(units.parse_percentage, "1 %"), PlainSer
 
 
 class Section(pydantic.BaseModel):
-    """A mapping in a file. Unknown keys are refused."""
+    """A mapping in a user's file, checked and frozen. Unknown keys are refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -107,7 +114,7 @@ class Section(pydantic.BaseModel):
 
 
 class Misplaced(ValueError):
-    """Raised by a section's validator to blame one of its keys."""
+    """An error that a section's validator raises to blame one of the section's keys."""
 
     def __init__(self, problem: str, *key: str | int) -> None:
         super().__init__(problem)
@@ -120,7 +127,7 @@ _EXPECTED = {"model_type": "a mapping", "dict_type": "a mapping", "tuple_type": 
 
 
 def validate(section: type[S], given: object) -> S:
-    """The section, or an InputError for its first mistake."""
+    """Return `given` as a checked section, or raise an InputError for its first mistake."""
     try:
         return section.model_validate(given)
     except pydantic.ValidationError as failure:

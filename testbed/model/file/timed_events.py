@@ -1,4 +1,4 @@
-"""What an experiment makes happen at set times."""
+"""The entries under `events:`: link changes, faults, background traffic and staging at set times."""
 
 from typing import Annotated, Any, Self
 
@@ -9,7 +9,7 @@ from testbed.model.file.schema import Duration, Misplaced, PositiveCount, Rate, 
 from testbed.model.file.topology import DirectionEntry
 from testbed.model.units import format_duration, format_rate, format_size
 
-# Each action, the keys that it needs, and those that it may have.
+# Each action, the keys that it needs, and the keys that it may have.
 _ACTIONS: dict[str, tuple[set[str], set[str]]] = {
     "set": ({"link"}, {"for"}),
     "follow": ({"link"}, {"for", "shift"}),
@@ -30,6 +30,8 @@ _MOST_NAMED = 4
 
 
 class LinkChange(DirectionEntry):
+    """The `set:` section of an event: a link's new settings. `back` holds the settings that differ on the way back."""
+
     rtt: Duration | None = None
     up: StrictBool | None = None
     back: DirectionEntry = DirectionEntry()
@@ -43,17 +45,21 @@ class LinkChange(DirectionEntry):
         return self
 
     def each_way(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The fields of a `Link` that it sets, out and back."""
+        """Return the fields of a `Link` that this change sets, for the way out and for the way back."""
         out, back = (
             {name: getattr(way, key) for key, name in _LINK_FIELDS.items() if getattr(way, key) is not None}
             for way in (self, self.back)
         )
-        out |= {} if self.rtt is None else {"delay_s": self.rtt / 2}
-        out |= {} if self.up is None else {"up": self.up}
+        if self.rtt is not None:
+            out["delay_s"] = self.rtt / 2
+        if self.up is not None:
+            out["up"] = self.up
         return out, out | back
 
 
 class EventEntry(Section):
+    """An item under `events:`: one action, and the time at which it begins."""
+
     at: Duration
     link: Texts | None = None
     changes: LinkChange | None = Field(None, alias="set")
@@ -78,6 +84,7 @@ class EventEntry(Section):
 
     @property
     def given_keys(self) -> dict[str, Any]:
+        """Return the values that the file gave, by the file's own keys."""
         return {EventEntry.model_fields[name].alias or name: value for name, value in self if value is not None}
 
     @property
@@ -104,18 +111,12 @@ class EventEntry(Section):
         return self
 
     def heals(self, other: "EventEntry") -> bool:
+        """Return whether this event ends the partition that `other` began."""
         return self.at > other.at and bool(set(self.heal or ()) & set(other.partition or ()))
 
     def describe(self) -> str:
-        """For a reader of the report."""
-        subject = self.given_keys[self.action]
-        if isinstance(subject, tuple):
-            more = len(subject) - _MOST_NAMED
-            subject = ", ".join(subject[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+        """Return the event in words, for a reader of the report."""
         link = "\N{EN DASH}".join(self.link or ())
-        text = (
-            f"{self.action} {subject}" + f" from {self.source}" * bool(self.source) + f" to {self.to}" * bool(self.to)
-        )
         if self.changes:
             text = f"link {link}: {', '.join(_settings(self.changes) + _settings(self.changes.back, ' back'))}"
         elif self.follow:
@@ -123,13 +124,35 @@ class EventEntry(Section):
         elif self.traffic:
             cap = f", at most {format_rate(self.rate)}" if self.rate else ""
             text = f"traffic from {self.traffic[0]} to {self.traffic[1]} ({counted(self.streams or 1, 'stream')}{cap})"
-        return text + (f", for {format_duration(self.lasting)}" if self.lasting else "")
+        else:
+            text = f"{self.action} {_names(self.given_keys[self.action])}"
+            if self.source:
+                text += f" from {self.source}"
+            if self.to:
+                text += f" to {self.to}"
+        if self.lasting:
+            text += f", for {format_duration(self.lasting)}"
+        return text
+
+
+def _names(names: str | tuple[str, ...]) -> str:
+    if isinstance(names, str):
+        return names
+    text = ", ".join(names[:_MOST_NAMED])
+    if len(names) > _MOST_NAMED:
+        text += f" and {len(names) - _MOST_NAMED:,} more"
+    return text
 
 
 def _settings(way: DirectionEntry, suffix: str = "") -> list[str]:
+    """Return each setting that is given for one direction, in words."""
     shown: dict[str, Any] = {"rate": format_rate, "queue": format_size, "loss": lambda share: f"{100 * share:g} %"}
-    return [
-        ("up" if value else "down") if key == "up" else f"{key} {shown.get(key, format_duration)(value)}{suffix}"
-        for key, value in way
-        if value is not None and key != "back"
-    ]
+    settings = []
+    for key, value in way:
+        if value is None or key == "back":
+            continue
+        if key == "up":
+            settings.append("up" if value else "down")
+        else:
+            settings.append(f"{key} {shown.get(key, format_duration)(value)}{suffix}")
+    return settings

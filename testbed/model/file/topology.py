@@ -29,7 +29,7 @@ SMALLEST_QUEUE_BYTES = 3028
 
 
 class Presence(Section):
-    """The mean lengths of a worker's stays and of its absences."""
+    """The `comes_and_goes:` section of a site: the mean lengths of a worker's stays and of its absences."""
 
     present: Duration
     absent: Duration
@@ -42,6 +42,8 @@ class Presence(Section):
 
 
 class SiteEntry(Section):
+    """An item under `sites:`: a site's workers, storage, caches and LAN."""
+
     copies: Annotated[PositiveCount, Field(le=SITE_LIMIT)] | None = None
     workers: Annotated[Count, Field(le=WORKER_LIMIT)] = 0
     cpus: PositiveCount = 1
@@ -61,6 +63,8 @@ class SiteEntry(Section):
 
 
 class DirectionEntry(Section):
+    """The settings of one direction of a link. A setting that is not given is None."""
+
     rate: Rate | None = None
     delay: Duration | None = None
     jitter: Duration | None = None
@@ -77,6 +81,8 @@ class DirectionEntry(Section):
 
 
 class LinkEntry(DirectionEntry):
+    """An item under `links:`. Its settings hold both ways, except for those that `back` gives for the way back."""
+
     between: tuple[Text, ...]
     rate: Rate
     rtt: Duration | None = None
@@ -92,11 +98,13 @@ class LinkEntry(DirectionEntry):
 
 
 class TopologyEntry(Section):
+    """The `topology:` section as plain sites and links, after any file that it names has been read."""
+
     sites: dict[Text, SiteEntry]
     links: tuple[LinkEntry, ...] = ()
 
     def with_copies_made(self) -> Self:
-        """A site with `copies` becomes NAME0, NAME1, ..., each with all of its links."""
+        """Return the topology with each site that has `copies` made into NAME0, NAME1, ..., each with all its links."""
         if (count := sum(site.copies or 1 for site in self.sites.values())) > SITE_LIMIT:
             raise InputError(f"this makes {count:,} sites; the limit is {SITE_LIMIT:,}", "sites")
         if (count := sum((site.copies or 1) * site.workers for site in self.sites.values())) > WORKER_LIMIT:
@@ -119,11 +127,13 @@ class TopologyEntry(Section):
         return self.model_copy(update={"sites": sites, "links": tuple(links)})
 
     def with_unlimited_links(self) -> Self:
+        """Return the topology with an unlimited link from the first site to each other site."""
         first, *others = self.sites
         links = (validate(LinkEntry, {"between": [first, other], "rate": "unlimited"}) for other in others)
         return self.model_copy(update={"links": tuple(links)})
 
     def with_speeds_drawn(self, seed: int) -> Self:
+        """Return the topology with a drawn speed for each worker whose site gives a distribution."""
         sites = dict(self.sites)
         for label, site in self.sites.items():
             if isinstance(site.speed, Distribution):
@@ -134,7 +144,7 @@ class TopologyEntry(Section):
 
 
 class Topology:
-    """Builds a topology in a script. Settings are those of an experiment file, such as `rate="1 Gbit/s"`."""
+    """A topology that a script builds. Settings are those of an experiment file, such as `rate="1 Gbit/s"`."""
 
     def __init__(self) -> None:
         self._sites: dict[str, dict[str, Any]] = {}
@@ -157,5 +167,5 @@ class Topology:
         self._links.append(link)
 
     def to_dict(self) -> dict[str, Any]:
-        """The topology as an experiment file would hold it."""
+        """Return the topology as an experiment file would hold it."""
         return {"sites": dict(self._sites), "links": list(self._links)}

@@ -18,7 +18,10 @@ OUTPUTS = "outputs"
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """`name` is the path on any appliance, such as `events/3`; `sites` hold it when the run starts."""
+    """A file that jobs can read.
+
+    `name` is its path on any appliance, such as `events/3`. `sites` hold the file when the run starts.
+    """
 
     name: str
     size_bytes: int
@@ -27,9 +30,11 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
-    """A user's folder: its files' sizes by relative path, and its links that lead out of it.
+    """The listing of a user's folder that is served as a dataset.
 
-    If its files are `gathered` from here and there, that says where each is, and `path` is not served.
+    `sizes` is by relative path. `inner_links` gives the target of each symbolic link that stays inside the folder, and
+    `outward_links` are the links that lead out. If the files come from several folders, `gathered` says where each file
+    is, and `path` is not served.
     """
 
     path: Path
@@ -41,7 +46,10 @@ class Listing:
 
 @dataclass(frozen=True)
 class DatasetContents:
-    """Files that come with a file of jobs. `place` is where they were, if that is known."""
+    """The files of a dataset that has not been placed yet, from a user's folder, a file of jobs or a generator.
+
+    `sizes` is by path. Real files have a `listing`. `place` says where an earlier run kept the files, if that is known.
+    """
 
     sizes: Mapping[str, int]
     listing: Listing | None = None
@@ -50,6 +58,8 @@ class DatasetContents:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A named set of files, placed at `sites`. A dataset of the user's own files has a `listing`."""
+
     name: str
     sites: tuple[str, ...]
     files: tuple[File, ...]
@@ -61,6 +71,7 @@ class Dataset:
     def of(
         cls, name: str, entry: DatasetEntry, given: DatasetContents | None, network: Network, seed: int
     ) -> "Dataset":
+        """Return the dataset that an entry declares. Its files are generated unless they are `given`."""
         with under("at" if entry.at else "spread"):
             sites = tuple(dict.fromkeys(network.storage_site(site).name for site in entry.at or entry.spread))
         content = given or DatasetContents(dict(entry.generated(random.Random(f"{seed}/sizes/{name}"))))
@@ -70,7 +81,7 @@ class Dataset:
     def placed(
         cls, name: str, content: DatasetContents, dealt: Sequence[tuple[str, ...]], entry: DatasetEntry | None = None
     ) -> "Dataset":
-        """`dealt` gives the holders of the files in turn."""
+        """Return a dataset whose files are dealt out in turn to the groups of sites in `dealt`."""
         if name == OUTPUTS or name.startswith("."):
             raise InputError(f'"{OUTPUTS}" is where jobs write, and names with a dot first are kept; choose another')
         links = content.listing.inner_links if content.listing else {}
@@ -84,7 +95,7 @@ class Dataset:
         return file.name[len(self.name) + 1 :]
 
     def stored_bytes(self, file: File) -> int:
-        """A symbolic link takes no space."""
+        """Return the space that a file takes, which for a symbolic link is none."""
         return 0 if self.listing and self.path_of(file) in self.listing.inner_links else file.size_bytes
 
     @cached_property
@@ -93,7 +104,7 @@ class Dataset:
 
     @cached_property
     def link_targets(self) -> Mapping[str, str]:
-        """The file that each of the dataset's symbolic links leads to, both by their full names."""
+        """Return the file that each of the dataset's symbolic links leads to, both by their full names."""
         links = self.listing.inner_links if self.listing else {}
         return {f"{self.name}/{link}": f"{self.name}/{target}" for link, target in links.items()}
 

@@ -20,12 +20,17 @@ from testbed.model.resolved.workload.job_list import JobList
 from testbed.model.resolved.workload.readable_files import ReadableFiles
 from testbed.model.units import format_duration, format_size
 
+# With a shorter timeout than this, a distant host would seem dead.
 _ROUND_TRIPS_IN_A_TIMEOUT = 8
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """`notes` says what was assumed or skipped while reading it."""
+    """An experiment that is ready to run: its network, datasets, jobs and events, with the `entry` that they came from.
+
+    `folder` holds the experiment's file, and `broker` is the broker's site. `notes` says what was assumed or skipped
+    while the experiment was read.
+    """
 
     entry: ExperimentEntry
     folder: Path
@@ -48,6 +53,10 @@ class Experiment:
         rate_traces: Mapping[int, RateTrace],
         notes: Sequence[str],
     ) -> "Experiment":
+        """Resolve an entry, given what the readers made of the files that it names.
+
+        `listings` is by dataset name. `job_lists` and `rate_traces` are by position under `jobs:` and `events:`.
+        """
         with under("topology"):
             topology = entry.topology.with_copies_made().with_speeds_drawn(entry.seed)
             if not entry.engine_facts.enforces_links and not topology.links and len(topology.sites) > 1:
@@ -90,7 +99,7 @@ class Experiment:
 
     @cached_property
     def has_faults(self) -> bool:
-        """Whether a host is ever made to stop, or a link to go down."""
+        """Return whether a host is ever made to stop, or a link to go down."""
         outages = [not link.up for links in self.link_timeline.sample() for link in links.values()]
         return any(outages) or any(event.kill or event.freeze or event.restart for event in self.events)
 
@@ -104,10 +113,11 @@ class Experiment:
 
     @property
     def request_count(self) -> int:
+        """Return the number of workflows that are only booked, and never run."""
         return sum(entry.count or 1 for entry in self.entry.jobs if entry.book_only)
 
     def requests(self) -> Iterator[Iterator[tuple[Job, ...]]]:
-        """For each entry, the workflows that are only to be booked, made as they are needed."""
+        """Yield, for each `book_only` entry, its workflows, which are generated as they are needed."""
         for position, entry in enumerate(self.entry.jobs):
             if entry.book_only:
                 site = self.network.site(entry.site).name if entry.site is not None else None
@@ -115,12 +125,12 @@ class Experiment:
 
     @property
     def locates_reads(self) -> bool:
-        """Whether jobs ask the broker where each input is, as they come to it."""
+        """Return whether a job asks the broker where each input is when the job comes to read that input."""
         limited = any(site.entry.storage_slots for site in self.network.sites.values())
         return limited or self.entry.replication["name"] != "none"
 
     def free_bytes(self, site: str) -> int | None:
-        """Space left beside the datasets; None where no storage is declared, and so no limit."""
+        """Return a site's space beside its datasets, or None if the site declares no storage and so has no limit."""
         capacity = self.network.sites[site].storage_bytes
         return capacity - sum(dataset.bytes_at(site) for dataset in self.datasets) if capacity else None
 
@@ -173,7 +183,7 @@ class Experiment:
 
 
 def _appliances(network: Network, broker: str) -> list[str]:
-    """The sites with storage or a cache. The broker's always has an appliance, to receive outputs."""
+    """Return the sites with storage or a cache, and the broker's site, which needs an appliance for the outputs."""
     return [
         name for name, site in network.sites.items() if site.storage_bytes or site.site_cache_bytes or name == broker
     ]
@@ -187,6 +197,7 @@ def _datasets(
     job_lists: Iterable[JobList],
     notes: list[str],
 ) -> dict[str, Dataset]:
+    """Return the declared datasets and those that files of jobs bring. Add to `notes` any place that was assumed."""
     brought: dict[str, DatasetContents] = {}
     for name, content in (pair for job_list in job_lists for pair in job_list.datasets.items()):
         earlier = brought.get(name, content)
@@ -203,19 +214,21 @@ def _datasets(
         with under("datasets", name):
             if given and given.listing and entry.scale.data != 1:
                 raise InputError("your own files cannot be shrunk, so scale.data must be 1", "from")
-            if declared is None and given and given.place and _has_room(given.place, network):
+            if declared is None and given and given.place and _has_storage(given.place, network):
                 declared = given.place
             if declared:
                 datasets[name] = Dataset.of(name, declared, given, network, entry.seed)
             else:
-                fits = not 0 < network.sites[broker].storage_bytes < sum(brought[name].sizes.values())
-                site = broker if fits else max(network.sites.values(), key=lambda site: site.storage_bytes).name
+                site = broker
+                if 0 < network.sites[broker].storage_bytes < sum(brought[name].sizes.values()):
+                    site = max(network.sites.values(), key=lambda site: site.storage_bytes).name
                 datasets[name] = Dataset.placed(name, brought[name], [(site,)])
                 notes.append(f"{name} is at {site}; to move it, add datasets: {{{name}: {{at: SITE}}}}")
     return datasets
 
 
-def _has_room(place: DatasetEntry, network: Network) -> bool:
+def _has_storage(place: DatasetEntry, network: Network) -> bool:
+    """Return whether every site that the entry names is in this network and has storage."""
     names = {name for site in network.sites.values() if site.storage_bytes for name in (site.name, site.label)}
     return set(place.at or place.spread) <= names
 

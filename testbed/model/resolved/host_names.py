@@ -1,4 +1,4 @@
-"""From the names that users and files give sites, to host names."""
+"""The host names of sites, workers and routers, made from the labels that users and files give to sites."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ _DERIVED = re.compile(r"(.*)-(?:w\d+|router|broker|traffic)")
 
 
 def host_names(labels: Iterable[str]) -> dict[str, str]:
-    """A distinct host name for each label. A label that is one already keeps it."""
+    """Return a distinct host name for each label. A label that is already a host name keeps that name."""
     stems = {label: _stem(label) for label in labels}
     all_stems = set(stems.values())
     taken = {"localhost"}

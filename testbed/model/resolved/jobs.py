@@ -1,4 +1,4 @@
-"""Single jobs: as a file of jobs lists them, as a policy sees them, and as a worker must run them."""
+"""Single jobs: `Job` as a policy sees it, and `JobSpec` as a worker must run it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from testbed.model.file.jobs import JobEntry
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """`size_bytes` of `file`, from `offset` on. `whole` says that this is the entire file."""
+    """The part of a file that a job reads: `size_bytes` from `offset` on. `whole` says that this is the entire file."""
 
     file: str
     size_bytes: int
@@ -19,29 +19,41 @@ class Input:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Job:
-    """What a policy may know of a job. Its true run time is not here."""
+    """A job as a policy may know it. The job's true run time is not here."""
 
     name: str
+    # The name of the job's workflow, or else of its entry under `jobs:`.
     group: str
+    # The job's number within its entry or generated workflow, from 0.
     index: int
     submit_s: float
     cpus: int
+    # The only site at which the job may run, or None for any site.
     site: str | None
     inputs: tuple[Input, ...]
     output_bytes: int
     estimate_s: float | None
+    # The jobs that must finish before this job starts.
     after: tuple[str, ...]
     intensive: str | None = None
+    # The jobs that must start at the same moment as this job.
     together: tuple[str, ...] = ()
+    # How long after its submission the job may start at the earliest.
     book_ahead_s: float = 0.0
     deadline_s: float | None = None
+    # Whether a planner only books the job, which is then never run.
     book_only: bool = False
+    # Each job that this job sends data to, with the size in bytes.
     sends: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """In a `sandbox` it runs beside copies of its inputs, and its `outputs`, or all new files, are sent back."""
+    """The shell command of a job, whose `template` may still hold placeholders.
+
+    With `sandbox`, the command runs beside copies of its inputs, and its `outputs`, or else all new files, are sent
+    back.
+    """
 
     template: str
     cwd: str
@@ -52,7 +64,11 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class JobSpec:
-    """A job and the work behind it. `compute_s` is at speed 1. `entry` holds what the jobs of its entry share."""
+    """A job with the work behind it, which policies do not see.
+
+    `compute_s` is at speed 1, and `writes` gives each output's size by name. `entry` is the item under `jobs:` that the
+    job came from.
+    """
 
     job: Job
     compute_s: float

@@ -1,4 +1,4 @@
-"""The links over time. Each event lays its settings over the earlier ones', and takes them away when it ends."""
+"""The links over time, as `set:`, `follow:` and `partition:` events change them."""
 
 import heapq
 import itertools
@@ -16,15 +16,15 @@ from testbed.model.resolved.routing import Ends
 DAY_S = 86400.0
 
 Settings = Mapping[str, Any]
-# When, by which event, and its settings for each link from then on.
+# A time, an event's position, and that event's settings for each link from then on.
 _Step = tuple[float, int, Mapping[Ends, Settings]]
 
 
 @dataclass(frozen=True)
 class RateTrace:
-    """Each step is a time and the rates out and back, where 0 is an outage.
+    """A link's rate over time. Each step is a time, the rate out and the rate back, where a rate of 0 is an outage.
 
-    One that is `daily` gives shares of the link's own rate by the time of day, and comes round for ever.
+    A `daily` trace gives shares of the link's own rate by the time of day, and repeats for ever.
     """
 
     steps: Sequence[tuple[float, float, float]]
@@ -33,7 +33,11 @@ class RateTrace:
 
 @dataclass(frozen=True)
 class LinkTimeline:
-    """`traces` holds what each `follow:` named, by the event's position. `clock_s` is the time of day at time 0."""
+    """The changes that an experiment's events make to its links, in order of time.
+
+    Each event lays its settings over those of earlier events, and takes them away when it ends. `traces` holds what
+    each `follow:` named, by the event's position. `clock_s` is the time of day at time 0.
+    """
 
     network: Network
     events: Sequence[EventEntry]
@@ -41,7 +45,7 @@ class LinkTimeline:
     clock_s: float
 
     def __iter__(self) -> Iterator[tuple[float, dict[Ends, Link]]]:
-        """Each moment at which links change, and what they become. It may never end."""
+        """Yield each moment at which links change, with what the links become. A daily trace never ends."""
         present = dict(self.network.links)
         layers: dict[Ends, dict[int, Settings]] = {ends: {} for ends in present}
         steps = heapq.merge(*itertools.starmap(self._steps, enumerate(self.events)), key=lambda step: step[:2])
@@ -49,18 +53,20 @@ class LinkTimeline:
             touched = {}
             for _, position, settings in together:
                 for ends, own in settings.items():
-                    layers[ends][position], touched[ends] = own, position
+                    layers[ends][position] = own
+                    touched[ends] = position
             links = {ends: self._layered(ends, layers[ends], position) for ends, position in touched.items()}
             yield t, {ends: link for ends, link in links.items() if link != present[ends]}
             present |= links
 
     @cached_property
     def horizon_s(self) -> float:
-        """After this the changes only repeat."""
+        """Return the time after which the changes only repeat."""
         last_s = max((event.at + (event.lasting or 0) for event in self.events), default=0)
         return last_s + max((trace.steps[-1][0] for trace in self.traces.values()), default=0) + DAY_S
 
     def sample(self) -> Iterator[dict[Ends, Link]]:
+        """Yield the changes up to the horizon, which show every state that a link ever has."""
         return (links for _, links in itertools.takewhile(lambda change: change[0] <= self.horizon_s, self))
 
     def _layered(self, ends: Ends, layers: Mapping[int, Settings], position: int) -> Link:
@@ -90,7 +96,10 @@ class LinkTimeline:
             yield end_s, position, {ends: {} for ends in concerned}
 
     def _rates(self, position: int, ways: Sequence[Ends]) -> Iterator[tuple[float, list[float]]]:
-        """Steps from before the event's own time all fall on it, so the last of them holds."""
+        """Yield the times and rates of a `follow:` event.
+
+        Steps from before the event's own time are all moved to that time, so the last of those steps holds.
+        """
         event, trace = self.events[position], self.traces[position]
         factors, origins = [1.0, 1.0], iter([event.at - (event.shift or 0)])
         if trace.daily:

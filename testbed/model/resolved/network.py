@@ -13,7 +13,11 @@ from testbed.model.resolved.routing import Ends, Routing, cost_of
 
 @dataclass(frozen=True)
 class Site:
-    """A `cluster` is the sites of one LAN, and lies in one `region`. `entry` holds the rest as it was given."""
+    """A site of the network. `name` is its host name, and `label` the name that the user gave.
+
+    The sites of one LAN share a `cluster`, which lies in one `region`. `entry` holds the other settings as they were
+    given.
+    """
 
     name: str
     label: str
@@ -33,7 +37,7 @@ class Site:
 
     @property
     def speeds(self) -> tuple[float, ...]:
-        assert isinstance(self.entry.speed, tuple), "an experiment draws them first"
+        assert isinstance(self.entry.speed, tuple), "an experiment draws the speeds first"
         return self.entry.speed
 
     def speed_of(self, number: int) -> float:
@@ -46,7 +50,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Link:
-    """One direction of a link."""
+    """One direction of a link between two sites."""
 
     source: str
     target: str
@@ -72,6 +76,7 @@ class Route:
         return all(link.up for link in self.links)
 
     def after(self, link: Link) -> "Route":
+        """Return the route that takes `link` first, and then this route."""
         return Route(
             (link, *self.links),
             min(link.rate_bps, self.rate_bps),
@@ -81,6 +86,8 @@ class Route:
 
 
 class Network:
+    """The sites and links of a topology, and the routes between the sites."""
+
     def __init__(self, sites: Iterable[Site], links: Iterable[Link], routing: Routing | None = None) -> None:
         self.sites = {site.name: site for site in sites}
         self.links = {(link.source, link.target): link for link in links}
@@ -110,7 +117,7 @@ class Network:
                 worker_cache_bytes=entry.worker_cache,
                 site_cache_bytes=entry.site_cache,
                 cluster=f"{entry.region or ''}/{entry.cluster}" if entry.cluster else names[label],
-                region=f"/{entry.region}" if entry.region else f"//{entry.cluster}" if entry.cluster else names[label],
+                region=_region_of(entry, names[label]),
                 entry=entry,
             )
             for label, entry in topology.sites.items()
@@ -130,34 +137,35 @@ class Network:
         return cls(sites, links.values())
 
     def changed(self, links: Mapping[Ends, Link]) -> "Network":
-        """With these links in place of its own. Routes stay as they are, even over a link that is down."""
+        """Return the network with these links replaced. Routes stay as they are, even over a link that is down."""
         return Network(self.sites.values(), {**self.links, **links}.values(), self.routing)
 
     def converged(self) -> "Network":
-        """With routes around the links that are down. A link keeps the cost that it was declared with."""
+        """Return the network with routes around the links that are down. Each link keeps its declared cost."""
         routing = self.routing.avoiding([ends for ends, link in self.links.items() if not link.up])
         return self if routing is self.routing else Network(self.sites.values(), self.links.values(), routing)
 
     def joins(self, one: str, other: str) -> bool:
-        """Whether packets get through, both ways."""
+        """Return whether packets get through between two sites, both ways."""
         routes = self.routes_to(one).get(other), self.routes_to(other).get(one)
         return all(route and route.up for route in routes)
 
     def site(self, name: str) -> Site:
-        """The site that a user means, by its own name or its host name."""
+        """Return the site that a user means, by its label or its host name."""
         site = self._by_label.get(name) or self.sites.get(name)
         if site is None:
             raise InputError(f'there is no site "{name}"; {suggestion(name, self.sites)}')
         return site
 
     def storage_site(self, name: str) -> Site:
+        """Return the site that a user means, which must have storage."""
         site = self.site(name)
         if not site.storage_bytes:
             raise InputError(f"{site.name} has no storage; give it some, such as storage: 10 GB")
         return site
 
     def workers_named(self, name: str) -> list[str]:
-        """One worker, or all those of a site."""
+        """Return the one worker with this name, or all the workers of the site with this name."""
         site = self._by_label.get(name) or self.sites.get(name)
         if site and site.workers:
             return site.worker_names
@@ -168,7 +176,7 @@ class Network:
 
     @property
     def pairs(self) -> list[tuple[Link, Link]]:
-        """Each link once, as its two directions."""
+        """Return each link once, as its two directions."""
         links = list(self.links.values())
         return list(zip(links[::2], links[1::2], strict=True))
 
@@ -183,13 +191,23 @@ class Network:
         return self.route(one, other).delay_s + self.route(other, one).delay_s
 
     def routes_to(self, target: str) -> dict[str, Route]:
-        """Routes from each site that has one. They form a tree, as forwarding by destination needs."""
+        """Return the route from each site that can reach `target`.
+
+        The routes form a tree, as forwarding by destination needs.
+        """
         if target not in self._routes_to:
             routes = {target: Route((), math.inf, 0.0, 0.0)}
             for site, next_site in self.routing.next_hops(target).items():
                 routes[site] = routes[next_site].after(self.links[site, next_site])
             self._routes_to[target] = routes
         return self._routes_to[target]
+
+
+def _region_of(entry: SiteEntry, name: str) -> str:
+    """Return the site's region, or else a region for its cluster or itself alone. Slashes keep the kinds apart."""
+    if entry.region:
+        return f"/{entry.region}"
+    return f"//{entry.cluster}" if entry.cluster else name
 
 
 def _direction(source: str, target: str, entry: LinkEntry, differences: DirectionEntry) -> Link:

@@ -1,4 +1,4 @@
-"""Least-cost forwarding by destination. The engines, the broker and the OpenFlow application all use this one rule."""
+"""Least-cost routing by destination, which the engines, the broker and the OpenFlow application all use."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -9,11 +9,16 @@ Ends = tuple[str, str]
 
 
 def cost_of(delay_s: float, rate_bps: float) -> int:
-    """A whole number, so that ties are exact: least delay, then fewest hops, then fastest links."""
+    """Return a link's cost, which prefers least delay, then fewest hops, then fastest links.
+
+    The cost is a whole number, so that ties are exact.
+    """
     return round(delay_s * 1e9) * 10**24 + 10**20 + min(round(1e15 / rate_bps), 10**15)
 
 
 class Routing:
+    """The least-cost next hop from every site towards every other site, over the links that are not `down`."""
+
     def __init__(self, sites: Iterable[str], costs: Mapping[Ends, int], down: Collection[Ends] = ()) -> None:
         self.costs, self.down = costs, frozenset(down)
         self._graph: nx.DiGraph[str] = nx.DiGraph()
@@ -25,7 +30,7 @@ class Routing:
         return self if self.down == set(down) else Routing(self._graph, self.costs, down)
 
     def next_hops(self, target: str) -> dict[str, str]:
-        """For each other site that can reach it, the nearest first."""
+        """Return the next hop from each other site that can reach `target`, with the nearest sites first."""
         if target not in self._next_hops:
             paths = nx.single_source_dijkstra_path(self._graph.reverse(copy=False), target)
             self._next_hops[target] = {path[-1]: path[-2] for path in sorted(paths.values(), key=len)[1:]}
@@ -33,5 +38,5 @@ class Routing:
 
     @property
     def pieces(self) -> list[list[str]]:
-        """The groups of sites that can reach each other, largest first."""
+        """Return the groups of sites that can reach each other, largest first."""
         return sorted((sorted(piece) for piece in nx.weakly_connected_components(self._graph)), key=len, reverse=True)

@@ -23,7 +23,10 @@ from testbed.results.judged_run import JudgedRun
 
 @dataclass(frozen=True, eq=False)
 class Combination:
-    """Only its `sound` runs, whose verdict is ok, go into any mean. The others are set apart."""
+    """The repeats of one combination of the varied values.
+
+    Only the `sound` runs, whose verdict is ok, go into any mean. The other runs are set apart.
+    """
 
     runs: list[JudgedRun]
 
@@ -41,7 +44,7 @@ class Combination:
 
     @property
     def left_jobs_undone(self) -> bool:
-        """That would look like speed."""
+        """Return whether a job failed in any sound run, which would make the combination look fast."""
         return any(run.metrics["jobs_failed"] for run in self.sound)
 
     def by_seed(self, metric: str) -> dict[int, float]:
@@ -57,7 +60,11 @@ class Combination:
 
 @dataclass(frozen=True)
 class Difference:
-    """From the `reference` with the same seed, over the seeds that both have. `p` allows for all the differences."""
+    """The difference of a combination from its `reference`, paired over the seeds that both have.
+
+    `share` is the mean difference over the reference's mean. `p` is adjusted for the number of differences in the
+    study.
+    """
 
     combination: Combination
     reference: Combination
@@ -71,7 +78,10 @@ class Difference:
 
 
 class Comparison:
-    """Without a `baseline`, it is the first value of the first varied key, preferring one that is not a number."""
+    """A study's runs, grouped into combinations and compared with a baseline on one metric.
+
+    The default baseline is the first value of the first varied key, preferring a key whose values are not numbers.
+    """
 
     def __init__(self, runs: Sequence[JudgedRun], metric: str | None = None, baseline: str | None = None) -> None:
         self.options = ReportOptions(metric, baseline)
@@ -88,12 +98,14 @@ class Comparison:
         self.combinations = list(self._by_setting.values())
         several = [key for key in runs[0].combination if len({run.combination.get(key) for run in runs}) > 1]
         first = min(several, key=lambda key: key in self.numbers, default=None)
-        self.baseline = baseline or (first and f"{first}={runs[0].combination[first]}")
+        self.baseline = baseline or None
+        if first and not baseline:
+            self.baseline = f"{first}={runs[0].combination[first]}"
         self.has_repeats = len(self.combinations) < len(runs)
 
     @cached_property
     def numbers(self) -> dict[str, dict[str, float]]:
-        """The keys whose values are all quantities of one kind, and the quantity of each label."""
+        """Return the keys whose values are all quantities of one kind, with the quantity of each label."""
         found = {}
         for key in (key for key in self.runs[0].combination if all(key in run.varied for run in self.runs)):
             texts = {run.varied[key]: run.saved.manifest.varied_values.get(key, run.varied[key]) for run in self.runs}
@@ -106,7 +118,7 @@ class Comparison:
 
     @cached_property
     def differences(self) -> list[Difference]:
-        """Of each combination from the one that differs only in having the baseline's value."""
+        """Return each combination's difference from its twin that has the baseline's value instead."""
         found = [difference for each in self.combinations if (difference := self._difference(each))]
         adjusted = iter(holm([each.paired.p for each in found if each.paired.p is not None]))
         return [each if each.paired.p is None else replace(each, p=next(adjusted)) for each in found]
@@ -119,5 +131,6 @@ class Comparison:
         own, base = combination.by_seed(self.metric), reference.by_seed(self.metric)
         if not (seeds := [seed for seed in own if seed in base]):
             return None
-        paired, base_mean = Estimate.of([own[seed] - base[seed] for seed in seeds]), fmean(base[seed] for seed in seeds)
+        paired = Estimate.of([own[seed] - base[seed] for seed in seeds])
+        base_mean = fmean(base[seed] for seed in seeds)
         return Difference(combination, reference, paired, paired.mean / abs(base_mean) if base_mean else None)

@@ -1,4 +1,4 @@
-"""Sets what an experiment expected beside what its runs gave."""
+"""Checks the claims under `expect:` against what the runs gave."""
 
 import itertools
 import statistics
@@ -17,7 +17,10 @@ Selector = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Outcome:
-    """`doubtful` says that a run behind it was not `ok`."""
+    """The result of checking one expectation, in words for the report.
+
+    `doubtful` says that a run behind the result had a verdict other than ok.
+    """
 
     subject: str
     expected: str
@@ -28,6 +31,7 @@ class Outcome:
 
 
 def outcomes(runs: Sequence[JudgedRun]) -> list[Outcome]:
+    """Check every expectation that any of the runs has."""
     entries: list[ExpectEntry] = []
     labels: dict[str, list[str]] = defaultdict(list)
     for run in runs:
@@ -38,17 +42,21 @@ def outcomes(runs: Sequence[JudgedRun]) -> list[Outcome]:
 
 
 def _outcomes_of(entry: ExpectEntry, runs: Sequence[JudgedRun], labels: Mapping[str, list[str]]) -> Iterator[Outcome]:
-    """One for each setting of the varied keys that the entry does not name."""
+    """Yield an outcome for each setting of the varied keys that the entry does not name."""
     named = {key for selector in entry.selectors for key in keyed(selector, labels)}
     settings: dict[tuple[tuple[str, str], ...], list[JudgedRun]] = defaultdict(list)
     for run in runs:
         if entry in run.saved.entry.expect:
             settings[tuple((key, label) for key, label in run.varied.items() if key not in named)].append(run)
-    for setting, members in ({(): []} if "" in named else settings).items():
+    if "" in named:  # No run has one of the entry's labels, so there is one outcome, "not run".
+        settings = {(): []}
+    for setting, members in settings.items():
         yield _Claim(entry, members, labels).outcome(", ".join(label for _, label in setting))
 
 
 class _Claim:
+    """One expectation, applied to the runs that share a setting of the other varied keys."""
+
     def __init__(self, entry: ExpectEntry, runs: Sequence[JudgedRun], labels: Mapping[str, list[str]]) -> None:
         self._entry, self._runs, self._labels = entry, runs, labels
         self._used: list[list[JudgedRun]] = []
@@ -77,8 +85,13 @@ class _Claim:
         entry = self._entry
         figures = [self._figure(step) for step in entry.order or [{}]]
         known = [figure for figure in figures if figure is not None]
-        subject = title_of(entry.metric) + f" of {_named(entry.of)}" * bool(entry.of)
-        subject += f" over {_named(entry.over or {})}" * bool(entry.over) + f" ({setting})" * bool(setting)
+        subject = title_of(entry.metric)
+        if entry.of:
+            subject += f" of {_named(entry.of)}"
+        if entry.over:
+            subject += f" over {_named(entry.over)}"
+        if setting:
+            subject += f" ({setting})"
         expected, source = self._expected(), entry.source or ""
         if not all(self._used):
             return Outcome(subject, expected, "", "not run", source)

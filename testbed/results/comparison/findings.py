@@ -1,4 +1,4 @@
-"""What a reader should take from the results, in a few sentences."""
+"""The findings: what a reader should take from the results, in a few sentences."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,11 +17,12 @@ _MOST_LISTED = 4
 
 
 def findings(comparison: Comparison) -> list[str]:
+    """Return the sentences that head the report and the command's output."""
     runs = comparison.runs
-    slips = list(dict.fromkeys(slip for run in runs for slip in run.slips))
+    likely_mistakes = list(dict.fromkeys(mistake for run in runs for mistake in run.likely_mistakes))
     headline = _single(runs[0]) if len(runs) == 1 else _compared(comparison)
     figures = [
-        *slips[:_MOST_LISTED],
+        *likely_mistakes[:_MOST_LISTED],
         *headline,
         *_bottlenecks(comparison),
         *_listed(_shortfalls(runs)),
@@ -31,7 +32,9 @@ def findings(comparison: Comparison) -> list[str]:
         whose = "These times" if simulated == len(runs) else f"The times of {counted(simulated, 'run')}"
         figures.append(f"{whose} are simulated, not measured.")
     if all(run.verdict.status == "ok" for run in runs):
-        return figures + ["Fidelity is ok: no check found the testbed itself in the way."] * (simulated < len(runs))
+        if simulated < len(runs):
+            figures.append("Fidelity is ok: no check found the testbed itself in the way.")
+        return figures
     return [*_listed(_warnings(runs)), *figures]  # Nobody should read a doubtful figure before its warning.
 
 
@@ -50,7 +53,7 @@ def _expected(results: Sequence[Outcome]) -> list[str]:
     statuses = Counter(outcome.status for outcome in results)
     if not results:
         return []
-    skipped = f"; {statuses['not run']:,} more had no runs to check" * bool(statuses["not run"])
+    skipped = f"; {statuses['not run']:,} more had no runs to check" if statuses["not run"] else ""
     misses = (
         f"Missed: {outcome.subject} was {outcome.found}, and expected {outcome.expected}."
         for outcome in results
@@ -91,7 +94,7 @@ def _compared(comparison: Comparison) -> Iterator[str]:
     if any(each.p is not None for each in differences):
         yield from _listed(map(partial(_tested, comparison), sorted(differences, key=lambda each: each.p or 0)), "")
     elif changes := [f"{each.combination.label} {each.share:+.0%}" for each in differences if each.share is not None]:
-        more = f"; and {len(changes) - _MOST_LISTED:,} more in comparison.csv" * (len(changes) > _MOST_LISTED)
+        more = f"; and {len(changes) - _MOST_LISTED:,} more in comparison.csv" if len(changes) > _MOST_LISTED else ""
         yield f"Against {comparison.baseline}, {title_of(metric)}: {'; '.join(changes[:_MOST_LISTED])}{more}."
     if any(estimate.margin is not None for estimate, _ in ranked):
         yield "After \N{PLUS-MINUS SIGN} stands half of the mean's 95% interval over the repeats."
@@ -108,16 +111,19 @@ def _tested(comparison: Comparison, difference: Difference) -> str:
         return (
             f"Against {comparison.baseline}, {difference.combination.label} leaves {title_of(metric)} exactly as it is."
         )
-    verdict = "significant" if difference.is_significant else "not significant, so chance may explain it"
-    test = f"{verdict} (p {format_p(difference.p)}, {counted(paired.count, 'pair')})"
-    if difference.p is None or not paired.margin:
-        test = "one pair is too few to test" if difference.p is None else "the same for every seed"
+    if difference.p is None:
+        test = "one pair is too few to test"
+    elif not paired.margin:
+        test = "the same for every seed"
+    else:
+        verdict = "significant" if difference.is_significant else "not significant, so chance may explain it"
+        test = f"{verdict} (p {format_p(difference.p)}, {counted(paired.count, 'pair')})"
     return f"Against {comparison.baseline}, {difference.combination.label} {change}: {test}."
 
 
 def _bottlenecks(comparison: Comparison) -> Iterator[str]:
     ranked = [each for _, each in _ranked(comparison)] or comparison.combinations
-    for each in ranked[:1] + ranked[1:][-1:]:
+    for each in dict.fromkeys([ranked[0], ranked[-1]]):  # The lowest and the highest, which may be the same.
         if (run := each.runs[0]).bottleneck:
             yield f"{f'In run {run.name} the' if len(comparison.runs) > 1 else 'The'} bottleneck was {run.bottleneck}."
 
@@ -130,8 +136,9 @@ def _shortfalls(runs: Sequence[JudgedRun]) -> Iterator[str]:
         elif failures := run.failures:
             reason = Counter(job.reason for job in failures).most_common(1)[0][0]
             example = next(job for job in failures if job.reason == reason)
-            has_log = example.final_attempt and example.final_attempt.end.is_command
-            log = f" (see {RUNS}/{run.saved.manifest.run}/logs/{example.name}.err)" * bool(has_log)
+            log = ""
+            if example.final_attempt and example.final_attempt.end.is_command:
+                log = f" (see {RUNS}/{run.saved.manifest.run}/logs/{example.name}.err)"
             yield f"In {name}, {len(failures):,} of {total} did not succeed, such as {example.name}: {reason}{log}."
         if failed := [ending for ending in run.saved.copy_endings.values() if ending.reason]:
             first = run.saved.copies[failed[0].copy]
@@ -151,8 +158,13 @@ def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:
 
 
 def _listed(sentences: Iterator[str], noun: str = "run") -> list[str]:
-    """Without a `noun`, the rest are differences."""
+    """Return the first few sentences, and then one that counts the rest as so many more of `noun`.
+
+    Without a `noun`, the last sentence refers the reader to the report, which lists all the differences.
+    """
     every = list(sentences)
     more = len(every) - _MOST_LISTED
+    if more <= 0:
+        return every
     rest = f"The like holds for {counted(more, f'more {noun}')}." if noun else f"The report lists {more:,} more."
-    return every[:_MOST_LISTED] + [rest] * (more > 0)
+    return [*every[:_MOST_LISTED], rest]

@@ -1,4 +1,4 @@
-"""Metrics as people read them."""
+"""The titles of metrics, and their values as text with units."""
 
 from collections.abc import Callable
 
@@ -38,18 +38,20 @@ def format_metric(metric: str, value: float | None) -> str:
 
 
 def format_estimate(metric: str, estimate: Estimate | None) -> str:
-    margin = (
-        f" \N{PLUS-MINUS SIGN} {format_metric(metric, estimate.margin)}"
-        if estimate and estimate.margin is not None
-        else ""
-    )
-    return format_metric(metric, estimate.mean if estimate else None) + margin
+    if estimate is None:
+        return format_metric(metric, None)
+    text = format_metric(metric, estimate.mean)
+    if estimate.margin is not None:
+        text += f" \N{PLUS-MINUS SIGN} {format_metric(metric, estimate.margin)}"
+    return text
 
 
 def format_p(p: float | None) -> str:
-    return "" if p is None else "< 0.001" if p < 0.001 else f"= {p:.2g}"
+    if p is None:
+        return ""
+    return "< 0.001" if p < 0.001 else f"= {p:.2g}"
 
 
 def in_points(shown: str) -> str:
-    """The difference of two shares, which as a percentage would be taken for a relative change."""
+    """Return a difference of two shares in points, since a percentage would be taken for a relative change."""
     return f"{shown.replace('%', '')} points" if "%" in shown else shown

@@ -1,4 +1,4 @@
-"""The metric and the baseline that a folder's report was last built with, so that they need not be named again."""
+"""The metric and the baseline of a report, saved in report.json so that they need not be named again."""
 
 from pathlib import Path
 
@@ -11,10 +11,13 @@ _FILE = "report.json"
 
 
 class ReportOptions(msgspec.Struct, frozen=True):
+    """The `--metric` and the `--baseline` that the user chose for a report. None means no choice."""
+
     metric: str | None = None
     baseline: str | None = None
 
     def or_saved_in(self, folder: Path) -> "ReportOptions":
+        """Return these options, with any that are missing taken from the folder's last report."""
         try:
             saved = msgspec.json.decode((folder / _FILE).read_bytes(), type=ReportOptions)
         except (FileNotFoundError, NotADirectoryError):

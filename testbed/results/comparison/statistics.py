@@ -1,4 +1,4 @@
-"""Means over repeats, by Student's t."""
+"""Confidence intervals and tests of significance over repeats, by Student's t and Holm's method."""
 
 import math
 import statistics
@@ -10,7 +10,11 @@ CONFIDENCE = 0.95
 
 @dataclass(frozen=True)
 class Estimate:
-    """`margin` is half of the mean's interval, and `p` the chance of one so far from 0. One value gives neither."""
+    """The mean of `count` values, with its uncertainty.
+
+    `margin` is half the width of the mean's confidence interval. `p` is the chance of a mean this far from 0 if the
+    true mean is 0. A single value gives neither.
+    """
 
     count: int
     mean: float
@@ -22,10 +26,12 @@ class Estimate:
         mean = statistics.fmean(values)
         if len(values) < 2:
             return cls(len(values), mean, None, None)
-        from scipy.special import stdtr, stdtrit  # It takes a while to load.
+        from scipy.special import stdtr, stdtrit  # SciPy takes a while to load.
 
         freedom, error = len(values) - 1, statistics.stdev(values) / math.sqrt(len(values))
-        p = 2 * stdtr(freedom, -abs(mean) / error) if error else float(mean == 0)
+        p = 1.0 if mean == 0 else 0.0  # Equal values leave no doubt.
+        if error:
+            p = 2 * stdtr(freedom, -abs(mean) / error)
         return cls(len(values), mean, float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * error), float(p))
 
     @property
@@ -34,7 +40,10 @@ class Estimate:
 
 
 def holm(chances: Sequence[float]) -> list[float]:
-    """Each p raised, so that many comparisons find a false difference no more often than one would."""
+    """Return the p-values adjusted by Holm's method.
+
+    Many comparisons then find a false difference no more often than a single comparison would.
+    """
     adjusted, highest = list(chances), 0.0
     for rank, position in enumerate(sorted(range(len(chances)), key=chances.__getitem__)):
         adjusted[position] = highest = min(1.0, max(highest, (len(chances) - rank) * chances[position]))

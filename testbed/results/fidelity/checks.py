@@ -18,15 +18,15 @@ SATURATED_LIMIT = 0.10
 # Sound runs stay near 0.1 ms; throughput and round trips go wrong from here on.
 LATENESS_LIMIT_S = 0.00025
 OWN_COST_LIMIT = 0.05
-# Wider, since it bounds an error that only a path with all its delay one way would reach.
+# Wider than the other limits, since it bounds an error that only a path with all its delay one way would reach.
 CLOCK_ERROR_LIMIT = 0.10
-# Or a hundredth of the run, if that is more.
+# The limit is a hundredth of the run if that is more.
 CHANGE_LATENESS_LIMIT_S = 0.15
-# A crossing of the delay line adds about a tenth of this.
+# A crossing of the delay line adds about a tenth of this delay.
 SHORTEST_SCALED_DELAY_S = 0.001
-# Under this, slow start's ten packets and the links' bursts decide a transfer's time, and they do not scale.
+# Under this size, slow start's ten packets and the links' bursts decide a transfer's time, and they do not scale.
 SMALLEST_SCALED_TRANSFER_BYTES = 100 * SEGMENT_BYTES
-# Fewer frames than this cannot overload the line, and one late wake-up would decide their mean.
+# Fewer frames than this cannot overload the delay line, and one late wake-up would decide their mean.
 _FEW_FRAMES = 200
 _BULK_BYTES = 4 << 20
 
@@ -40,10 +40,12 @@ def check_measured_run(run: SavedRun) -> Iterator[Evidence]:
 
 
 def _check(subject: str, failed: bool, finding: str, **relief: float) -> Evidence:
+    """Return a check's evidence. `relief` holds the factors by which the scale must change if the check `failed`."""
     return Evidence(subject, "degraded", finding, **relief) if failed else Evidence(subject, "ok", finding)
 
 
 def check_emulating_machine(run: SavedRun) -> Iterator[Evidence]:
+    """Check that the machine kept up with an emulated run."""
     overload = overload_of(run)
     of_run, of_transfers = _saturated_shares(run)
     yield _check(
@@ -71,7 +73,9 @@ def check_emulating_machine(run: SavedRun) -> Iterator[Evidence]:
         overload=overload,
     )
     if drops := sum(sample.stray_drops for sample in run.machine_samples):
-        yield _check("Packets", True, f"the machine dropped {counted(drops, 'packet')} unasked", overload=overload)
+        yield Evidence(
+            "Packets", "degraded", f"the machine dropped {counted(drops, 'packet')} unasked", overload=overload
+        )
     if run.changes_late_real_s:
         limit_s = max(CHANGE_LATENESS_LIMIT_S, run.entry.scale.real_s(run.last_s) / 100)
         latest_s, stretch = max(run.changes_late_real_s), run.entry.scale.time
@@ -82,6 +86,7 @@ def check_emulating_machine(run: SavedRun) -> Iterator[Evidence]:
 
 
 def check_real_machines(run: SavedRun) -> Iterator[Evidence]:
+    """Check that the broker's distance and the machines' clocks did not distort a run over SSH."""
     facts = run.manifest.network
     detour_s = facts["broker_round_trip_s"]
     share = _share_of_busy_time(run, detour_s * len(run.finished))
@@ -105,10 +110,13 @@ def _losses(run: SavedRun) -> Iterator[Evidence]:
     if unasked := [loss for loss in run.losses if not loss.asked]:
         first = unasked[0]
         host = first.worker if isinstance(first, events.WorkerLost) else first.site
-        yield _check("Hosts", True, f"{counted(len(unasked), 'host')} lost unasked, first {host}: {first.reason}")
+        yield Evidence(
+            "Hosts", "degraded", f"{counted(len(unasked), 'host')} lost unasked, first {host}: {first.reason}"
+        )
 
 
 def _saturated_shares(run: SavedRun) -> tuple[float, float]:
+    """Return the share of the run, and the share of the time in transfers, in which the CPU was saturated."""
     samples = run.machine_samples
     times = [samples[0].t - samples[0].interval_s, *(sample.t for sample in samples)]
     saturated_s = np.cumsum([0.0, *(sample.interval_s * sample.saturated_share for sample in samples)])
@@ -120,7 +128,7 @@ def _saturated_shares(run: SavedRun) -> tuple[float, float]:
 
 
 def _agent_bound(run: SavedRun, attempt: AttemptRecord) -> bool:
-    """Whether the job's agent was busy for most of its I/O, which still went slower than its path allows."""
+    """Return whether the attempt's agent was busy for most of the I/O, and the I/O was slower than its path allows."""
     moved_bytes = sum(transfer.size_bytes for transfer in attempt.end.transfers)
     scale = run.entry.scale
     if attempt.end.own_cost is None or scale.real_bytes(moved_bytes) < _BULK_BYTES:
@@ -187,17 +195,17 @@ def _scaling(run: SavedRun) -> Iterator[Evidence]:
     queue_bytes = min((link.queue_bytes for link in run.network.links.values() if link.queue_bytes), default=None)
     for name, size_bytes in {"queue": queue_bytes, "TCP window": run.entry.tcp.window}.items():
         if scale.data > 1 and size_bytes and (packets := size_bytes / scale.data / SEGMENT_BYTES) < 10:
-            yield _check(
+            yield Evidence(
                 f"Scaled {name}",
-                True,
+                "degraded",
                 f"the {name} became {packets:.1f} packets (least 10)",
                 too_small=10 / packets,
             )
     losses = [*(link.loss for link in run.network.links.values()), *(change.loss for change in run.link_changes)]
     if scale.data != 1 and any(losses):
-        yield _check(
+        yield Evidence(
             "Scaled loss",
-            True,
+            "degraded",
             "loss is by the packet, so TCP's loss-limited rate does not scale with data",
             too_small=math.inf,
         )
@@ -206,13 +214,15 @@ def _scaling(run: SavedRun) -> Iterator[Evidence]:
 def _commands(run: SavedRun) -> Iterator[Evidence]:
     commands = run.command_entries
     if commands and (run.entry.scale.time, run.entry.scale.data) != (1, 1):
-        yield _check("Commands", True, "a real command cannot be scaled, so its computing and its output are misstated")
+        yield Evidence(
+            "Commands", "degraded", "a real command cannot be scaled, so its computing and its output are misstated"
+        )
     sites = {run.network.site(entry.site) for entry in commands if entry.site}
     if any(entry.site is None for entry in commands):
         sites |= {run.site_of[attempt.end.worker] for attempt in run.finished}
     if other_speed := sorted(site.label for site in sites if set(site.speeds) != {1}):
-        yield _check(
+        yield Evidence(
             "Speed",
-            True,
+            "degraded",
             f"commands ran at their machine's speed, not at the speed given for {', '.join(other_speed)}",
         )

@@ -1,4 +1,4 @@
-"""One check of a run, and what it found."""
+"""The result of one fidelity check."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +8,11 @@ Status = Literal["ok", "degraded", "unknown"]
 
 @dataclass(frozen=True)
 class Evidence:
-    """The last three say by how much `time / data`, `time` and `data` must each be divided to pass."""
+    """What one fidelity check found in a run.
+
+    For the check to pass, `scale.time / scale.data` must be divided by `overload`, `scale.time` by `too_fast`, and
+    `scale.data` by `too_small`.
+    """
 
     subject: str
     status: Status

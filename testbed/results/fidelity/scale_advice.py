@@ -1,4 +1,4 @@
-"""The scale at which a degraded run would fit its machine."""
+"""Advice on the `scale` at which a degraded run would fit its machine."""
 
 import math
 
@@ -12,7 +12,10 @@ _EASY_RATE_BPS = 150e6
 
 
 def overload_of(run: SavedRun) -> float:
-    """By how much to slow an overloaded run: to an easy rate or, for a few flows, to a third of what was carried."""
+    """Return the factor by which to slow the run if it overloaded its machine.
+
+    The aim is a rate that is easy to carry or, for a few flows, a third of the rate that was carried.
+    """
     heaviest = next(iter(traffic.loads(run)), None)
     if heaviest is None:
         return 4.0
@@ -26,6 +29,7 @@ def overload_of(run: SavedRun) -> float:
 
 
 def advice_for(run: SavedRun, evidence: list[Evidence]) -> str:
+    """Return a sentence that suggests a scale or says why none fits, or "" if there is nothing to suggest."""
     scale, jobs = run.entry.scale, run.entry.jobs
     overload, too_fast, too_small = (
         max((getattr(item, name) for item in evidence), default=1) for name in ("overload", "too_fast", "too_small")
@@ -57,6 +61,6 @@ def advice_for(run: SavedRun, evidence: list[Evidence]) -> str:
 
 
 def _rounded_down(factor: float) -> float:
-    """To 1, 2 or 5 times a power of ten."""
+    """Return the factor rounded down to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(factor or 1) + 1e-9)
     return max(step * power for step in (1, 2, 5) if step * power <= (factor or 1) * (1 + 1e-6))

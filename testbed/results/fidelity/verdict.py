@@ -1,4 +1,4 @@
-"""Whether an emulated run's times can be trusted: the checks, and their verdict."""
+"""The fidelity verdict on a run: which checks apply to each engine, and what their results add up to."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +12,8 @@ from testbed.results.log.saved_run import SavedRun
 
 @dataclass(frozen=True)
 class Verdict:
+    """The conclusion on whether a run's times can be trusted, with the evidence and any advice on a better scale."""
+
     status: Status
     evidence: list[Evidence]
     advice: str = ""

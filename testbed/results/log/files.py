@@ -1,4 +1,4 @@
-"""Writing a file of results."""
+"""Replacing a file of results atomically."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from testbed.model.errors import MachineError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a draft to write, which then takes the file's place, so that a full disk leaves the old one whole."""
+    """Yield a draft to write, which then takes the file's place, so that a full disk leaves the old file whole."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         path.parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Making a folder of results, and finding the runs in one."""
+"""Making a folder of results, and finding the runs in such a folder."""
 
 import itertools
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from testbed.model.errors import InputError
 
 
 def unused_results_folder(name: str) -> Path:
-    """A new and empty one under ./results."""
+    """Make and return a new, empty folder under ./results."""
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
         with making(), suppress(FileExistsError):  # Another run began in the same second.
@@ -21,11 +21,13 @@ def unused_results_folder(name: str) -> Path:
 
 
 def new_results_folder(chosen: Path | None, name: str) -> Path:
-    """Claim a folder that holds nothing: `chosen`, or a new one under ./results."""
+    """Claim a folder that holds nothing: `chosen`, or else a new folder under ./results."""
     folder = chosen or unused_results_folder(name)
     with making():
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            advice = "choose another" + ", or go on with its study by --resume" * (folder / RUNS).is_dir()
+            advice = "choose another"
+            if (folder / RUNS).is_dir():
+                advice += ", or go on with its study by --resume"
             raise InputError(f"it is not empty, and results are never overwritten; {advice}", place=f"--out {folder}")
         (folder / RUNS).mkdir(parents=True)
     return folder
@@ -33,6 +35,7 @@ def new_results_folder(chosen: Path | None, name: str) -> Path:
 
 @contextmanager
 def making() -> Iterator[None]:
+    """Report a failure to make a file or a folder as a bad choice of `--out`."""
     try:
         yield
     except OSError as error:

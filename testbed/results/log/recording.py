@@ -1,4 +1,4 @@
-"""Writes a run down as it happens."""
+"""Writes a run's manifest and event log as the run happens."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -26,7 +26,10 @@ _DETAILS = (CacheChanged, SiteCacheChanged, JobPlaced)
 
 
 class Recorder:
-    """An engine's journal. Each batch of events is one write, so a killed run loses at most a part of the last."""
+    """The writer of one run's manifest and log, to which an engine hands its events.
+
+    Each batch of events is one write, so a killed run loses at most a part of the last batch.
+    """
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class Recorder:
             draft.write_bytes(manifest.encode())
 
     def begin(self, facts: dict[str, Any]) -> None:
+        """Add the engine's account of the network to the manifest, and announce that the grid is ready."""
         self._write(msgspec.structs.replace(self._manifest, network=facts))
         self._on_ready()
 
@@ -71,14 +75,14 @@ class Recorder:
         return self
 
     def __exit__(self, _kind: object, cause: BaseException | None, _traceback: object) -> None:
-        """An engine ends the log of a run that began. One that could not begin must not pass for killed."""
+        """End the log of a run that could not begin, so that it does not pass for killed. Engines end other logs."""
         with self._log, suppress(OSError):
             if cause and not self._log.tell():
                 self._log.write(self._encoder.encode_lines([RunEnded(0.0, outcome_of(cause), str(cause))]))
 
 
 def _per_job(happened: Iterable[Event]) -> Iterator[Event]:
-    """Leaves out what no metric needs, and adds up each attempt's transfers between the same two hosts."""
+    """Yield the events that metrics need, with each attempt's transfers between the same two hosts added up."""
     for event in happened:
         if isinstance(event, AttemptEnded):
             sums: dict[tuple[str, str], Transfer] = {}

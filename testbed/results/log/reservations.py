@@ -1,4 +1,4 @@
-"""What a planner's bookings, rejections and samples of its schedule add up to."""
+"""A planner's bookings, rejections and samples of its schedule, gathered from a run's log."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,7 +10,12 @@ _MOST_BOOKINGS_DRAWN = 1500
 
 @dataclass
 class Reservations:
-    """Each of `samples` is a time, the utilization, the fragmentation, and 1 if the request was then rejected."""
+    """A tally of a planner's answers in one run.
+
+    `booked` counts the groups that were booked, and `causes` the rejected groups by cause. `bookings` holds the first
+    bookings, each with its group's number. Each of `samples` is a time, the utilization, the fragmentation, and 1 if
+    the request was then rejected.
+    """
 
     booked: int = 0
     causes: Counter[str] = field(default_factory=Counter)

@@ -1,5 +1,6 @@
-"""A run read back from its manifest and its log, which is all that judging it may use."""
+"""A run read back from its manifest and its log, which are all that metrics, verdicts and reports may use."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +21,10 @@ _MOST_DRAWN_JOBS = 20_000
 
 @dataclass(slots=True)
 class AttemptRecord:
-    """An attempt that ran to its end, well or badly. `delivery` is that of an output that was sent on after it."""
+    """The record of one attempt at a job, which ended well or badly.
+
+    `delivery` is the end of the sending of the attempt's output, if that output was spooled and sent on afterwards.
+    """
 
     cpus: int
     submitted_s: float
@@ -52,6 +56,8 @@ class AttemptRecord:
 
 @dataclass(slots=True)
 class JobRecord:
+    """The record of one job: its last known state, its number of `attempts`, and the attempt that counted, if any."""
+
     name: str
     cpus: int = 1
     submitted_s: float | None = None
@@ -65,7 +71,11 @@ class JobRecord:
 
 
 class SavedRun:
-    """`finished` are the attempts that counted, and `aborted` the others."""
+    """A run as its manifest and its log describe it, with the events sorted by kind.
+
+    `finished` holds the attempts that counted, `done` those of them that succeeded, and `aborted` the attempts that did
+    not count.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -174,19 +184,22 @@ class SavedRun:
         return AttemptRecord(job.cpus, job.submitted_s, started_s, end, job.warm_up)
 
     def moves(self) -> Iterator[tuple[str | None, events.Transfer]]:
-        """Every transfer, with the job that made it if one did."""
+        """Yield every transfer with the name of the job that made it, or with None for a copy between appliances."""
         for attempt in (*self.finished, *self.aborted):
             for transfer in attempt.transfers:
                 yield attempt.end.job, transfer
         yield from ((None, copy.transfer) for copy in self.copied)
 
     def keep_only_what_is_drawn(self, *, is_drawn: bool) -> None:
-        """Once it has been judged, so that a study fits memory. A large run keeps only some workers' jobs."""
+        """Drop the records that no chart needs, once the run has been judged, so that a study fits in memory.
+
+        A large run keeps the attempts of only some workers.
+        """
         self.jobs, self.done, self.transfers, self.copied = {}, [], [], []
         if not is_drawn:
             self.finished, self.aborted, self.link_samples, self.link_changes = [], [], [], []
         self.machine_samples = []
-        if (step := -(-len(self.finished) // _MOST_DRAWN_JOBS)) > 1:
+        if (step := math.ceil(len(self.finished) / _MOST_DRAWN_JOBS)) > 1:
             self.drawn_workers = [name for site in self.network.sites.values() for name in site.worker_names][::step]
             kept = set(self.drawn_workers)
             self.finished, self.aborted = (
@@ -196,7 +209,7 @@ class SavedRun:
 
     @property
     def outcome(self) -> str:
-        """`killed` stands for a log that just stops."""
+        """Return how the run ended, which is "killed" if its log just stops."""
         return self.ending.outcome if self.ending else "killed"
 
     @property
@@ -205,7 +218,7 @@ class SavedRun:
 
     @property
     def has_steady_network(self) -> bool:
-        """Whether each transfer took its declared route at its declared rates, and met only the run's others."""
+        """Return whether each transfer took its declared route at the declared rates, with no background traffic."""
         return not (self.link_changes or self.entry.fabric.chooses_routes or any(e.traffic for e in self.entry.events))
 
     @property
@@ -214,5 +227,5 @@ class SavedRun:
 
     @cached_property
     def site_of(self) -> dict[str, Site]:
-        """By the name of an appliance or a worker."""
+        """Return the site of each appliance and each worker, by host name."""
         return {host: site for site in self.network.sites.values() for host in (site.name, *site.worker_names)}

@@ -1,4 +1,4 @@
-"""Names what held a run back."""
+"""Names a run's bottleneck: a link, round trips, the workers or the jobs themselves."""
 
 from testbed.model.units import format_duration, format_size
 from testbed.results.log.saved_run import SavedRun
@@ -9,6 +9,7 @@ _BUSY = 0.6
 
 
 def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
+    """Return a phrase for what held the run back, or None if the log cannot tell. `heaviest` is the busiest link."""
     busy_s = sum(attempt.busy_s for attempt in run.finished)
     if run.outcome != "complete" or not busy_s:
         return None
@@ -24,11 +25,10 @@ def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
     if heaviest and heaviest.least_s and (io_share >= 0.5 or heaviest.least_s >= _BUSY * makespan_s):
         link_share = heaviest.least_s / (traffic.transferring_s(run) or heaviest.least_s)
         if link_share >= _BUSY:
+            background = " with any background traffic" if any(event.traffic for event in run.entry.events) else ""
             return (
                 f"the link {heaviest.channel}, which needs {format_duration(heaviest.least_s)} of the run's "
-                f"{format_duration(makespan_s)} to carry {format_size(heaviest.file_bytes)}"
-                + " with any background traffic"
-                * any(event.traffic for event in run.entry.events)
+                f"{format_duration(makespan_s)} to carry {format_size(heaviest.file_bytes)}{background}"
             )
         return (
             f"I/O ({io_share:.0%} of the jobs' time on a worker), held back more by round trips and TCP than by "

@@ -1,4 +1,4 @@
-"""The lines that a run's charts draw, thinned so that they outlast its records."""
+"""The curves that a run's charts draw, thinned so that they can be kept after the run's records are dropped."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,7 +15,11 @@ Curve = tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Curves:
-    """Jobs completed and workers busy against time; the cumulative shares of response and transfer times."""
+    """The four curves of a run, each as its x values and its y values.
+
+    `completed` and `workers_busy` are counts against time. `responses` and `transfers` are cumulative distributions of
+    durations.
+    """
 
     completed: Curve
     workers_busy: Curve
@@ -47,6 +51,7 @@ def _cumulative(values: Iterable[float]) -> Curve:
 def _workers_busy(run: SavedRun) -> Curve:
     attempts = [*run.finished, *run.aborted]
     times = np.array([*(attempt.end.t for attempt in attempts), *(attempt.started_s for attempt in attempts)])
+    # Ends come before starts in `times`, so at one moment a worker is freed before it is taken again.
     order = np.argsort(times, kind="stable")
     running: Counter[str] = Counter()
     counts = [0]
@@ -54,5 +59,10 @@ def _workers_busy(run: SavedRun) -> Curve:
         worker = attempts[position % len(attempts)].end.worker
         was_busy = running[worker] > 0
         running[worker] += 1 if position >= len(attempts) else -1
-        counts.append(counts[-1] + (running[worker] > 0) - was_busy)
+        busy = counts[-1]
+        if running[worker] > 0 and not was_busy:
+            busy += 1
+        elif was_busy and running[worker] <= 0:
+            busy -= 1
+        counts.append(busy)
     return _thinned(np.concatenate([[0.0], times[order]]), np.array(counts))

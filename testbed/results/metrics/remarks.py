@@ -1,4 +1,4 @@
-"""What happened in a run beside its figures, in sentences."""
+"""Sentences on what a run's figures do not show: staging, faults, captures and the user's likely mistakes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from testbed.results.log.saved_run import SavedRun
 
 
 def remarks_on(run: SavedRun) -> Iterator[str]:
-    """What happened beside the jobs."""
+    """Yield a sentence for each thing that happened beside the jobs."""
     moved_bytes: Counter[int] = Counter()
     for each in run.copied:
         moved_bytes[each.copy] += each.transfer.size_bytes
@@ -23,7 +23,7 @@ def remarks_on(run: SavedRun) -> Iterator[str]:
             yield f"Staging {copy.name} to {copy.site} copied {size} in {format_duration(ending.t - copy.t)}."
     if requests := run.reservations.requests:
         causes = ", ".join(f"{cause} {count:,}" for cause, count in run.reservations.causes.most_common())
-        rejected = f"; the rest were rejected, by cause: {causes}" * bool(causes)
+        rejected = f"; the rest were rejected, by cause: {causes}" if causes else ""
         yield f"{run.reservations.booked:,} of {counted(requests, 'workflow')} booked{rejected}."
     if replicas := sum(copy.purpose == "replication" for copy in run.copies.values()):
         yield f"Replication began {counted(replicas, 'transfer')}."
@@ -35,7 +35,7 @@ def remarks_on(run: SavedRun) -> Iterator[str]:
     if appliances := len(run.losses) - workers:
         yield f"Appliances were lost {counted(appliances, 'time')}."
     for capture in run.captures:
-        missed = f", and lacks {capture.missed:,} for want of room or time" * bool(capture.missed)
+        missed = f", and lacks {capture.missed:,} for want of room or time" if capture.missed else ""
         yield f"{capture.file} holds {counted(capture.packets, 'packet')}{missed}."
     if run.aborted:
         held = format_duration(sum(attempt.cpus * attempt.busy_s for attempt in run.aborted))
@@ -45,8 +45,8 @@ def remarks_on(run: SavedRun) -> Iterator[str]:
         )
 
 
-def slips_in(run: SavedRun) -> Iterator[str]:
-    """What a program's owner has most likely not meant."""
+def likely_mistakes_in(run: SavedRun) -> Iterator[str]:
+    """Yield a warning for each thing that the user's program did and the user most likely did not mean."""
     commands = [attempt.end for attempt in run.finished if attempt.end.is_command]
     own = [(name, each) for name, each in run.entry.datasets.items() if each.folder is not None]
     if own and commands and not any(attempt.end.bytes_read for attempt in run.finished):

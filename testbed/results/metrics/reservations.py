@@ -10,6 +10,7 @@ _FEWEST_SAMPLES = 100
 
 
 def reservation_metrics(reservations: Reservations) -> dict[str, float]:
+    """Return the columns that a planner adds to summary.csv, which are none if it had no requests."""
     if not reservations.requests:
         return {}
     figures: dict[str, float] = {
@@ -25,12 +26,14 @@ def reservation_metrics(reservations: Reservations) -> dict[str, float]:
 
 
 def _against_utilization(utilization: np.ndarray, rejected: np.ndarray) -> dict[str, float]:
+    """Return the least rise in the rejection ratio from one tenth of utilization to the next."""
     tenths = [rejected[(utilization * 10).astype(int) == tenth] for tenth in range(10)]
     rates = [tenth.mean() for tenth in tenths if len(tenth) >= _FEWEST_SAMPLES]
     return {"least_rejection_step": np.diff(rates).min()} if len(rates) > 1 else {}
 
 
 def _at_half_load(utilization: np.ndarray, fragmentation: np.ndarray, rejected: np.ndarray) -> dict[str, float]:
+    """Return the figures for the requests that found the schedule about half booked."""
     band = (utilization >= _HALF_LOAD[0]) & (utilization < _HALF_LOAD[1])
     if band.sum() < _FEWEST_SAMPLES:
         return {}

@@ -1,4 +1,4 @@
-"""A run's row of summary.csv. A figure that the log cannot support is None, never a guess."""
+"""A run's metrics, as in its row of summary.csv. A figure that the log cannot support is None, never a guess."""
 
 import math
 import statistics
@@ -34,7 +34,7 @@ def measure(run: SavedRun) -> Metrics:
         "p95_completion_s": completions[math.ceil(95 * len(completions) / 100) - 1] if completions else None,
         "mean_response_s": _mean(attempt.response_s for attempt in done),
         "mean_overhead_s": _mean(attempt.response_s - attempt.end.compute_s for attempt in done),
-        "utilization": per_s and held_s * per_s / cpus,
+        "utilization": held_s * per_s / cpus if per_s else None,
         "wan_bytes": sum(
             each.size_bytes for each in transfers if run.site_of[each.source] is not run.site_of[each.destination]
         ),
@@ -42,15 +42,20 @@ def measure(run: SavedRun) -> Metrics:
         "site_hit_ratio": sum(_site_hit_bytes(run, attempt) for attempt in attempts) / (read_bytes or 1),
         "allocated_cpu_s": sum(attempt.cpus * attempt.busy_s for attempt in attempts) / len(done) if done else None,
         "copied_bytes": sum(transfer.size_bytes for transfer in copied),
-        "traffic_per_worker_bps": per_s and traffic_bytes * 8 * per_s / run.network.worker_count,
-        "directory_nodes": per_s and charged.get("directory_busy_s", 0) * per_s,
+        "traffic_per_worker_bps": traffic_bytes * 8 * per_s / run.network.worker_count if per_s else None,
+        "directory_nodes": charged.get("directory_busy_s", 0) * per_s if per_s else None,
     }
     # The jobs that ended first are no fair sample, so a run that stopped early has only its counts.
-    return counts | (figures if run.outcome == "complete" else dict.fromkeys(figures))
+    if run.outcome != "complete":
+        figures = dict.fromkeys(figures)
+    return counts | figures
 
 
 def _window(run: SavedRun, makespan_s: float) -> tuple[float, float]:
-    """The time over which rates are taken. After a warm-up it is the steady state, before the grid drains."""
+    """Return the start and the end of the time over which rates are taken.
+
+    After a warm-up this is the steady state, before the grid drains.
+    """
     if run.warmed_up_s is None:
         return 0.0, makespan_s
     last_submitted_s = max(job.submitted_s or 0.0 for job in run.jobs.values())
@@ -58,7 +63,11 @@ def _window(run: SavedRun, makespan_s: float) -> tuple[float, float]:
 
 
 def _site_hit_bytes(run: SavedRun, attempt: AttemptRecord) -> float:
-    """Read-ahead fetches more than some jobs read, so a job's reading is shared out by what it fetched."""
+    """Return the bytes that an attempt read from its own site.
+
+    Read-ahead fetches more than some jobs read, so the bytes read are shared among the sources by what was fetched from
+    each.
+    """
     end, own_site = attempt.end, run.site_of[attempt.end.worker].name
     downloads = [transfer for transfer in end.transfers if transfer.destination == end.worker]
     near_bytes = sum(transfer.size_bytes for transfer in downloads if transfer.source == own_site)

@@ -1,4 +1,4 @@
-"""What a run asked of each link: the WAN's, the appliances' and the workers' own."""
+"""The load that a run put on each link: the WAN's links, and the appliances' and the workers' own links."""
 
 import math
 from collections import Counter
@@ -16,18 +16,19 @@ _UNLIMITED_BPS = 1e13
 
 @dataclass(frozen=True)
 class Channel:
-    """One direction of a link. `key` is its name in samples: A>B between sites, A> from a host, >A to it."""
+    """One direction of a link. `key` is its name in samples: A>B between sites, A> from a host, >A to a host."""
 
     key: str
     label: str
     rate_bps: float
-    changes: tuple[tuple[float, float], ...] = ()  # From when it had which other rate.
+    changes: tuple[tuple[float, float], ...] = ()  # The time of each change of rate, and the new rate.
 
     def __str__(self) -> str:
-        return f"{self.label} ({format_rate(self.rate_bps)}{' as declared' * bool(self.changes)})"
+        declared = " as declared" if self.changes else ""
+        return f"{self.label} ({format_rate(self.rate_bps)}{declared})"
 
     def busy_s(self, samples: Sequence[events.LinksSampled]) -> np.ndarray:
-        """For each sample, the time that its bytes need at the link's mean rate during it."""
+        """Return, for each sample, the time that the sample's bytes need at the link's mean rate during the sample."""
         times, rates_bps = np.array([(-1.0, self.rate_bps), *self.changes]).T
         rates_bps = rates_bps.clip(max=_UNLIMITED_BPS)
         from_s, to_s, sent_bytes = np.array(
@@ -42,7 +43,10 @@ class Channel:
 
 @dataclass(frozen=True)
 class Load:
-    """`least_s` is the time that its bytes, with their headers, need at the channel's rate."""
+    """The file data that one channel carried.
+
+    `least_s` is the time that those bytes, with their headers, need at the channel's rate.
+    """
 
     channel: Channel
     file_bytes: int
@@ -68,7 +72,7 @@ def channel_named(run: SavedRun, key: str) -> Channel:
 
 
 def loads(run: SavedRun) -> list[Load]:
-    """The links that carried files, the one that needs longest first."""
+    """Return the load on each link that carried files, the link that needs longest first."""
     if not run.engine_facts.enforces_links:
         return []
     between: Counter[tuple[str, str]] = Counter()
@@ -80,17 +84,21 @@ def loads(run: SavedRun) -> list[Load]:
         for key in (*(f"{link.source}>{link.target}" for link in route.links), f"{source}>", f">{target}"):
             carried[key] += size_bytes
     factor = run.entry.header_factor
-    channels = {key: channel_named(run, key) for key in carried if run.has_steady_network or "" in key.split(">")}
+    channels = {key: channel_named(run, key) for key in carried if run.has_steady_network or not _is_between_sites(key)}
     found = [
         Load(channel, carried[key], carried[key] * 8 * factor / channel.rate_bps) for key, channel in channels.items()
     ]
     if carried and not run.has_steady_network:  # Only the counters know what went where, and at what rate.
-        found += (load for load in sampled_loads(run) if "" not in load.channel.key.split(">"))
+        found += (load for load in sampled_loads(run) if _is_between_sites(load.channel.key))
     return sorted(found, key=lambda load: -load.least_s)
 
 
+def _is_between_sites(key: str) -> bool:
+    return all(key.split(">"))
+
+
 def sampled_loads(run: SavedRun) -> list[Load]:
-    """From the links' counters, and so with any background traffic."""
+    """Return the loads by the links' counters, and so with any background traffic."""
     totals: Counter[str] = Counter()
     for sample in run.link_samples:
         totals.update(sample.sent_bytes)
@@ -103,7 +111,7 @@ def sampled_loads(run: SavedRun) -> list[Load]:
 
 
 def transferring_s(run: SavedRun) -> float:
-    """For how long at least one transfer was under way."""
+    """Return for how long at least one transfer was under way."""
     total_s, covered_to = 0.0, -math.inf
     for started_s, finished_s in sorted((transfer.started_s, transfer.finished_s) for transfer in run.transfers):
         total_s += max(0.0, finished_s - max(started_s, covered_to))

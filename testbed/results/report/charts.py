@@ -1,4 +1,4 @@
-"""The charts of a run's figures."""
+"""The charts of progress, of response and transfer times, and of link use."""
 
 from collections.abc import Sequence
 
@@ -59,7 +59,7 @@ def distribution_chart(runs: Sequence[JudgedRun]) -> Figure:
 
 
 def link_chart(run: SavedRun, until_s: float) -> Figure | None:
-    """The busiest links' share of their rate over time."""
+    """Draw the share of their rate that the busiest links used over time, or return None if no link was sampled."""
     busiest = sorted(traffic.sampled_loads(run), key=lambda load: -load.least_s)[:_MOST_LINKS]
     if not busiest:
         return None

@@ -1,4 +1,4 @@
-"""The experiment's events on a time axis, under the numbers that the page's table gives them."""
+"""Marks the experiment's events on a chart's time axis, with the numbers that the page's table gives them."""
 
 from matplotlib.axes import Axes
 
@@ -10,14 +10,17 @@ _NEAR = 0.04
 
 
 def mark_events(axes: Axes, run: SavedRun, unit_s: float) -> None:
-    groups: list[tuple[float, list[str]]] = []
+    groups: list[tuple[float, list[str]]] = []  # The time of each label, and the events' numbers in it.
     for event in run.interventions[:_MOST_MARKED]:
         axes.axvline(event.t / unit_s, color="#333333", linestyle=":", linewidth=0.9, label="_event")
         if not groups or event.t - groups[-1][0] > _NEAR * run.last_s * len(groups[-1][1][:3]):
             groups.append((event.t, []))
-        groups[-1][1].append(f"{event.position + 1}" + "\N{PRIME}" * event.ended)
+        prime = "\N{PRIME}" if event.ended else ""
+        groups[-1][1].append(f"{event.position + 1}{prime}")
     for t, numbers in groups:
-        label = ",".join(numbers[:3]) + "\N{HORIZONTAL ELLIPSIS}" * (len(numbers) > 3)
+        label = ",".join(numbers[:3])
+        if len(numbers) > 3:
+            label += "\N{HORIZONTAL ELLIPSIS}"
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.8}
         axes.annotate(
             label,

@@ -1,4 +1,4 @@
-"""How a run's figures came about, in sentences that a paper could repeat."""
+"""The report's Method section: how a run's figures came about, in sentences that a paper could repeat."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -68,7 +68,9 @@ def _on_real_machines(run: SavedRun) -> Iterator[str]:
     yield f"Measured by Grid Testbed {run.manifest.versions['grid-testbed']} on real machines, over SSH."
     yield "No link was shaped. The topology's links are those that the policies were told of."
     for name, machine in list(facts.get("machines", {}).items())[:_MOST_LISTED]:
-        plays = ", ".join(machine["plays"][:_MOST_LISTED]) + ", ..." * (len(machine["plays"]) > _MOST_LISTED)
+        plays = ", ".join(machine["plays"][:_MOST_LISTED])
+        if len(machine["plays"]) > _MOST_LISTED:
+            plays += ", ..."
         yield f"{name} (Linux {machine['kernel']}, {counted(machine['cores'], 'core')}) played {plays}."
     if round_trips := list(facts.get("round_trips_s", {}).items())[:_MOST_LISTED]:
         listed = ", ".join(f"{ends.replace('>', ' to ')} {format_duration(each_s)}" for ends, each_s in round_trips)

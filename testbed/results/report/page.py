@@ -1,4 +1,4 @@
-"""report.html: one page that needs nothing else."""
+"""Renders report.html, a single page that needs no other file."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _USUAL_COLUMNS, _OTHER_COLUMNS = 10, 7
 
 
 def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
-    """The page, and each of its figures as PDF, by its file's name."""
+    """Return the page, and each of the page's figures as a PDF by file name."""
     figures: dict[str, bytes] = {}
 
     def drawn_as(chart: Figure, title: str) -> Markup:
@@ -80,7 +80,7 @@ def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
 
 
 def _tables(runs: Sequence[JudgedRun]) -> list[list[str]]:
-    """The metrics, in as many tables as the page's width needs."""
+    """Return the names of the metrics, split into as many tables as the page's width needs."""
     metrics = list(dict.fromkeys(name for run in runs for name in (*run.metrics, *run.policy_metrics)))
     usual = metrics[:_USUAL_COLUMNS] if any(run.saved.manifest.job_count for run in runs) else []
     others = [name for name in metrics[len(usual) :] if any(run.metric(name) for run in runs)]

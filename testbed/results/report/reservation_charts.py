@@ -1,4 +1,4 @@
-"""A planner's schedule: its bookings, its state over time, and what was rejected in which state."""
+"""The charts of a planner's schedule: its bookings, its state over time, and what was rejected in which state."""
 
 import itertools
 from collections import defaultdict
@@ -20,7 +20,10 @@ _MOST_NAMED_WORKERS = 22
 
 
 def booking_chart(run: SavedRun) -> Figure:
-    """CPUs against time. A booking's CPUs have no numbers, so it is stacked on the earlier ones that it overlaps."""
+    """Draw the booked CPUs against time.
+
+    A booking's CPUs have no numbers, so each booking is stacked on the earlier bookings that it overlaps.
+    """
     by_worker: dict[str, list[tuple[int, Booked]]] = defaultdict(list)
     for number, booking in run.reservations.bookings:
         by_worker[booking.worker].append((number, booking))
@@ -33,19 +36,10 @@ def booking_chart(run: SavedRun) -> Figure:
         for left, right in itertools.pairwise(sorted({t or 0 for _, each in own for t in (each.start_s, each.end_s)})):
             level = top
             for number, each in (pair for pair in own if pair[1].start_s <= left < (pair[1].end_s or 0)):
-                boxes.append(
-                    [
-                        (t / unit_s, y)
-                        for t, y in (
-                            (left, level),
-                            (right, level),
-                            (right, level + each.cpus),
-                            (left, level + each.cpus),
-                        )
-                    ]
-                )
+                x0, x1, next_level = left / unit_s, right / unit_s, level + each.cpus
+                boxes.append([(x0, level), (x1, level), (x1, next_level), (x0, next_level)])
                 colours.append(COLOURS[number % 6])
-                level += each.cpus
+                level = next_level
     figure = new_figure(3.2)
     axes = figure.subplots()
     edges = {"edgecolors": "white", "linewidths": 0.3} if len(boxes) < 400 else {"linewidths": 0, "rasterized": True}

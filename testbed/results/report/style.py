@@ -1,4 +1,4 @@
-"""How figures look, and how one becomes SVG for the page and PDF for a paper."""
+"""How figures look, and how a figure becomes SVG for the page and PDF for a paper."""
 
 import io
 import warnings
@@ -66,7 +66,7 @@ def time_unit(longest_s: float) -> tuple[str, float]:
 
 
 def svg_of(figure: Figure) -> Markup:
-    """It is laid out here once and for all: with a layout engine, each saving would draw it twice."""
+    """Return the figure as SVG, and fix its layout: with a layout engine, each later saving would draw it twice."""
     FigureCanvasSVG(figure)
     figure.set_dpi(72)  # SVG's own, at which its text is measured.
     if layout := figure.get_layout_engine():

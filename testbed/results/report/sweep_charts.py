@@ -1,4 +1,4 @@
-"""Combinations side by side: their means, their differences from the baseline, and a curve for each varied number."""
+"""The charts that compare combinations: means, differences from the baseline, and a curve for each varied number."""
 
 import math
 from collections import defaultdict
@@ -40,7 +40,9 @@ def comparison_chart(comparison: Comparison) -> Figure:
                 axes.barh(row, estimate.mean, height=0.62, color=colour, xerr=estimate.margin, capsize=3, **doubt)
             axes.plot(apart, [row] * len(apart), "x", color="black", markersize=5)
             end = max([estimate.mean + (estimate.margin or 0) if estimate else 0, *apart])
-            text = format_metric(metric, estimate.mean) if estimate else "set apart" * bool(apart)
+            text = "set apart" if apart else ""
+            if estimate:
+                text = format_metric(metric, estimate.mean)
             axes.annotate(text, (end, row), xytext=(5, 0), textcoords="offset points", va="center")
         axes.update_datalim([(0, 0)])
         axes.margins(x=0.3)
@@ -72,16 +74,15 @@ def curve_chart(comparison: Comparison, key: str) -> Figure:
     lines: dict[str, list[Combination]] = defaultdict(list)
     for each in sorted(comparison.combinations, key=lambda each: numbers[each.setting[key]]):
         others = {other: label for other, label in each.setting.items() if other != key}
-        lines[
-            ", ".join(f"{other}={label}" if other in comparison.numbers else label for other, label in others.items())
-        ].append(each)
+        words = [f"{other}={label}" if other in comparison.numbers else label for other, label in others.items()]
+        lines[", ".join(words)].append(each)
     figure = new_figure(3.0)
     axes = figure.subplots()
     for number, (label, members) in enumerate(list(lines.items())[: len(COLOURS)]):
         points = [(numbers[each.setting[key]], each.estimate(metric), each) for each in members]
         # A gap, and not a line through it, where there is no sound figure.
         means = [found.mean if found and not each.left_jobs_undone else math.nan for _, found, each in points]
-        margins = [(found and found.margin) or 0 for _, found, _ in points]
+        margins = [found.margin if found and found.margin else 0 for _, found, _ in points]
         style: dict[str, Any] = line_style(number) | {"marker": MARKERS[number], "markersize": 4, "capsize": 3}
         axes.errorbar(
             [x for x, _, _ in points],
@@ -96,8 +97,9 @@ def curve_chart(comparison: Comparison, key: str) -> Figure:
         axes.xaxis.set_minor_locator(NullLocator())
     ticks: dict[float, str] = {}
     for label, place in sorted(numbers.items(), key=lambda pair: pair[1]):
-        along = axes.xaxis.get_transform().transform([places[0], places[-1], max(ticks, default=places[0]), place])
-        if not ticks or along[3] - along[2] >= (along[1] - along[0]) / _MOST_TICKS * 0.99:
+        values = [places[0], places[-1], max(ticks, default=places[0]), place]
+        start, end, last_tick, here = axes.xaxis.get_transform().transform(values)
+        if not ticks or here - last_tick >= (end - start) / _MOST_TICKS * 0.99:
             ticks[place] = shortened(label, 16)
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set(xlabel=shortened(key, 80), ylabel=_title(metric), ylim=(0 if axes.dataLim.y0 >= 0 else None, None))

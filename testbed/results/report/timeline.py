@@ -1,5 +1,6 @@
-"""The timeline: a row for each worker, and on it each job's waiting, I/O and computing."""
+"""The timeline chart: a row for each worker, which shows each job's waiting, I/O and computing."""
 
+import math
 from collections import defaultdict
 
 from matplotlib.collections import LineCollection, PolyCollection
@@ -41,10 +42,8 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
                 if isinstance(attempt.end, AttemptAborted):
                     add(ABORTED, attempt.started_s, attempt.end.t, top, top + height)
                     continue
-                computing_from_s, computing_to_s = (
-                    attempt.started_s + attempt.end.read_s,
-                    attempt.end.t - attempt.end.write_s,
-                )
+                computing_from_s = attempt.started_s + attempt.end.read_s
+                computing_to_s = attempt.end.t - attempt.end.write_s
                 add(WAITING, attempt.submitted_s, attempt.started_s, rows[worker] + 0.28, rows[worker] + 0.42)
                 add(IO, attempt.started_s, computing_from_s, top, top + height)
                 add(COMPUTING, computing_from_s, computing_to_s, top, top + height)
@@ -60,14 +59,17 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
         axes.add_collection(PolyCollection(shapes, facecolors=colour, linewidths=0, rasterized=many))
     if not many:
         axes.add_collection(LineCollection(starts, colors="white", linewidths=0.6))
-    names = {WAITING: "Waiting", IO: "I/O", COMPUTING: "Computing"} | ({ABORTED: "Aborted"} if run.aborted else {})
+    names = {WAITING: "Waiting", IO: "I/O", COMPUTING: "Computing"}
+    if run.aborted:
+        names[ABORTED] = "Aborted"
     key: list[Patch | Line2D] = [Patch(color=colour, label=name) for colour, name in names.items()]
     staged = [
         end.t for end in run.copy_endings.values() if run.copies[end.copy].purpose == "staging" and not end.reason
     ]
-    key += [
+    staged_lines = [
         axes.axvline(t / unit_s, color="black", linestyle="--", linewidth=0.9, label="Staged") for t in staged[:50]
-    ][:1]
+    ]
+    key += staged_lines[:1]
     mark_events(axes, run, unit_s)
     if failures:
         key += axes.plot(*zip(*failures, strict=True), "x", color=FAILED, markersize=5, label="Failed", rasterized=many)
@@ -75,7 +77,7 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
         axes.set_yticks(range(len(rows)), [shortened(worker) for worker in rows])
     else:
         tops = {run.site_of[worker].label: row for worker, row in reversed(rows.items())}
-        named = list(tops)[:: -(-len(tops) // _MOST_NAMED_WORKERS)]
+        named = list(tops)[:: math.ceil(len(tops) / _MOST_NAMED_WORKERS)]
         axes.set_yticks([tops[label] for label in named], [shortened(label) for label in named])
     axes.set(xlabel=f"Time ({unit})", xlim=(0, until_s / unit_s), ylim=(len(rows) - 0.4, -0.6))
     axes.grid(False, axis="y")
@@ -84,7 +86,7 @@ def timeline_chart(run: SavedRun, until_s: float) -> Figure:
 
 
 def _lanes(run: SavedRun) -> dict[str, list[list[AttemptRecord]]]:
-    """Each worker's jobs, in as many lanes as it ran at once."""
+    """Return each worker's attempts, in as many lanes as the worker ran attempts at once."""
     lanes: dict[str, list[list[AttemptRecord]]] = defaultdict(list)
     for attempt in sorted([*run.finished, *run.aborted], key=lambda attempt: attempt.started_s):
         own = lanes[attempt.end.worker]

@@ -12,7 +12,7 @@ from testbed.model.resolved.network import Link, Network, Site
 from testbed.model.units import format_duration, format_rate, format_size
 from testbed.results.report.style import COMPUTING, IO, new_figure, shortened
 
-# With more sites than these there is room only for names, and then not even for those.
+# With more sites than these there is room only for names, and then not even for names.
 _MOST_DESCRIBED = 8
 _MOST_NAMED = 120
 _LAYOUT_ROUNDS = 200
@@ -22,7 +22,10 @@ def topology_chart(network: Network, broker: str) -> Figure:
     at = _layout(network)
     described = len(network.sites) <= _MOST_DESCRIBED
     flat = np.ptp([y for _, y in at.values()]) < 0.2 * max(np.ptp([x for x, _ in at.values()]), 1)
-    figure = new_figure(1.7 if flat and described else 3.2 if described else 6.2)
+    height_in = 6.2
+    if described:
+        height_in = 1.7 if flat else 3.2
+    figure = new_figure(height_in)
     axes = figure.subplots()
     forwards = [forward for forward, _ in network.pairs]
     widths = [float(np.clip(math.log10(link.rate_bps) - 6, 0.6, 4.5)) * (1 if described else 0.5) for link in forwards]
@@ -82,7 +85,10 @@ def topology_chart(network: Network, broker: str) -> Figure:
 
 
 def _layout(network: Network) -> dict[str, tuple[float, float]]:
-    """Distances on the page follow hop counts, by stress majorization. networkx's like needs SciPy."""
+    """Return each site's position, so that distances follow hop counts.
+
+    The method is stress majorization. The like layout in networkx would need SciPy.
+    """
     graph: nx.Graph[str] = nx.Graph(list(network.links))
     graph.add_nodes_from(network.sites)
     hops = nx.floyd_warshall_numpy(graph, list(network.sites))
@@ -91,19 +97,21 @@ def _layout(network: Network) -> dict[str, tuple[float, float]]:
     values, vectors = np.linalg.eigh(-centring @ hops**2 @ centring / 2)
     points = np.zeros((len(hops), 2))
     points[:, : len(hops)] = (vectors * np.sqrt(values.clip(0)))[:, :-3:-1]
-    points += np.random.default_rng(0).normal(0, 1e-3, points.shape)  # Parts sites that would coincide.
+    points += np.random.default_rng(0).normal(0, 1e-3, points.shape)  # Separates sites that would coincide.
     weights = np.divide(1, hops**2, out=np.zeros_like(hops), where=hops > 0)
     for _ in range(_LAYOUT_ROUNDS if 2 < len(hops) <= 300 else 0):
         apart = points[:, None] - points[None]
         wanted = points[None] + apart * (hops / np.linalg.norm(apart, axis=2).clip(1e-9))[..., None]
         points = (points + (weights[..., None] * wanted).sum(axis=1) / weights.sum(axis=1)[:, None]) / 2
-    points[:, 0] *= -1 if points[0, 0] > points[:, 0].mean() else 1
+    if points[0, 0] > points[:, 0].mean():  # The first site goes on the left.
+        points[:, 0] *= -1
     return {name: (float(x), float(y)) for name, (x, y) in zip(network.sites, points, strict=True)}
 
 
 def _describe_site(site: Site, broker: str) -> str:
     parts = [counted(site.workers, "worker")] if site.workers else []
-    parts += [format_size(site.storage_bytes)] if site.storage_bytes else []
+    if site.storage_bytes:
+        parts.append(format_size(site.storage_bytes))
     return f"{shortened(site.label, 32)}{' (broker)' if site.name == broker else ''}\n{', '.join(parts)}".strip()
 
 

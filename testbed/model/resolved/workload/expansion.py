@@ -20,9 +20,10 @@ from testbed.model.resolved.workflows import generate, synchronous_groups
 from testbed.model.resolved.workload.job_list import JobList, ListedJob
 from testbed.model.resolved.workload.readable_files import ReadableFiles
 
-# The inputs and dependencies of all the jobs of one entry.
-TIE_LIMIT = 100_000_000
-_PLAIN = ListedJob(0.0, 0.0, 1, None)
+# The most inputs and dependencies that the jobs of one entry may have in all.
+PREREQUISITE_LIMIT = 100_000_000
+# Stands in for the listed job where an entry has no `from:`.
+_PLAIN = ListedJob(submit_s=0.0, run_s=0.0, cpus=1, estimate_s=None)
 
 
 def expand(
@@ -33,18 +34,21 @@ def expand(
     folder: Path,
     seed: int,
 ) -> list[JobSpec]:
-    """`job_lists` holds what each `from:` named, by the entry's position. `folder` is where commands start."""
+    """Return the single jobs of all the entries.
+
+    `job_lists` holds what each `from:` named, by the entry's position. `folder` is where commands start.
+    """
     if sum(entry.count or 0 for entry in entries if not entry.book_only) > JOB_LIMIT:
         raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
-    groups: list[_Group | _Generated] = []
+    groups: list[_EntryJobs | _GeneratedJobs] = []
     members: dict[str, Sequence[str]] = {}  # What a name in `after` stands for.
     for position, entry in enumerate(entries):
         with under(position):
             room = JOB_LIMIT + len(entries) - len(members)
             group = (
-                _Generated(entry, position, network, seed, room)
+                _GeneratedJobs(entry, position, network, seed, room)
                 if entry.generate
-                else _Group(entry, position, job_lists.get(position), readable, room)
+                else _EntryJobs(entry, position, job_lists.get(position), readable, room)
             )
             named: dict[str, Sequence[str]] = {group.name: group.job_names}
             for name, jobs in (named | {job: (job,) for job in group.job_names}).items():
@@ -63,11 +67,13 @@ def name_of(entry: JobEntry, position: int) -> str:
     return entry.name or f"job{position}"
 
 
-def _check_order(jobs: Sequence[Job], groups: Sequence["_Group | _Generated"]) -> None:
+def _check_order(jobs: Sequence[Job], groups: Sequence["_EntryJobs | _GeneratedJobs"]) -> None:
+    """Refuse jobs that wait for each other, and jobs of different workflows that must start together."""
+
     def position_of(name: str) -> int:
         return next(position for position, group in enumerate(groups) if name in group.job_names)
 
-    leaders: dict[str, str] = {}
+    leaders: dict[str, str] = {}  # Jobs that start together count as their group's first job.
     if any(job.together for job in jobs):
         for first, *others in synchronous_groups(jobs):
             leaders |= {job.name: first.name for job in others}
@@ -81,13 +87,15 @@ def _check_order(jobs: Sequence[Job], groups: Sequence["_Group | _Generated"]) -
         order.prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        whole = ", or for jobs that they start together with" * any(leader in cycle for leader in leaders.values())
-        problem = f"these jobs wait for each other{whole}: {' -> '.join(cycle)}; break the cycle"
+        problem = "these jobs wait for each other"
+        if any(leader in cycle for leader in leaders.values()):
+            problem += ", or for jobs that they start together with"
+        problem += f": {' -> '.join(cycle)}; break the cycle"
         raise InputError(problem, position_of(cycle[0])) from None
 
 
-class _Generated:
-    """Random workflows. Those that are only booked make no jobs here."""
+class _GeneratedJobs:
+    """The jobs of one entry with `generate:`. Workflows that are only booked make no jobs here."""
 
     def __init__(self, entry: JobEntry, position: int, network: Network, seed: int, room: int) -> None:
         assert entry.generate
@@ -104,8 +112,12 @@ class _Generated:
         return (JobSpec(job, job.estimate_s or 0.0, {}, None, ad, self._entry) for job in self._jobs)
 
 
-class _Group:
-    """The jobs of one entry. With `count`, a file's jobs come round again until there are that many."""
+class _EntryJobs:
+    """The jobs of one entry without `generate:`. With `count`, a file's jobs repeat until there are that many.
+
+    The constructor names the jobs and declares their outputs, so that `specs` can then refer to the jobs of any entry.
+    `room` is how many more jobs the experiment may have.
+    """
 
     def __init__(
         self, entry: JobEntry, position: int, job_list: JobList | None, readable: ReadableFiles, room: int
@@ -117,7 +129,12 @@ class _Group:
         self._listed = job_list.jobs if job_list else (_PLAIN,)
         # How many jobs arrive at once, and are planned together.
         self._batch = len(job_list.jobs) if job_list and job_list.is_workflow else 1
-        count = (entry.count or 0) * self._batch or len(self._each) or (len(job_list.jobs) if job_list else 0)
+        if entry.count:
+            count = entry.count * self._batch
+        elif job_list:
+            count = len(job_list.jobs)
+        else:
+            count = len(self._each)
         if count > room:
             raise InputError(f"an experiment may have at most {JOB_LIMIT:,} jobs")
         self._numbers = {job.name: number for number, job in enumerate(self._listed) if job.name}
@@ -142,32 +159,36 @@ class _Group:
         command, ahead_s = _command(entry, folder), entry.book_ahead or 0.0
         site_named = functools.cache(functools.partial(_site_in_file, network))
         ad_of = functools.cache(functools.partial(_ad, entry))
-        # A stream for each kind of draw, so that changing one leaves the others as they were.
+        # A stream for each kind of draw, so that changing one kind leaves the other draws as they were.
         reading, arrivals, running = (random.Random(f"{seed}/{use}/{self.name}") for use in ("reads", "every", "run"))
-        arrival_s, in_copies = 0.0, 1 < self._batch < len(self.job_names)
+        arrival_s = 0.0
+        in_copies = 1 < self._batch < len(self.job_names)  # Several copies of one workflow.
         for index, (name, own) in enumerate(zip(self.job_names, itertools.cycle(self._listed), strict=False)):
             inputs = self._inputs(index, own, reading)
             parents = [readable.writers[read.file] for read in inputs if read.file in readable.writers]
             parents += (self._sibling(parent, index) for parent in own.after)
             parents += _named(entry.after, index, members, "after")
-            if (ties := len(inputs) + len(parents)) * len(self.job_names) > TIE_LIMIT and not self._entry.job_file:
+            if (needs := len(inputs) + len(parents)) * len(
+                self.job_names
+            ) > PREREQUISITE_LIMIT and not self._entry.job_file:
                 raise InputError(
-                    f"{len(self.job_names):,} jobs with {ties:,} inputs and dependencies each are past the limit of "
-                    f"{TIE_LIMIT:,}; draw some with per_job:, or wait for one job that waits for the rest"
+                    f"{len(self.job_names):,} jobs with {needs:,} inputs and dependencies each are past the limit of "
+                    f"{PREREQUISITE_LIMIT:,}; draw some with per_job:, or wait for one job that waits for the rest"
                 )
             arrival, within = divmod(index, self._batch)
             if isinstance(entry.every, Distribution):
-                arrival_s += entry.every.draw(arrivals) if arrival and not within else 0.0
+                if arrival and not within:
+                    arrival_s += entry.every.draw(arrivals)
             else:
                 arrival_s = own.submit_s if entry.every is None else arrival * entry.every
-            writes = entry.writes if entry.writes or not own.writes else own.writes
+            writes = own.writes if own.writes and not entry.writes else entry.writes
             job = Job(
                 name=name,
                 group=entry.workflow or (f"{self.name}-{arrival}" if in_copies else self.name),
                 index=index,
                 submit_s=entry.submit + arrival_s,
                 cpus=entry.cpus or own.cpus,
-                site=site or (own.site and site_named(own.site)),
+                site=site or (site_named(own.site) if own.site else None),
                 inputs=tuple(inputs),
                 output_bytes=sum(writes.values()),
                 estimate_s=own.estimate_s if entry.estimate is None else entry.estimate,
@@ -194,13 +215,13 @@ class _Group:
         for position, read in enumerate(self._entry.reads):
             try:
                 inputs += self._readable.inputs(read, index, rng)
-            except InputError as error:  # As `under` would, which costs too much for a million jobs.
+            except InputError as error:  # `under` would do this, but costs too much for a million jobs.
                 error.key = ("reads", position, *error.key)
                 raise
         return inputs
 
     def _sibling(self, name: str, index: int) -> str:
-        """The job that has this name in the file, in the same round as the job numbered `index`."""
+        """Return the job that has this name in the file, in the same repetition as the job numbered `index`."""
         number = index - index % len(self._listed) + self._numbers[name]
         if number >= len(self.job_names):
             raise InputError(
@@ -209,6 +230,7 @@ class _Group:
         return self.job_names[number]
 
     def _of_sibling(self, read: ReadEntry, index: int) -> ReadEntry:
+        """Return the read, with a listed job's output renamed to that job's output in the same repetition."""
         if not (read.file or "").startswith(f"{OUTPUTS}/"):
             return read
         _, writer, output = (read.file or "").split("/", 2)
@@ -216,12 +238,14 @@ class _Group:
 
 
 def _site_in_file(network: Network, name: str) -> str:
+    """Return the host name of a site that a file of jobs names, in any case of letters."""
     with under("from"):
         alike = [label for site in network.sites.values() if (label := site.label).casefold() == name.casefold()]
         return network.site(alike[0] if len(alike) == 1 else name).name
 
 
 def _named(names: Sequence[str], index: int, members: Mapping[str, Sequence[str]], key: str) -> list[str]:
+    """Return the jobs that the names under `after:` or `together:` stand for."""
     jobs: list[str] = []
     for name in names:
         if (name := name.replace("{index}", str(index))) not in members:
@@ -245,6 +269,7 @@ def _macros(command: Command) -> tuple[str, ...]:
 
 
 def _ad(entry: JobEntry, own: JobAd | None, macros: tuple[str, ...]) -> JobAd:
+    """Return a job's ad: the ad from its file of jobs, if any, with the entry's keys laid over that."""
     for macro in macros:
         try:
             check_expression(split_macro(macro)[0])

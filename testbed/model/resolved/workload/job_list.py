@@ -28,7 +28,11 @@ class ListedJob:
 
 @dataclass(frozen=True)
 class JobList:
-    """One that `is_workflow` is submitted whole, and comes round again whole."""
+    """The jobs that were read from one file of jobs.
+
+    `skipped` counts the file's records that gave no job, and `notes` says what was assumed. `datasets` holds the input
+    files that the file describes. A list that `is_workflow` is submitted whole, and `count:` repeats the whole list.
+    """
 
     jobs: tuple[ListedJob, ...]
     skipped: int

@@ -1,4 +1,4 @@
-"""Turns what a job says it reads into files: by name, by pattern or by a seeded draw."""
+"""Finds the files that a job's `reads:` or `each:` stands for: by name, by pattern or by a seeded draw."""
 
 import bisect
 import fnmatch
@@ -15,7 +15,10 @@ from testbed.model.resolved.jobs import Input
 
 
 class ReadableFiles:
-    """Every file that a job may read: those of the datasets, and those that jobs declare they write."""
+    """An index of every file that a job may read: the datasets' files, and the outputs that jobs declare.
+
+    `writers` gives the job that writes each output.
+    """
 
     def __init__(self, datasets: Iterable[Dataset]) -> None:
         self._datasets = {dataset.name: dataset for dataset in datasets}
@@ -39,6 +42,7 @@ class ReadableFiles:
         self.writers[file.name] = job
 
     def inputs(self, read: ReadEntry, index: int, rng: random.Random) -> list[Input]:
+        """Return the inputs that one item of `reads:` gives to the job numbered `index`."""
         if read.file is not None:
             files = self.matching(read.file if read.file in self._files else read.file.replace("{index}", str(index)))
         else:
@@ -48,11 +52,11 @@ class ReadableFiles:
         return [self.whole(file) for file in files]
 
     def whole(self, file: File) -> Input:
-        """Shared between jobs, since a large workload reads the same files again and again."""
+        """Return the input that is all of a file. Jobs share it, since a large workload reads the same files often."""
         return self._whole.get(file.name) or self._whole.setdefault(file.name, Input(file.name, file.size_bytes))
 
     def matching(self, pattern: str) -> list[File]:
-        """The files that a name or a pattern stands for, never none."""
+        """Return the files that a name or a pattern stands for, or raise InputError if there are none."""
         if exact := self._files.get(pattern):
             return [exact]
         if pattern not in self._matches:
@@ -92,7 +96,8 @@ class ReadableFiles:
         if left_over:
             raise InputError(f"the {counted(len(files), 'file')} of {name} do not make equal sets", "sets")
         if counts[-1] > set_size:
-            raise InputError(f"{'a set of ' * bool(read.sets)}{name} has only {counted(set_size, 'file')}", "per_job")
+            pool = f"a set of {name}" if read.sets else name
+            raise InputError(f"{pool} has only {counted(set_size, 'file')}", "per_job")
         wanted = rng.randint(*counts) if len(counts) > 1 else counts[0]
         if read.sets:
             start = self._ranks(read.sets, exponent, 1, rng)[0] * set_size
@@ -100,6 +105,7 @@ class ReadableFiles:
         return [files[rank] for rank in self._ranks(len(files), exponent, wanted, rng)]
 
     def _ranks(self, total: int, exponent: float, wanted: int, rng: random.Random) -> list[int]:
+        """Draw `wanted` distinct ranks below `total`, by Zipf's law with this exponent."""
         if (total, exponent) not in self._cumulative_weights:
             weights = (rank**-exponent for rank in range(1, total + 1))
             self._cumulative_weights[total, exponent] = list(itertools.accumulate(weights))
@@ -109,14 +115,14 @@ class ReadableFiles:
             drawn[bisect.bisect_left(cumulative, rng.random() * cumulative[-1])] = None
             if len(drawn) == wanted:
                 break
-        else:  # Redrawing would take too long: race the rest, which gives the same distribution.
+        else:  # Redrawing would take too long: order the rest by exponential draws, which gives the same distribution.
             rest = (rank for rank in range(total) if rank not in drawn)
             drawn |= dict.fromkeys(sorted(rest, key=lambda rank: rng.expovariate((rank + 1) ** -exponent)))
         return list(itertools.islice(drawn, wanted))
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """As a shell would match it, with `**` for any depth. A folder's own name stands for all in it."""
+    """Return whether a shell would match the name, with `**` for any depth. A folder's name matches all its files."""
     return name.startswith(pattern.rstrip("/") + "/") or _parts_match(name.split("/"), PurePosixPath(pattern).parts)
 
 
