@@ -119,7 +119,7 @@ class SiteCache:
         return lookup.result()
 
     def _fetch(self, origin: str, path: str) -> dict[str, Any]:
-        """Return whether the file is now held, its attributes, and the transfer if this request fetched the file."""
+        """Return the name of the decision, the file's attributes, and the transfer if this request fetched the file."""
         found: wire.Stat = self._look_up("stat", origin, path)
         file, transfer = path[1:], None
         with self._lock:
@@ -138,7 +138,7 @@ class SiteCache:
                     self._fetches.pop(file).set_exception(error)
                 raise
             self._admit(file, found.size)
-        return {"held": decision is not Decision.BYPASS, "stat": found, "transfer": transfer}
+        return {"decision": decision.name, "stat": found, "transfer": transfer}
 
     def _download(self, origin: str, file: str, found: wire.Stat) -> Transfer:
         account, target = Account([]), self._folder / file

@@ -13,6 +13,11 @@ class Decision(enum.Enum):
     WAIT = "another request is fetching the file"
     BYPASS = "the file is larger than the cache, so the worker is to read it from its origin"
 
+    @property
+    def is_miss(self) -> bool:
+        """Whether the request waits for the WAN. Waiting for another request's fetch is a miss too."""
+        return self is not Decision.HIT
+
 
 class SiteCacheState:
     """The files that a site's cache holds and is fetching. It fetches whole files, once however many workers ask."""

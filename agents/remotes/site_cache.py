@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents.control.protocol import Read
+from agents.datapath.site_cache import Decision
 from agents.protocols.chirp.wire import Stat, os_error
 from agents.remotes.accounts import Account
 from agents.remotes.remote import Remote, RemoteFile
@@ -65,10 +66,11 @@ class SiteCacheRemote(Remote):
         missed = False
         for _ in range(_FETCH_LIMIT):
             fetched = self._ask("fetch", path)
-            if not fetched["held"]:
+            decision = Decision[fetched["decision"]]
+            if decision is Decision.BYPASS:
                 break
+            missed = missed or decision.is_miss
             if fetched["transfer"]:
-                missed = True
                 account.site_fetches.append(fetched["transfer"])
             with suppress(FileNotFoundError):
                 copy = self._local.open(f"/{SITE_FOLDER}/{CACHE_FOLDER}{path}", flags, mode, account, planned)
@@ -79,7 +81,7 @@ class SiteCacheRemote(Remote):
 
 
 class _SiteCacheFile(RemoteFile):
-    """The site cache's copy of a file. `missed_by` is the account of the job whose open made the cache fetch it."""
+    """The site cache's copy of a file. `missed_by` is the account of the job whose open waited for its fetch."""
 
     def __init__(self, copy: RemoteFile, path: str, found: Stat, missed_by: Account | None) -> None:
         self.path, self.stat, self._copy, self._missed_by = path, found, copy, missed_by

@@ -62,7 +62,7 @@ class Attempt:
     # Why the broker had the attempt killed; empty if it did not.
     killed_for: str = ""
     started: bool = False
-    # The bytes that were replicated to the worker's site for this attempt to read.
+    # The bytes that this attempt read only after waiting for their replication to the worker's site.
     site_miss_bytes: int = 0
 
 

@@ -105,7 +105,8 @@ jobs:
     crossed = [(row["file"], row["destination"][:6]) for row in results.transfers if row["source"] == "home"]
     assert crossed == [("d/a", "away"), ("d/huge", "away-w"), ("d/b", "away"), ("d/a", "away")]
     assert int(results.summary["wan_bytes"]) == 9_500_000
-    assert float(results.summary["site_hit_ratio"]) == pytest.approx(7 / 16.5, abs=0.001)
+    # Three jobs waited for the first one's miss, so only `hit` had a hit.
+    assert float(results.summary["site_hit_ratio"]) == pytest.approx(1 / 16.5, abs=0.001)
 
 
 def test_asynchronous_output_frees_the_worker_but_not_the_jobs_that_wait_for_it(write):

@@ -62,6 +62,13 @@ def test_a_copy_is_taken_from_the_lan_then_the_region_then_anywhere(simulate):
     assert reading(simulate, "lru", "a:x a:x")[0].metrics["site_hit_ratio"] == 0.5
 
 
+def test_a_job_that_waits_for_anothers_replica_has_no_hit(simulate):
+    jobs = "jobs: [{site: a, count: 2, reads: d/x}, {site: a, submit: 100 s, reads: d/x}]"
+    run = simulate(f"{GRID}replication: lru\n{jobs}", "topology.sites.a.workers=2")
+    assert len(run.saved.copied) == 1
+    assert run.metrics["site_hit_ratio"] == pytest.approx(1 / 3)
+
+
 def test_recency_swamps_frequency_in_the_storage_value():
     values = [storage_value(6000, 60 * last, count) for last, count in ((98, 4), (99, 1), (90, 50))]
     assert values == pytest.approx([2.25, 2.0, 10.02])

@@ -45,7 +45,9 @@ def test_a_workers_next_job_starts_a_round_trip_after_its_last(simulate):
 
 def test_concurrent_misses_share_a_fetch_and_a_worker_cache_evicts(simulate):
     run = simulate(GRID + "jobs: [{count: 2, reads: d/large}]", "topology.sites.away.site_cache=1 GB")
-    assert (run.metrics["wan_bytes"], run.metrics["site_hit_ratio"]) == (100e6, 0.5)
+    assert (run.metrics["wan_bytes"], run.metrics["site_hit_ratio"]) == (100e6, 0)  # To wait for a miss is no hit.
+    later = "jobs: [{count: 2, reads: d/large}, {after: job0, count: 2, reads: d/large}]"
+    assert simulate(GRID + later, "topology.sites.away.site_cache=1 GB").metrics["site_hit_ratio"] == 0.5
     jobs = "jobs: [{reads: [d/small, d/small, d/large, d/small, d/tiny, d/small]}]"
     run = simulate(GRID + jobs, "topology.sites.away.worker_cache=100.5 kB")
     assert [each.file for each in run.saved.transfers] == ["d/small", "d/large", "d/tiny", "d/small"]

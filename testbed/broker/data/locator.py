@@ -102,10 +102,7 @@ class Locator:
         else:
             copy = self._copies.plan_replica(file, source, target)
             claim = _Claim(source, file, queues=True, begin=partial(self._copies.start, copy))
-            copy.waiters += [
-                lambda _arrived: self._end(claim),
-                partial(self._on_copied, attempt, index, target, own=True),
-            ]
+            copy.waiters += [lambda _arrived: self._end(claim), partial(self._on_copied, attempt, index, target)]
             self._begin(claim)
 
     def _make_room(self, job: str, file: str, site: str) -> bool:
@@ -130,12 +127,12 @@ class Locator:
         chosen = self._policy.victims(file, site, self._storage)
         return None if chosen is None else list(dict.fromkeys(chosen))
 
-    def _on_copied(self, attempt: Attempt, index: int, target: str, arrived: bool, *, own: bool = False) -> None:
-        """Let an attempt read an input whose copy has ended. `own` says that this attempt caused the copy."""
+    def _on_copied(self, attempt: Attempt, index: int, target: str, arrived: bool) -> None:
+        """Let an attempt read an input whose copy has ended. Having waited is a miss, whoever caused the copy."""
         if attempt not in self._claims:
             return
         read, site = attempt.order.spec.job.inputs[index], attempt.worker.site.name
-        if arrived and own and target == site:
+        if arrived and target == site:
             attempt.site_miss_bytes += read.size_bytes
         sources = [target] if arrived else self._replicas.sources(read.file, read.size_bytes, site)
         self._read(attempt, index, next(iter(sources), attempt.order.sources[index][0]))

@@ -149,9 +149,8 @@ class SimulatedMount:
         may_lack_file = may_lack_file or bool(self._appliances.removed)
         if self._rules.site_cache and self._uses_site_cache(file, source):
             decision = yield from self._ask_site_cache(fetch, source, may_lack_file=may_lack_file)
-            missed_site_cache = decision is Decision.FETCH
             if decision is not Decision.BYPASS:
-                source = self._site.name
+                source, missed_site_cache = self._site.name, decision.is_miss
             session = self._sessions.to(source)
         else:
             session = self._sessions.to(source)
