@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import textwrap
 
 import jsonschema
 import pytest
@@ -18,7 +19,8 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 def examples(language):
     pages = [page for page in PAGES if page.name != "tutorial.md"]  # Which is followed step by step, elsewhere.
-    return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+    blocks = (block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+    return [textwrap.dedent(block) for block in blocks]
 
 
 @pytest.mark.parametrize("text", examples("yaml"), ids=lambda text: f"{len(text)} characters")
@@ -59,3 +61,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_guide_for_contributors_names_only_files_that_exist():
+    files = [str(path) for top in ("agents", "testbed", "tests") for path in (REPOSITORY / top).rglob("*")]
+    named = re.findall(
+        r"`([\w/]+\.py|(?:agents|testbed|tests)/[\w/.-]+)`", (REPOSITORY / "docs/contributing.md").read_text()
+    )
+    assert named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
