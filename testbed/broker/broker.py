@@ -18,6 +18,7 @@ from testbed.broker.faults.losses import HostLosses
 from testbed.broker.matchmaking.pools import Pool, Pools
 from testbed.broker.outbox import Outbox
 from testbed.broker.plugin_caller import PluginCaller
+from testbed.broker.scheduling.absences import AbsenceWait
 from testbed.broker.scheduling.bookings import Bookings
 from testbed.broker.scheduling.execution import Execution
 from testbed.broker.scheduling.grid_view import GridState, GridView
@@ -45,7 +46,7 @@ from testbed.plugins.service import Service
 if TYPE_CHECKING:
     from testbed.broker.matchmaking.matchmaker import Matchmaker
 
-# A policy that only ever sets another timer, or refuses every worker that comes, must not keep a run alive for ever.
+# A policy that only ever sets another timer must not keep a run alive for ever.
 FRUITLESS_LIMIT = 1000
 
 
@@ -108,7 +109,7 @@ class Broker:
         disturbances = Disturbances(
             experiment.events, experiment.link_timeline, entry.recovery, experiment.broker, timeline, outbox, paths
         )
-        self._changes = GridChanges(experiment.events, entry.seed, timeline, outbox, workers, pools, copies, execution)
+        GridChanges(experiment.events, entry.seed, timeline, outbox, workers, pools, copies, execution)
         losses = HostLosses(
             entry.recovery.timeout, timeline, outbox, workers, pools, replicas, copies, execution, disturbances.explains
         )
@@ -134,9 +135,10 @@ class Broker:
             events.ServiceAnswered: self._on_answered,
             events.LinksSampled: paths.sampled,
         }
-        # The ready number of the first job after the warm-up; None without a warm-up.
-        self._first_measured_job = int(entry.warm_up * len(experiment.specs)) or None
-        self._timers = self._fruitless_timers = self._presence_changes_at_last_placing = 0
+        # The ready number of the first job after the warm-up; None without a warm-up, or once it has ended.
+        self._first_measured_job = int(round(entry.warm_up * len(experiment.specs), 6)) or None
+        self._timers = self._fruitless_timers = 0
+        self._absences = AbsenceWait(pools)
         self._started = False
         self._unanswered_calls = 0
         self.services: Mapping[str, Service] = dict(self._caller.call(policy.services, None, self._whole_grid))
@@ -196,6 +198,9 @@ class Broker:
                 self._exchange_with_policy()
             elif self._pools.to_offer:
                 self._offer_waiting()
+            elif self._bookings and self._pools.members_changed:
+                self._pools.members_changed = False
+                self._bookings.on_workers_changed()
             elif jobs.ready:
                 self._submit(*jobs.ready.popleft())
             elif self._bookings and self._bookings.to_plan:
@@ -295,10 +300,13 @@ class Broker:
         """End the waiting jobs as unplaced if nothing that could still happen would let them run."""
         if self._progress_expected or (self._timers and self._fruitless_timers < FRUITLESS_LIMIT):
             return
-        fruitless_changes = self._changes.presence_changes - self._presence_changes_at_last_placing
-        if fruitless_changes < FRUITLESS_LIMIT * len(self._workers) and any(
-            pool.waiting and self._pools.may_fill(pool, self._timeline.now) for pool in self._pools
-        ):
+        awaited = self._bookings.pools_awaited() if self._bookings else (pool for pool in self._pools if pool.waiting)
+        if self._absences.is_worthwhile(awaited, self._execution.placements, self._timeline.now):
+            return
+        if self._bookings and self._bookings.give_up_on_absent_workers():
+            self._settle()
+            if not self.finished:
+                self._end_if_stuck()
             return
         since = f"{FRUITLESS_LIMIT:,} timers changed nothing" if self._timers else "nothing more can happen"
         if self._bookings and self._bookings.requests_left:
@@ -320,7 +328,8 @@ class Broker:
     def _submit(self, job: JobState, at_s: float) -> None:
         if job.phase is not Phase.PENDING:
             return
-        if job.ready_number == self._first_measured_job:
+        if self._first_measured_job is not None and job.ready_number >= self._first_measured_job:
+            self._first_measured_job = None
             self._outbox.emit(events.WarmUpEnded(at_s))
             self._policy_calls.forget_metrics()
         pool = self._jobs.submit(job, at_s)
@@ -358,7 +367,7 @@ class Broker:
         choice = self._caller.call(self._policy.place, job.name, job.spec.job, GridView(pool, self._grid_state))
         if choice is None:
             return False
-        self._fruitless_timers, self._presence_changes_at_last_placing = 0, self._changes.presence_changes
+        self._fruitless_timers = 0
         self._execution.assign(job, chosen_worker(self._caller, job.spec.job, choice, pool.present))
         return True
 

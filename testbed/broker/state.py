@@ -79,6 +79,8 @@ class WorkerState:
     present: bool = True
     lost: bool = False
     away: bool = False
+    # Whether a `leave` event holds the worker away, whatever its site's `comes_and_goes` says.
+    sent_away: bool = False
     # The attempts on the worker, by their job's name.
     running: dict[str, Attempt] = field(default_factory=dict)
     queue: deque[JobState] = field(default_factory=deque)
@@ -88,6 +90,11 @@ class WorkerState:
 
     def __post_init__(self) -> None:
         self.view = WorkerView(self)
+
+    @property
+    def comes_back(self) -> bool:
+        """Whether the worker is away now, and will return without any of the experiment's events."""
+        return self.away and self.site.entry.comes_and_goes is not None and not (self.lost or self.sent_away)
 
 
 class WorkerView(Worker):

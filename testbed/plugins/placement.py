@@ -119,6 +119,7 @@ class Planner(Policy, ABC):
     def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
         """Decide on one group of jobs. The broker calls this when the first of the jobs is due.
 
+        If every worker that suits one of the jobs is absent then, the call waits until one is back, or none can be.
         Answer exactly once, with `book` or `reject`, either now or later from `observe`.
         """
 

@@ -31,9 +31,6 @@ class GridChanges:
     ) -> None:
         self._timeline, self._outbox, self._workers, self._pools = timeline, outbox, workers, pools
         self._copies, self._execution = copies, execution
-        self._sent_away: set[WorkerState] = set()
-        # How often workers have come or gone by themselves. That never ends, so the broker limits its wait by this.
-        self.presence_changes = 0
         for event in timed_events:
             if event.action in ("stage", "remove", "leave", "join"):
                 timeline.at(event.at, partial(self._carry_out, event), may_unblock=not event.leave)
@@ -52,18 +49,17 @@ class GridChanges:
         if event.remove is not None and event.source is not None:
             self._copies.remove(event.remove, event.source)
         for name in event.leave or ():
-            self._sent_away.add(self._workers[name])
+            self._workers[name].sent_away = True
             self._set_present(self._workers[name], present=False)
         for name in event.join or ():
-            self._sent_away.discard(self._workers[name])
+            self._workers[name].sent_away = False
             self._set_present(self._workers[name], present=True)
 
     def _come_or_go(
         self, worker: WorkerState, presence: Presence, rng: random.Random, due_s: float, *, present: bool
     ) -> None:
         """Make a worker with `comes_and_goes` present or absent, and draw the time of its next change."""
-        self.presence_changes += 1
-        self._set_present(worker, present=present and worker not in self._sent_away)
+        self._set_present(worker, present=present and not worker.sent_away)
         next_s = due_s + rng.expovariate(1 / (presence.present if present else presence.absent))
         self._timeline.at(next_s, partial(self._come_or_go, worker, presence, rng, next_s, present=not present))
 

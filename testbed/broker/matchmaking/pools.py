@@ -71,6 +71,8 @@ class Pool:
         self.waiting: deque[JobState] = deque()
         # How many submitted jobs of the pool have not ended.
         self.job_count = 0
+        # How often a worker has become available to the pool, by coming back or by beginning to match.
+        self.arrivals = 0
         self._idle_by_rank: dict[float, WorkerSet] = {}
         self._workers: tuple[Worker, ...] | None = None
 
@@ -90,6 +92,7 @@ class Pool:
     def update_presence(self, worker: WorkerState) -> None:
         if worker.present:
             self.present[worker.view] = worker
+            self.arrivals += 1
         else:
             self.present.pop(worker.view, None)
         self._workers = None
@@ -117,10 +120,11 @@ class Pools:
         self.containing: dict[WorkerState, dict[Pool, None]] = {worker: {} for worker in workers}
         # The pools whose waiting jobs are to be offered to the allocator again.
         self.to_offer: dict[Pool, None] = {}
+        # Whether a worker has come, gone, or begun or ceased to match, since the broker last set this to False.
+        self.members_changed = False
         self._workers = workers
         self._by_need: dict[tuple[str | None, int, JobKind | None], Pool] = {}
         self.everyone = self._pool(None, 1, None)
-        self.everyone.job_count = 1  # So that this pool is never dropped.
 
     def __iter__(self) -> Iterator[Pool]:
         return iter(list(self._by_need.values()))
@@ -144,7 +148,7 @@ class Pools:
     def leave(self, pool: Pool) -> None:
         """Note that one of a pool's jobs has ended."""
         pool.job_count -= 1
-        if not pool.job_count and len(self._by_need) > _KEPT_POOLS:
+        if not pool.job_count and len(self._by_need) > _KEPT_POOLS and pool is not self.everyone:
             del self._by_need[pool.site, pool.cpus, pool.kind]
             for worker in pool.ranks:
                 del self.containing[worker][pool]
@@ -162,6 +166,7 @@ class Pools:
             for worker in ranks:
                 self.containing[worker][pool] = None
             pool.set_ranks(ranks)
+            self.members_changed = True
 
     def match_again(self) -> None:
         for pool in self:
@@ -181,14 +186,17 @@ class Pools:
     def update_presence(self, worker: WorkerState) -> None:
         for pool in self.containing[worker]:
             pool.update_presence(worker)
+        self.members_changed = True
         self.offer_again(self.containing[worker])
 
     def may_fill(self, pool: Pool, now: float) -> bool:
         """Return whether a worker may yet join a pool by itself: after an absence, or at another time of day."""
-        if any(worker.site.entry.comes_and_goes and not (worker.present or worker.lost) for worker in pool.ranks):
+        if any(worker.comes_back for worker in pool.ranks):
             return True
         others = [
-            (worker.site, worker.number) for worker in pool.candidates if worker.present and worker not in pool.ranks
+            (worker.site, worker.number)
+            for worker in pool.candidates
+            if (worker.present or worker.comes_back) and worker not in pool.ranks
         ]
         return bool(self.matchmaker and pool.kind and self.matchmaker.matches_at_another_time(pool.kind, others, now))
 

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
+from testbed.broker.matchmaking.pools import Pool
 from testbed.broker.outbox import Outbox
 from testbed.broker.plugin_caller import PluginCaller
 from testbed.broker.scheduling.execution import Execution
@@ -26,6 +27,9 @@ class Bookings:
 
     `requests` gives, for each job entry with `book_only`, its workflows in order of time; there are `request_count`
     in all. They are booked but never run, so their jobs have no `JobState`.
+
+    Absent workers are waited for at two points. The question about a group is postponed while every worker that suits
+    one of its jobs is absent, and a booked job's start is held while its worker is absent.
     """
 
     def __init__(
@@ -46,6 +50,9 @@ class Bookings:
         # The groups that the planner is to be asked about now.
         self.to_plan: deque[tuple[Job, ...]] = deque()
         self.unanswered: dict[str, Sequence[Job]] = {}
+        self._postponed: dict[str, tuple[Job, ...]] = {}
+        # The jobs that could start but for an absent worker. One job stands for all that start together.
+        self._held: dict[JobState, None] = {}
         self.requests_left = request_count
         self._requests = heapq.merge(*requests, key=lambda group: group[0].submit_s)
         # The jobs whose booked start has come, each with its worker.
@@ -58,7 +65,62 @@ class Bookings:
     def on_due(self, job: JobState) -> None:
         """Bring a whole group before the planner when the first of its jobs is due."""
         if group := self._unasked.pop(job.spec.job.group, None):
-            self._ask(tuple(group))
+            self._ask_or_postpone(tuple(group))
+
+    def _ask_or_postpone(self, group: tuple[Job, ...]) -> None:
+        if self._deserted_pools(group) or self._follows_postponed(group):
+            self._postponed[group[0].group] = group
+        else:
+            self._ask(group)
+
+    def _deserted_pools(self, group: Sequence[Job]) -> list[Pool]:
+        """Return the pools of a group's jobs that have workers, all of which are absent."""
+        pools = dict.fromkeys(map(self._jobs.pool_for, group))
+        return [pool for pool in pools if pool.ranks and not pool.present]
+
+    def _follows_postponed(self, group: Sequence[Job]) -> bool:
+        parents = (self._jobs.by_name[name].spec.job for job in group for name in job.after)
+        return any(parent.group in self._postponed for parent in parents)
+
+    def on_workers_changed(self) -> None:
+        """Go on with the questions and the starts whose workers have come back."""
+        postponed, self._postponed = self._postponed, {}
+        for group in postponed.values():
+            self._ask_or_postpone(group)
+        held, self._held = self._held, {}
+        for job in held:
+            self.start_if_due(job)
+
+    def pools_awaited(self) -> Iterator[Pool]:
+        """Yield the pools in which a worker's return may let a job run."""
+        for group in self._postponed.values():
+            deserted = self._deserted_pools(group)
+            if all(any(worker.comes_back for worker in pool.ranks) for pool in deserted):
+                yield from deserted
+        for group in self.unanswered.values():
+            yield from map(self._jobs.pool_for, group)
+        for job in self._held:
+            absent = self._absent_workers(job)
+            if all(worker.comes_back for worker in absent.values()):
+                yield from (self._jobs.pool_for(partner.spec.job) for partner in absent)
+
+    def give_up_on_absent_workers(self) -> bool:
+        """End the held jobs and ask about the postponed groups after all. Return whether there were any."""
+        held, postponed, self._held, self._postponed = self._held, self._postponed, {}, {}
+        for job in held:
+            if absent := self._absent_workers(job):
+                gone = next(iter(absent.values()))
+                how = "was lost" if gone.lost else "has left"
+                for partner in self._partners[job]:
+                    where = "on" if self._due[partner] is gone else "with a job on"
+                    self._jobs.abandon(partner, "unplaced", f"it was booked {where} {gone.name}, which {how}")
+        for group in postponed.values():
+            self._ask(group)
+        return bool(held or postponed)
+
+    def _absent_workers(self, job: JobState) -> dict[JobState, WorkerState]:
+        """Return the absent workers that are booked for a due job and its partners, by job."""
+        return {partner: self._due[partner] for partner in self._partners[job] if not self._due[partner].present}
 
     def _await_request(self) -> None:
         if request := next(self._requests, None):
@@ -126,12 +188,9 @@ class Bookings:
         partners = self._partners.get(job, [job])
         if not all(partner.phase is Phase.WAITING and partner in self._due for partner in partners):
             return
-        workers = [self._due.pop(partner) for partner in partners]
-        gone = next((worker for worker in workers if not worker.present), None)
-        for partner, worker in zip(partners, workers, strict=True):
-            if gone:
-                where = "on" if gone is worker else "with a job on"
-                how = "was lost" if gone.lost else "has left"
-                self._jobs.abandon(partner, "unplaced", f"it was booked {where} {gone.name}, which {how}")
-            else:
-                self._execution.assign(partner, worker)
+        if self._absent_workers(job):
+            self._held[partners[0]] = None
+            return
+        self._held.pop(partners[0], None)
+        for partner in partners:
+            self._execution.assign(partner, self._due.pop(partner))

@@ -59,6 +59,8 @@ class Execution:
         self._booked, self._data_may_go, self._hosts_may_fail = booked, data_may_go, hosts_may_fail
         # The number of attempts and deliveries whose end is still to be reported.
         self.under_way = 0
+        # How often a job has been given a worker.
+        self.placements = 0
         self._delivering: dict[JobState, _Delivery] = {}
         # For each booked job: its worker's name and, if it was booked strictly, how long it may run.
         self.booked_on: dict[str, str] = {}
@@ -69,6 +71,7 @@ class Execution:
     def assign(self, job: JobState, worker: WorkerState) -> None:
         """Put a job in a worker's queue, and start the job if the worker has room."""
         job.phase = Phase.QUEUED
+        self.placements += 1
         self._outbox.emit(events.JobPlaced(self._timeline.now, job.name, worker.name))
         worker.queue.append(job)
         self._start_queued(worker)

@@ -96,12 +96,15 @@ class Mapper:
         self._zones, self._wan_bandwidths = np.array(zones or [0] * len(nodes), dtype=int), np.array(wan_bandwidths)
         self.evaluations = 0
 
-    def map(self, application: Application, taken: Iterable[tuple[int, int]] = ()) -> dict[int, int] | None:
+    def map(
+        self, application: Application, taken: Iterable[tuple[int, int]] = (), absent: Iterable[int] = ()
+    ) -> dict[int, int] | None:
         """Return the node for each rank, or None if the application does not fit. Nothing is reserved.
 
-        `taken` pairs nodes with further CPUs to count as in use.
+        `taken` pairs nodes with further CPUs to count as in use. The `absent` nodes get no process.
         """
         free = self.free.copy()
+        free[list(absent)] = 0
         nodes: dict[int, int] = {}
         for node, cpus in taken:
             free[node] -= cpus

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from testbed.plugins.service import Net, Refusal
 from testbed.policies.zones.applications import Application, Mapper, Node
 from testbed.policies.zones.messages import element, number, text
-from testbed.policies.zones.placer import Placer, Places
+from testbed.policies.zones.placer import Absent, Placer, Places
 from testbed.policies.zones.settings import Rules, Zone
 
 
@@ -22,7 +22,7 @@ class FlatPlacer(Placer):
     async def _learn(self, site: str, policy: Element) -> None:
         self._nodes[site] = (await self._ask(site, "nodes")).findall("node")
 
-    async def _schedule(self, request: str, application: Application) -> Places:
+    async def _schedule(self, request: str, application: Application, absent: Absent) -> Places:
         sites = sorted(self._nodes)
         every = [(zone, node) for zone, site in enumerate(sites) for node in self._nodes[site]]
         if self._mapper is None:
@@ -32,7 +32,9 @@ class FlatPlacer(Placer):
             bandwidths = [self._known[site].bytes_per_s for site in sites]
             self._mapper = Mapper(nodes, [zone for zone, _ in every], bandwidths or [1])
         before = self._mapper.evaluations
-        mapped = self._mapper.map(application)
+        gone = {handle for handles in absent.values() for handle in handles}
+        unusable = [node for node, (_, each) in enumerate(every) if text(each, "handle") in gone] if gone else []
+        mapped = self._mapper.map(application, absent=unusable)
         self._counts["evaluations"] += self._mapper.evaluations - before
         await self._net.spend((self._mapper.evaluations - before) * self._rules.evaluation_s)
         if mapped is None:
@@ -45,7 +47,7 @@ class FlatPlacer(Placer):
             places[sites[zone]].append(element("process", rank=rank, handle=text(description, "handle")))
         return places
 
-    async def _finish(self, request: str, cost: float) -> None:
+    async def _finish(self, request: str, cost: float | None) -> None:
         for node, cpus in self._running.pop(request, ()):
             assert self._mapper
             self._mapper.free[node] += cpus

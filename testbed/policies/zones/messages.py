@@ -48,19 +48,26 @@ def number(message: Element, name: str) -> float:
 
 
 def to_rsl(mapping: Element) -> str:
-    """Write a mapping as a multi-request in Globus's Resource Specification Language, with a part for each zone."""
+    """Write a mapping as a multi-request in Globus's Resource Specification Language, with a part for each zone.
+
+    Handles depend on the zones' secret keys, which differ from run to run. So that the logs of one seed are the same,
+    each handle is written as a number, in order of first use.
+    """
+    handles = dict.fromkeys(text(process, "handle") for process in mapping.iter("process"))
+    aliases = {handle: f"node{position}" for position, handle in enumerate(handles)}
 
     def quoted(value: str) -> str:
         return '"' + value.replace('"', '""') + '"'
+
+    def variable(process: Element) -> str:
+        return f"({quoted('PROCESS_' + text(process, 'rank'))} {quoted(aliases[text(process, 'handle')])})"
 
     by_zone: dict[str, list[Element]] = {}
     for process in mapping.iter("process"):
         by_zone.setdefault(text(process, "uri"), []).append(process)
     parts = (
         f"(&(resourceManagerContact={quoted(uri)})(count={len(processes)})"
-        f"(executable={quoted(text(mapping, 'application'))})(environment="
-        + "".join(f"({quoted('PROCESS_' + text(each, 'rank'))} {quoted(text(each, 'handle'))})" for each in processes)
-        + "))"
+        f"(executable={quoted(text(mapping, 'application'))})(environment=" + "".join(map(variable, processes)) + "))"
         for uri, processes in sorted(by_zone.items())
     )
     return "+" + "".join(parts)

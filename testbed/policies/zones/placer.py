@@ -15,6 +15,8 @@ from testbed.policies.zones.settings import Rules, Zone, uri_of
 
 # The offers that were taken: for each zone, its <process> elements.
 Places = dict[str, list[Element]]
+# For each zone: the handles of the nodes that have left or are lost.
+Absent = dict[str, list[str]]
 
 
 class Placer(ABC):
@@ -62,18 +64,21 @@ class Placer(ABC):
         self._gathered.set()
 
     async def serve(self, verb: str, message: Element) -> Element:
-        """Answer a client's request, to schedule an application or to finish one."""
+        """Answer a client's request, to schedule an application, to finish one, or to cancel one that never began."""
         request = text(message, "request")
-        if verb == "finish":
-            await self._finish(request, number(message, "cost"))
+        if verb in ("finish", "cancel"):
+            await self._finish(request, number(message, "cost") if verb == "finish" else None)
             return element("done", **self._counts)
         if verb != "schedule":
             raise Refusal(404, "no such request")
+        absent: Absent = {}
+        for node in message.findall("absent"):
+            absent.setdefault(text(node, "site"), []).append(text(node, "handle"))
         application, earlier, own = Application.of(message), self._turn, self._net.signal()
         self._turn = own
         try:
             await _wait_for(earlier)
-            places = await self._schedule(request, application)
+            places = await self._schedule(request, application, absent)
         finally:
             own.set()
         processes = (
@@ -92,12 +97,12 @@ class Placer(ABC):
         """Fetch what is needed of a zone that has just accepted this scheduler's registration."""
 
     @abstractmethod
-    async def _schedule(self, request: str, application: Application) -> Places:
+    async def _schedule(self, request: str, application: Application, absent: Absent) -> Places:
         """Find and take places for all of an application's processes, or raise Refusal."""
 
     @abstractmethod
-    async def _finish(self, request: str, cost: float) -> None:
-        """Free the places of an application that has ended. `cost` is its time over its estimate."""
+    async def _finish(self, request: str, cost: float | None) -> None:
+        """Free the places of an application that has ended. `cost` is its time over its estimate, if it ran."""
 
 
 async def _wait_for(signal: Signal) -> None:

@@ -24,6 +24,8 @@ from testbed.policies.zones.settings import PeerAccess, Rules, Zone
 # Stands for a link without a limit, so that it can be summed and multiplied.
 _MOST_BYTES_PER_S = 1e14
 _NO_ROOM = 409
+# Workers may come and go for ever, so an application is asked for again only this often on their account.
+_MOST_WORKER_CHANGES = 1000
 # The metric that each of the home scheduler's counters becomes.
 _COUNTS = {"evaluations": "evaluations", "retries": "retries", "messages": "zone_messages", "bytes": "zone_bytes"}
 _Weight = Annotated[float, Field(ge=0, le=1e6)]
@@ -62,16 +64,17 @@ class _Request:
     arrived_s: float
     booked_s: float = 0.0
     unended: int = 0
+    # How often it has been asked for again because a worker came or went.
+    worker_changes: int = 0
+    # The planner's count of workers' returns when it was last asked for.
+    returns_seen: int = 0
 
 
 def _restrict_their_workers(jobs: Sequence[Job], grid: Grid) -> bool:
     """Return whether a job's site or requirements rule out a worker that has enough CPUs."""
-    one_of_each_kind = {(job.site, job.cpus): job for job in jobs}
-    for job in one_of_each_kind.values():
-        large_enough = [worker for worker in grid.workers if worker.cpus >= job.cpus]
-        if len(grid.suiting(job)) < len(large_enough):
-            return True
-    return False
+    widths = {job.cpus for job in jobs}
+    large_enough = {cpus: len([worker for worker in grid.workers if worker.cpus >= cpus]) for cpus in widths}
+    return any(len(grid.suiting(job)) < large_enough[job.cpus] for job in jobs)
 
 
 class Zonal(Planner):
@@ -85,6 +88,7 @@ class Zonal(Planner):
         self._asked: dict[int, tuple[str, _Request]] = {}
         self._request_of: dict[str, _Request] = {}
         self._without_room: list[_Request] = []
+        self._returns = 0
         self._totals: dict[str, float] = defaultdict(float)
 
     def services(self, grid: Grid) -> Mapping[str, Service]:
@@ -92,7 +96,9 @@ class Zonal(Planner):
         self._workers: dict[str, list[Worker]] = defaultdict(list)
         for worker in grid.workers:
             self._workers[worker.site].append(worker)
-        zones = list(self._workers)
+        self._all_workers, zones = tuple(grid.workers), list(self._workers)
+        self._total_cpus = sum(worker.cpus for worker in grid.workers)
+        self._most_cpus = max((worker.cpus for worker in grid.workers), default=0)
         named = {
             self._home,
             *options.policies,
@@ -145,8 +151,6 @@ class Zonal(Planner):
     def plan(self, jobs: Sequence[Job], grid: Grid) -> None:
         if any(job.after or job.book_ahead_s or job.deadline_s is not None or job.book_only for job in jobs):
             self.reject(jobs, "zones start all of an application at once; dependencies and deadlines need reservations")
-        elif _restrict_their_workers(jobs, grid):
-            self.reject(jobs, "zones choose among all workers, so its jobs cannot have a site or requirements")
         else:
             self._ask_for_mapping(_Request(jobs, grid.now))
 
@@ -156,6 +160,9 @@ class Zonal(Planner):
         self._asked[self.request(self._home, f"/client/{verb}", encode(message))] = (verb, request)
 
     def _ask_for_mapping(self, request: _Request) -> None:
+        if _restrict_their_workers(request.jobs, self._grid):
+            self.reject(request.jobs, "zones choose among all workers, so its jobs cannot have a site or requirements")
+            return
         ranks = {job.name: rank for rank, job in enumerate(request.jobs)}
         processes = {
             ranks[job.name]: Process(
@@ -164,11 +171,43 @@ class Zonal(Planner):
             for job in request.jobs
         }
         traffic = {(ranks[job.name], ranks[other]): float(size) for job in request.jobs for other, size in job.sends}
-        self._send("schedule", request, Application(processes, traffic).elements())
+        request.returns_seen = self._returns
+        self._send("schedule", request, [*Application(processes, traffic).elements(), *self._absent_nodes(request)])
+
+    def _handles(self, site: str, request: _Request) -> dict[str, Worker]:
+        """Return a zone's workers, by the handles that they have in a request.
+
+        Watching workers and starting jobs are each zone's own business. The planner does both for the zones, and so
+        may read their handles.
+        """
+        name = "flat" if self._options.flat else f"{self._home}/{request.jobs[0].group}"
+        return dict(zip(self._zones[site].handles(name), self._workers[site], strict=True))
+
+    def _absent_nodes(self, request: _Request) -> list[Element]:
+        if len(self._grid.workers) == len(self._all_workers):
+            return []
+        present = set(self._grid.workers)
+        sites = dict.fromkeys(worker.site for worker in self._all_workers if worker not in present)
+        return [
+            element("absent", site=site, handle=handle)
+            for site in sites
+            for handle, worker in self._handles(site, request).items()
+            if worker not in present
+        ]
+
+    def _ask_for_those_without_room(self) -> None:
+        waiting, self._without_room = self._without_room, []
+        for request in waiting:
+            self._ask_for_mapping(request)
 
     def observe(self, event: events.Event) -> None:
         if isinstance(event, events.ServiceAnswered):
             self._on_answer(event, *self._asked.pop(event.request))
+        elif isinstance(event, events.WorkerJoined | events.WorkerReturned):
+            self._returns += 1
+            for waiting in self._without_room:
+                waiting.worker_changes += 1
+            self._ask_for_those_without_room()
         elif isinstance(event, events.JobFinished | events.JobAbandoned) and (
             request := self._request_of.pop(event.job, None)
         ):
@@ -180,35 +219,53 @@ class Zonal(Planner):
                 self._send("finish", request, cost=max(0.0, completion_s) / longest_s)
 
     def _on_answer(self, answer: events.ServiceAnswered, verb: str, request: _Request) -> None:
-        if verb == "finish":
+        if verb in ("finish", "cancel"):
             counts = decode(answer.body.encode()).attrib if answer.status == 200 else {}
             for name, metric in _COUNTS.items():
                 self._raise_to(metric, float(counts.get(name, 0)))
-            waiting, self._without_room = self._without_room, []
-            for each in waiting:
-                self._ask_for_mapping(each)
+            if verb == "cancel" and request.worker_changes >= _MOST_WORKER_CHANGES:
+                self.reject(request.jobs, "its workers kept leaving before it could start", "unknown")
+            elif verb == "cancel":
+                self._ask_for_mapping(request)
+            self._ask_for_those_without_room()
         elif answer.status == 200:
             self._start(request, decode(answer.body.encode()))
-        elif answer.status == _NO_ROOM and (
-            self._request_of or any(verb == "finish" for verb, _ in self._asked.values())
+        elif answer.status == _NO_ROOM:
+            self._on_no_room(request, answer.body)
+        else:
+            self.reject(request.jobs, answer.body, "unknown")
+
+    def _on_no_room(self, request: _Request, reason: str) -> None:
+        """Keep a request until an application ends or a worker comes back, or reject it if neither can help."""
+        workers_may_help = request.worker_changes < _MOST_WORKER_CHANGES and self._fits_whole_grid(request)
+        if workers_may_help and request.returns_seen != self._returns:
+            request.worker_changes += 1
+            self._ask_for_mapping(request)
+        elif (
+            self._request_of
+            or any(verb != "schedule" for verb, _ in self._asked.values())
+            or (workers_may_help and len(self._grid.workers) < len(self._all_workers))
         ):
             self._without_room.append(request)
         else:
-            self.reject(request.jobs, answer.body, "utilization" if answer.status == _NO_ROOM else "unknown")
+            self.reject(request.jobs, reason, "utilization")
+
+    def _fits_whole_grid(self, request: _Request) -> bool:
+        """Return whether all the workers together, absent or not, have enough CPUs for a request."""
+        needed = [job.cpus for job in request.jobs]
+        return sum(needed) <= self._total_cpus and max(needed) <= self._most_cpus
 
     def _start(self, request: _Request, mapping: Element) -> None:
-        """Book the jobs on the workers that the mapping's handles stand for.
-
-        Starting jobs is each zone's own business, so here the planner acts for the zones, and may read their handles.
-        """
-        now, name = self._grid.now, "flat" if self._options.flat else f"{self._home}/{request.jobs[0].group}"
-        sites = {text(process, "site") for process in mapping}
-        workers = {
-            handle: worker
-            for site in sites
-            for handle, worker in zip(self._zones[site].handles(name), self._workers[site], strict=True)
-        }
+        """Book the jobs on the mapping's workers, or give the mapping back if one of them has meanwhile gone."""
+        now, workers = self._grid.now, {}
+        for site in {text(process, "site") for process in mapping}:
+            workers |= self._handles(site, request)
         bookings = {request.jobs[int(number(each, "rank"))]: (workers[text(each, "handle")], now) for each in mapping}
+        chosen = {worker for worker, _ in bookings.values()}
+        if not chosen.issubset(self._grid.workers) or _restrict_their_workers(request.jobs, self._grid):
+            request.worker_changes += 1
+            self._send("cancel", request)
+            return
         request.booked_s, request.unended = now, len(request.jobs)
         self._request_of |= dict.fromkeys((job.name for job in request.jobs), request)
         gathered_s = number(mapping, "gathered")

@@ -64,7 +64,9 @@ class Resources:
         team, taken = Application.of(message), self._nodes_of(request, message.findall("beside"))
         self._check_share(request, sum(cpus for _, cpus in taken) + sum(each.cpus for each in team.processes.values()))
         before = self._mapper.evaluations
-        nodes = self._mapper.map(team, taken)
+        absent = {text(each, "handle") for each in message.findall("absent")}
+        handles = self._zone.handles(request) if absent else []
+        nodes = self._mapper.map(team, taken, [node for node, handle in enumerate(handles) if handle in absent])
         evaluations = self._mapper.evaluations - before
         await self._net.spend(evaluations * self._rules.evaluation_s)
         if nodes is None:

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from testbed.plugins.service import UNREACHABLE, Net, Refusal, together
 from testbed.policies.zones.applications import Application
 from testbed.policies.zones.messages import element, encode, number, text
-from testbed.policies.zones.placer import Placer, Places
+from testbed.policies.zones.placer import Absent, Placer, Places
 from testbed.policies.zones.selection import LearnedWeights, Summary, ranked
 from testbed.policies.zones.settings import Rules, Zone, uri_of
 
@@ -60,14 +60,14 @@ class ZonedPlacer(Placer):
             site: peer for site, peer in self.peers.items() if self._net.now() - peer.heard_s < self._rules.timeout_s
         }
 
-    async def _schedule(self, request: str, application: Application) -> Places:
+    async def _schedule(self, request: str, application: Application, absent: Absent) -> Places:
         weights = self._rules.weights or self._learned.choose()
         for _ in range(_PLANS_LIMIT):
             places: Places = defaultdict(list)
             summaries: dict[str, Summary] = {}  # The zones as they would be with the teams placed so far.
             for team in application.teams(self._rules.team_threshold):
                 order = await self._rank(application.outside_bytes(team), summaries, weights)
-                site, offer = await self._find_offer(request, team, order, places)
+                site, offer = await self._find_offer(request, team, order, places, absent)
                 places[site] += offer.findall("process")
                 summaries[site] = _summary_in(offer)
             places = {site: some for site, some in places.items() if some}
@@ -90,7 +90,7 @@ class ZonedPlacer(Placer):
         return order
 
     async def _find_offer(
-        self, request: str, team: Application, order: list[str], places: Places
+        self, request: str, team: Application, order: list[str], places: Places, absent: Absent
     ) -> tuple[str, Element]:
         """Ask the best few zones, and return the first that offers. If all of them refuse, ask the next few."""
         offers: list[tuple[str, Element]] = []
@@ -99,8 +99,9 @@ class ZonedPlacer(Placer):
             beside = [
                 element("beside", handle=each.get("handle"), cpus=each.get("cpus")) for each in places.get(site, ())
             ]
+            gone = [element("absent", handle=handle) for handle in absent.get(site, ())]
             try:
-                offer = await self._ask(site, "map", [*team.elements(), *beside], request=request)
+                offer = await self._ask(site, "map", [*team.elements(), *beside, *gone], request=request)
             except Refusal as refusal:
                 self._counts["retries"] += 1
                 self._drop_if_dead(site, refusal)
@@ -154,9 +155,9 @@ class ZonedPlacer(Placer):
 
         await together(self._net, map(release, sites))
 
-    async def _finish(self, request: str, cost: float) -> None:
+    async def _finish(self, request: str, cost: float | None) -> None:
         if request in self._running:
             sites, weights = self._running.pop(request)
-            if self._rules.weights is None:
+            if self._rules.weights is None and cost is not None:
                 self._learned.learn(weights, cost)
             await self._release(request, sites)
