@@ -45,9 +45,26 @@ def family(pid: int) -> list[int]:
 
 
 def kill_family(leader: int) -> None:
-    """Kill a process, its process group and its descendants."""
-    # The whole group goes first, so that no shell sees its child die and carries on. The descendants follow, since
-    # some may have left the group.
-    for target in (-leader, *family(leader)):
-        with suppress(ProcessLookupError):
-            os.kill(target, signal.SIGKILL)
+    """Kill a process and its descendants."""
+    _kill_all(lambda: family(leader))
+
+
+def kill_descendants() -> None:
+    """Kill the descendants of this process."""
+    _kill_all(lambda: family(os.getpid())[1:])
+
+
+def _kill_all(find: Callable[[], list[int]]) -> None:
+    # All are stopped before any is killed, so that none forks out of sight, and no shell sees its child die and
+    # carries on.
+    stopped: dict[int, None] = {}
+    while found := [pid for pid in find() if pid not in stopped]:
+        _signal_each(found, signal.SIGSTOP)
+        stopped |= dict.fromkeys(found)
+    _signal_each(stopped, signal.SIGKILL)
+
+
+def _signal_each(pids: Collection[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):  # A job may have started a program as another user.
+            os.kill(pid, number)

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import signal
 import socket
 import time
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from agents.control.protocol import Finished, Source, StartAttemptOrder, Usage
 from agents.system.channel import Channel
 from agents.system.processes import family, fork, kill_family
 from agents.worker import synthetic
+from agents.worker.command import run_command
 from agents.worker.messages import ReceiverAddress
 
 _FIRST_SAMPLE_S = 0.02
@@ -75,7 +75,7 @@ class Attempt:
         elif now >= self._next_sample:
             self._next_sample = now + min(now - self.started_at, _LONGEST_SAMPLE_GAP_S)
             resident_bytes = 0
-            for pid in family(self._pid):
+            for pid in family(self._pid)[1:]:  # The first process is our own.
                 with suppress(psutil.Error):
                     resident_bytes += psutil.Process(pid).memory_info().rss
             self._peak_memory_bytes = max(self._peak_memory_bytes or 0, resident_bytes) or None
@@ -93,10 +93,9 @@ class Attempt:
         kill_family(self._pid)
 
     def finish(self) -> Finished:
-        """Collect the ended process, and end whatever it left running."""
+        """Collect the process, which has ended or been killed."""
         finished_at = time.monotonic()
         cpu = psutil.Process(self._pid).cpu_times()
-        self.kill()
         exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         os.close(self.exit_fd)
         if self.source_requests:
@@ -116,6 +115,7 @@ class Attempt:
         self._start_signal.close()
         outcome = self._take_outcome()
         usage["transfers"] += outcome.pop("sent", ())
+        exit_code = outcome.pop("exit_code", exit_code)
         frozen_s = outcome.pop("frozen_s", 0.0)
         phases.update(outcome)
         accounted_s = phases["read_s"] + phases["compute_s"] + phases["write_s"] + frozen_s
@@ -135,7 +135,7 @@ class Attempt:
         )
 
     def _take_outcome(self) -> Any:
-        """Return what the job's process wrote about itself. That is nothing for a command or a killed job."""
+        """Return what the job's process wrote about itself. That is nothing for a killed job."""
         with self._outcome_file as file:
             file.seek(0)
             try:
@@ -152,7 +152,7 @@ def _become_job(
     log_folder: str,
     receivers: Mapping[str, ReceiverAddress],
 ) -> int:
-    """Run the job in the forked process, and return its exit status. A command replaces the process."""
+    """Run the job in the forked process, and return its exit status."""
     start_signal.recv(1)  # Nothing may touch /chirp before the agent knows whose job this is.
     if order["spool"]:
         with suppress(OSError):  # Writing to it will then say what is wrong.
@@ -173,11 +173,11 @@ def _become_job(
             log = f"{log_folder}/{order['log']}.{suffix}"
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666), fd)
         os.chdir(order["cwd"])
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
-            signal.signal(number, signal.SIG_DFL)
-        environment = os.environ | {"PWD": order["cwd"]} | order["env"]
-        os.execve("/bin/sh", ["sh", "-c", command], environment)
+        outcome: dict[str, object] = {
+            "exit_code": run_command(command, os.environ | {"PWD": order["cwd"]} | order["env"])
+        }
     except OSError as error:
-        outcome_file.write(json.dumps({"error": f"could not start: {error}"}))
-        outcome_file.flush()
-        return 127
+        outcome = {"exit_code": 127, "error": f"could not start: {error}"}
+    outcome_file.write(json.dumps(outcome))
+    outcome_file.flush()
+    return 0

@@ -9,6 +9,7 @@ import pytest
 
 from testbed.formats.experiment.study import Study
 from tests.emulation.real_hosts import real_hosts
+from tests.emulation.test_leftovers import DETACHING, assert_only_the_neighbours_daemon_lived_on
 from tests.support import Results, run, wait_until
 
 EXPERIMENT = """
@@ -90,6 +91,14 @@ def test_times_agree_with_the_emulators_and_results_come_back(hosts):
     assert not re.search(
         r"\b[0-9a-f]{64}\b", "".join((real.run / name).read_text() for name in ("manifest.json", "events.jsonl"))
     )
+
+
+def test_a_jobs_detached_children_end_with_it(hosts):
+    path = put(hosts, "detaching.yaml", "topology: net.yaml" + DETACHING)
+    process = hosts.start("run", path, "--inventory", "machines.yaml", "--set", "jobs.*.site=mid", "--out", "detaching")
+    printed = process.communicate(timeout=120)[0]
+    assert process.returncode == 1, printed
+    assert_only_the_neighbours_daemon_lived_on(Results(hosts.home / "detaching"))
 
 
 def test_probe_writes_a_topology_with_the_real_links(hosts):
