@@ -24,8 +24,13 @@ jobs:
       nohup setsid sleep 4203 &
       setsid sh -c 'while :; do setsid sleep 4204 & sleep 0.05; done' &
       until [ "$(ps -eo args | sort -u | grep -cx 'sleep 420[1-4]')" = 4 ]; do sleep 0.05; done
-  - {name: times-out, after: ends, command: "(setsid sleep 4205 &); sleep 4206", timeout: 0.5 s}
-  - {name: signalled, after: ends, command: "(setsid sleep 4207 &); kill -TERM 0"}
+  - name: times-out
+    after: ends
+    command: (setsid sleep 4205 &); sleep 4206
+    timeout: 0.5 s
+  - name: signalled
+    after: ends
+    command: (setsid sleep 4207 &); kill -TERM 0
   - name: stops-its-daemon
     after: ends
     command: pid=$(setsid sleep 4208 >/dev/null & echo $!); kill $pid; while kill -0 $pid; do sleep 0.05; done

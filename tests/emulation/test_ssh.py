@@ -94,8 +94,8 @@ def test_times_agree_with_the_emulators_and_results_come_back(hosts):
 
 
 def test_a_jobs_detached_children_end_with_it(hosts):
-    path = put(hosts, "detaching.yaml", "topology: net.yaml" + DETACHING)
-    process = hosts.start("run", path, "--inventory", "machines.yaml", "--set", "jobs.*.site=mid", "--out", "detaching")
+    path = put(hosts, "detaching.yaml", "topology: net.yaml" + DETACHING.replace("- name:", "- site: mid\n    name:"))
+    process = hosts.start("run", path, "--inventory", "machines.yaml", "--out", "detaching")
     printed = process.communicate(timeout=120)[0]
     assert process.returncode == 1, printed
     assert_only_the_neighbours_daemon_lived_on(Results(hosts.home / "detaching"))
