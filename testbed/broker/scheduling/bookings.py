@@ -97,8 +97,8 @@ class Bookings:
             deserted = self._deserted_pools(group)
             if all(any(worker.comes_back for worker in pool.ranks) for pool in deserted):
                 yield from deserted
-        for group in self.unanswered.values():
-            yield from map(self._jobs.pool_for, group)
+        for jobs in self.unanswered.values():
+            yield from map(self._jobs.pool_for, jobs)
         for job in self._held:
             absent = self._absent_workers(job)
             if all(worker.comes_back for worker in absent.values()):

@@ -257,7 +257,8 @@ class Zonal(Planner):
 
     def _start(self, request: _Request, mapping: Element) -> None:
         """Book the jobs on the mapping's workers, or give the mapping back if one of them has meanwhile gone."""
-        now, workers = self._grid.now, {}
+        now = self._grid.now
+        workers: dict[str, Worker] = {}
         for site in {text(process, "site") for process in mapping}:
             workers |= self._handles(site, request)
         bookings = {request.jobs[int(number(each, "rank"))]: (workers[text(each, "handle")], now) for each in mapping}
