@@ -49,11 +49,13 @@ expect:
   - {metric: makespan_s, of: infn, value: 3285 s, within: 20 %, source: fluid model}
   - {metric: makespan_s, of: uw-remote, value: 3202 s, within: 20 %, source: fluid model}
   - {metric: makespan_s, of: uw-stage, value: 2599 s, within: 20 %, source: fluid model}
-  - {metric: makespan_s, of: uw-local, value: 1297 s, within: 20 %, source: fluid model}
   - {metric: makespan_s, of: both-remote, value: 1935 s, within: 20 %, source: fluid model}
   - {metric: makespan_s, of: both-stage, value: 2125 s, within: 20 %, source: fluid model}
-  - {metric: makespan_s, of: both-local, value: 1205 s, within: 20 %, source: fluid model}
   - {metric: makespan_s, of: uw-stage+remote, value: 3229 s, within: 20 %, source: fluid model}
+  # The fluid model keeps like jobs in step, so that the link rests while all compute. Jobs that read locally drift apart and
+  # overlap the two, so for them the model is only an upper bound. docs/reproductions.md derives the lower bounds.
+  - {metric: makespan_s, of: uw-local, at_least: 525 s, at_most: 1297 s, source: "between the link's capacity and the fluid model"}
+  - {metric: makespan_s, of: both-local, at_least: 408 s, at_most: 1205 s, source: "between the CPUs' capacity and the fluid model"}
   - {metric: makespan_s, order: [uw-local, uw-stage, uw-remote], by: 10 %, source: the paper}
   - {metric: makespan_s, of: uw-remote, over: infn, at_least: 0.9, source: the paper}
   - {metric: makespan_s, order: [both-local, both-remote], source: the paper}
