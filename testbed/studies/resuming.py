@@ -1,12 +1,17 @@
-"""Resumes an interrupted study, and refuses to go on with a study whose files or settings have changed."""
+"""Resumes an interrupted study, and refuses to go on with a study that has changed or is still running."""
 
+import errno
+import fcntl
 import hashlib
 import itertools
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import IO
+
+import msgspec
 
 from testbed.formats.experiment.runs import Run
 from testbed.formats.experiment.study import Study
@@ -15,6 +20,14 @@ from testbed.model.errors import InputError
 
 _IDENTITY_FILE = "study.json"
 _INTERRUPTED_FOLDER = "interrupted"
+
+
+class _Identity(msgspec.Struct):
+    """The contents of study.json: what must be the same for a study to resume. A file is its name and its digest."""
+
+    settings: list[str]
+    files: list[str]
+    version: str
 
 
 def _digest_of(path: Path) -> str:
@@ -37,8 +50,8 @@ class FileSnapshot:
                 raise InputError("it has changed since the study began; undo that, or start anew", place=str(path))
 
 
-def _identity(study: Study, files: Collection[Path]) -> dict[str, object]:
-    """Return what must be the same for a study to resume. Of a dataset's folder, only names and sizes count."""
+def _identity(study: Study, files: Collection[Path]) -> _Identity:
+    """Return a study's identity. Of a dataset's folder, only names and sizes count."""
     digests = []
     for path in (path for path in files if path.exists()):
         if path.is_dir():
@@ -49,43 +62,67 @@ def _identity(study: Study, files: Collection[Path]) -> dict[str, object]:
         else:
             digest = _digest_of(path)
         digests.append(f"{path.name} {digest}")
-    return {
-        "settings": list(study.settings),
-        "files": sorted(set(digests)),
-        "version": metadata.version("grid-testbed"),
-    }
+    return _Identity(list(study.settings), sorted(set(digests)), metadata.version("grid-testbed"))
 
 
-def begin(results: Path, study: Study, files: Collection[Path]) -> None:
-    """Record the study's identity in its new folder of results, so that it can be resumed."""
-    (results / _IDENTITY_FILE).write_text(json.dumps(_identity(study, files), indent=2) + "\n")
+@contextmanager
+def begin(results: Path, study: Study, files: Collection[Path]) -> Iterator[None]:
+    """Record the study's identity in its new folder of results, and lock the folder for as long as the study runs."""
+    identity = _identity(study, files)
+    with (results / _IDENTITY_FILE).open("ab") as file:
+        _lock(file, results)
+        file.write(json.dumps(msgspec.structs.asdict(identity), indent=2).encode() + b"\n")
+        file.flush()
+        yield
 
 
-def resume(results: Path, study: Study, files: Collection[Path]) -> list[Run]:
-    """Return the runs that are still to do. What those runs had recorded is set aside, and never overwritten."""
+@contextmanager
+def resume(results: Path, study: Study, files: Collection[Path]) -> Iterator[list[Run]]:
+    """Lock the folder, and give the runs that are still to do. What those had recorded is set aside."""
+    place = f"--out {results}"
+    none_begun = InputError("no study was begun here, so there is none to resume", place=place)
     try:
-        before = json.loads((results / _IDENTITY_FILE).read_text())
-    except (OSError, ValueError):
-        raise InputError("no study was begun here, so there is none to resume", place=f"--out {results}") from None
-    now = json.loads(json.dumps(_identity(study, files)))
-    if before != now:
-        problem = f"this study cannot be resumed, since {_difference(before, now)}; start a new one"
-        raise InputError(problem, place=f"--out {results}")
-    runs_left = [run for run in study.runs if not is_complete(results / RUNS / run.name / EVENTS)]
-    for run in runs_left:
-        if (results / RUNS / run.name).exists():
-            _set_aside(results / RUNS / run.name, results / _INTERRUPTED_FOLDER)
-    return runs_left
+        file = (results / _IDENTITY_FILE).open("r+b")  # NFS locks only files that are open for writing.
+    except (FileNotFoundError, NotADirectoryError):
+        raise none_begun from None
+    except OSError as error:
+        raise InputError(f"cannot open {_IDENTITY_FILE} to resume: {error.strerror}", place=place) from None
+    with file:
+        _lock(file, results)
+        try:
+            before = msgspec.convert(json.load(file), _Identity)
+        except (ValueError, msgspec.ValidationError):
+            raise none_begun from None
+        if before != (now := _identity(study, files)):
+            problem = f"this study cannot be resumed, since {_difference(before, now)}; start a new one"
+            raise InputError(problem, place=place)
+        runs_left = [run for run in study.runs if not is_complete(results / RUNS / run.name / EVENTS)]
+        for run in runs_left:
+            if (results / RUNS / run.name).exists():
+                _set_aside(results / RUNS / run.name, results / _INTERRUPTED_FOLDER)
+        yield runs_left
 
 
-def _difference(before: dict[str, Any], now: dict[str, Any]) -> str:
+def _lock(file: IO[bytes], results: Path) -> None:
+    """Lock a study's identity file until it is closed, which the kernel does even after SIGKILL."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        problem = "its study is still running; wait for it to end, or stop it first"
+        raise InputError(problem, place=f"--out {results}") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):  # Some cluster file systems lack locks.
+            raise
+
+
+def _difference(before: _Identity, now: _Identity) -> str:
     """Say in words how two identities of a study differ."""
-    if before["settings"] != now["settings"]:
-        return f"it ran with the settings {before['settings']}"
-    changed = sorted({entry.rpartition(" ")[0] for entry in set(before["files"]) ^ set(now["files"])})
+    if before.settings != now.settings:
+        return f"it ran with the settings {before.settings}"
+    changed = sorted({entry.rpartition(" ")[0] for entry in set(before.files) ^ set(now.files)})
     if changed:
         return f"{', '.join(changed)} has changed since"
-    return f"it ran under version {before['version']}"
+    return f"it ran under version {before.version}"
 
 
 def _set_aside(run_folder: Path, interrupted: Path) -> None:

@@ -7,7 +7,7 @@ import shlex
 import signal
 import threading
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,15 +45,18 @@ def run_study(request: StudyRequest, observer: Observer) -> "Report":
     checked = check_study(study)
     for note in checked.notes:
         observer.on_note(note)
-    runs = resuming.resume(resumed_results, study, checked.files) if resumed_results else study.runs
-    cluster = choose_cluster(request.cluster, checked, len(runs))
-    _require_machine(checked, len(runs), request.out or Path("results"), here=cluster is None or cluster.is_local)
-    if resumed_results:
-        results = resumed_results
-    else:
-        results = new_results_folder(request.out, study.name)
-        resuming.begin(results, study, checked.files)
-    return _StudyRunner(request, study, checked, results, observer).run(runs, cluster)
+    with ExitStack() as lock:
+        runs = study.runs
+        if resumed_results:
+            runs = lock.enter_context(resuming.resume(resumed_results, study, checked.files))
+        cluster = choose_cluster(request.cluster, checked, len(runs))
+        _require_machine(checked, len(runs), request.out or Path("results"), here=cluster is None or cluster.is_local)
+        if resumed_results:
+            results = resumed_results
+        else:
+            results = new_results_folder(request.out, study.name)
+            lock.enter_context(resuming.begin(results, study, checked.files))
+        return _StudyRunner(request, study, checked, results, observer).run(runs, cluster)
 
 
 def _require_machine(checked: CheckedStudy, run_count: int, results: Path, *, here: bool) -> None:
