@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from testbed.broker.commands import CallService, Output
 from testbed.broker.data.copies import Copies
 from testbed.broker.data.locator import Locator
@@ -136,7 +138,7 @@ class Broker:
             events.LinksSampled: paths.sampled,
         }
         # The ready number of the first job after the warm-up; None without a warm-up, or once it has ended.
-        self._first_measured_job = int(round(entry.warm_up * len(experiment.specs), 6)) or None
+        self._first_measured_job = entry.warm_up_jobs(len(experiment.specs)) or None
         self._timers = self._fruitless_timers = 0
         self._absences = AbsenceWait(pools)
         self._started = False
@@ -242,6 +244,9 @@ class Broker:
     def _on_started(self, report: events.JobStarted) -> None:
         if attempt := self._attempt_of(report):
             attempt.started = True
+            if attempt.job.overtaken_by:
+                report = replace(report, overtaken_by=attempt.job.overtaken_by)
+                attempt.job.overtaken_by = 0
             self._outbox.emit(report)
 
     def _on_wanted(self, report: events.InputWanted) -> None:
@@ -368,7 +373,9 @@ class Broker:
         if choice is None:
             return False
         self._fruitless_timers = 0
-        self._execution.assign(job, chosen_worker(self._caller, job.spec.job, choice, pool.present))
+        worker = chosen_worker(self._caller, job.spec.job, choice, pool.present)
+        self._pools.note_overtaking(job, pool, worker)
+        self._execution.assign(job, worker)
         return True
 
 

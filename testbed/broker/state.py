@@ -47,6 +47,9 @@ class JobState:
     phase: Phase = Phase.PENDING
     # Jobs are numbered as they become ready, and waiting jobs are offered in that order.
     ready_number: int = 0
+    # How many later, narrower jobs overtook the job during its latest wait, and how many were placed before that wait.
+    overtaken_by: int = 0
+    placed_before_wait: int = 0
     attempts_made: int = 0
     running: tuple["Attempt", ...] = ()
     setbacks: tuple[Setback, ...] = ()

@@ -53,12 +53,16 @@ class JobPlaced(Event, frozen=True):
     worker: str
 
 
-class JobStarted(Event, frozen=True):
-    """The event that an attempt at a job started on a worker. A job's attempts are numbered from 1."""
+class JobStarted(Event, frozen=True, omit_defaults=True):
+    """The event that an attempt at a job started on a worker. A job's attempts are numbered from 1.
+
+    `overtaken_by` counts the later jobs with fewer CPUs that got a worker which this job could use, while it waited.
+    """
 
     job: str
     attempt: int
     worker: str
+    overtaken_by: int = 0
 
 
 class Transfer(msgspec.Struct, frozen=True, gc=False):

@@ -6,7 +6,7 @@ from testbed.results.fidelity.verdict import Verdict, judge
 from testbed.results.log.saved_run import JobRecord, SavedRun
 from testbed.results.metrics.bottleneck import bottleneck
 from testbed.results.metrics.curves import Curves
-from testbed.results.metrics.remarks import likely_mistakes_in, remarks_on
+from testbed.results.metrics.remarks import likely_mistakes_in, overtaking_in, remarks_on
 from testbed.results.metrics.reservations import reservation_metrics
 from testbed.results.metrics.summary import Metrics, measure
 from testbed.results.metrics.traffic import Load, loads
@@ -31,6 +31,7 @@ class JudgedRun:
     failures: list[JobRecord]
     remarks: list[str]
     likely_mistakes: list[str]
+    overtaking: str | None
     curves: Curves
 
     @classmethod
@@ -61,6 +62,7 @@ class JudgedRun:
             failures=[job for job in saved.jobs.values() if job.reason],
             remarks=list(remarks_on(saved)),
             likely_mistakes=list(likely_mistakes_in(saved)),
+            overtaking=overtaking_in(saved),
             curves=Curves.of(saved),
         )
 
@@ -70,6 +72,10 @@ class JudgedRun:
 
     @property
     def succeeded(self) -> bool:
+        """Return whether every job succeeded and no staging failed. A staging may well outlast the jobs."""
+        failed_copies = (self.saved.copies[number] for number, end in self.saved.copy_endings.items() if end.reason)
+        if any(copy.purpose == "staging" for copy in failed_copies):
+            return False
         return self.done_count == self.saved.manifest.job_count
 
     @property

@@ -23,7 +23,7 @@ class Report:
 
     @property
     def succeeded(self) -> bool:
-        """Say whether every job of every run succeeded, and no expectation was missed."""
+        """Say whether every job of every run succeeded, no staging failed, and no expectation was missed."""
         runs = self.comparison.runs
         return all(run.succeeded for run in runs) and not any(each.status == "missed" for each in outcomes(runs))
 

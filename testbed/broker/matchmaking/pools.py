@@ -73,6 +73,8 @@ class Pool:
         self.job_count = 0
         # How often a worker has become available to the pool, by coming back or by beginning to match.
         self.arrivals = 0
+        # Sorted: the ready numbers of the narrower jobs that got one of the pool's workers while the pool had jobs.
+        self.narrower_placed: list[int] = []
         self._idle_by_rank: dict[float, WorkerSet] = {}
         self._workers: tuple[Worker, ...] | None = None
 
@@ -109,6 +111,11 @@ class Pool:
     def put_back(self, job: JobState) -> None:
         """Put a requeued job back among the waiting jobs, in its old place."""
         bisect.insort(self.waiting, job, key=lambda waiting: waiting.ready_number)
+        job.placed_before_wait = self.count_later_narrower(job)
+
+    def count_later_narrower(self, job: JobState) -> int:
+        """Return how many jobs that came after this one, and need fewer CPUs, have got one of the pool's workers."""
+        return len(self.narrower_placed) - bisect.bisect(self.narrower_placed, job.ready_number)
 
 
 class Pools:
@@ -145,9 +152,19 @@ class Pools:
         self._match(pool)
         return pool
 
+    def note_overtaking(self, job: JobState, pool: Pool, worker: WorkerState) -> None:
+        """Count the jobs that overtook a job that has just been placed, and note the job in every wider pool."""
+        if pool.narrower_placed:
+            job.overtaken_by = pool.count_later_narrower(job) - job.placed_before_wait
+        for other in self.containing[worker]:
+            if other.cpus > pool.cpus and other.job_count:
+                bisect.insort(other.narrower_placed, job.ready_number)
+
     def leave(self, pool: Pool) -> None:
         """Note that one of a pool's jobs has ended."""
         pool.job_count -= 1
+        if not pool.job_count:
+            pool.narrower_placed.clear()
         if not pool.job_count and len(self._by_need) > _KEPT_POOLS and pool is not self.everyone:
             del self._by_need[pool.site, pool.cpus, pool.kind]
             for worker in pool.ranks:

@@ -145,6 +145,7 @@ class Bookings:
     def book(self, booking: Booking) -> None:
         """Check a planner's booking, and schedule the start of each job. Raises PolicyError if it is impossible."""
         first, now = next(iter(booking.places)), self._timeline.now
+        self._note_overtaking(first.group)
         group = self._answered_group(first)
         if booking.places.keys() != set(group):
             raise self._caller.fault(first.name, f"must book all the jobs of {first.group} together, and no others")
@@ -171,6 +172,15 @@ class Bookings:
                 self._partners |= dict.fromkeys(partners, partners)
         is_logged = not first.book_only or self._unrun_bookings <= _UNRUN_BOOKINGS_LOGGED
         self._outbox.emit(events.GroupBooked(now, first.group, tuple(booked) if is_logged else (), booking.note))
+
+    def _note_overtaking(self, booked: str) -> None:
+        """Count a group's jobs against each older, wider group that the planner has left unanswered."""
+        jobs = self.unanswered.get(booked, ())
+        for name, older in self.unanswered.items():
+            if name == booked:
+                return
+            if not older[0].book_only and sum(job.cpus for job in older) > sum(job.cpus for job in jobs):
+                self._jobs.by_name[older[0].name].overtaken_by += len(jobs)
 
     def _answered_group(self, job: Job) -> Sequence[Job]:
         if job.group not in self.unanswered:

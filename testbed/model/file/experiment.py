@@ -119,6 +119,10 @@ class ExperimentEntry(Section):
             raise ValueError(f'"{clock}" is not a time of day; write, for example, "18:30"')
         return clock
 
+    def warm_up_jobs(self, job_count: int) -> int:
+        """Return how many of a run's jobs are its warm-up, rounded down."""
+        return int(round(self.warm_up * job_count, 6))  # In floating point, 29 % of 100 is just under 29.
+
     @property
     def engine_facts(self) -> EngineFacts:
         return ENGINE_FACTS[self.engine]

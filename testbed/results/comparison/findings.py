@@ -26,6 +26,7 @@ def findings(comparison: Comparison) -> list[str]:
         *headline,
         *_bottlenecks(comparison),
         *_listed(_shortfalls(runs)),
+        *_listed(_overtakings(runs)),
         *_expected(outcomes(runs)),
     ]
     if simulated := sum(run.saved.engine_facts.is_modelled for run in runs):
@@ -146,6 +147,12 @@ def _shortfalls(runs: Sequence[JudgedRun]) -> Iterator[str]:
                 f"In {name}, {len(failed):,} of {counted(len(run.saved.copies), 'transfer')} between appliances "
                 f"failed, such as {first.name} to {first.site}: {failed[0].reason}."
             )
+
+
+def _overtakings(runs: Sequence[JudgedRun]) -> Iterator[str]:
+    for run in runs:
+        if run.overtaking:
+            yield f"In {f'run {run.name}' if len(runs) > 1 else 'the run'}, {run.overtaking}"
 
 
 def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:

@@ -66,6 +66,7 @@ class JobRecord:
     reason: str = ""
     worker: str | None = None
     attempts: int = 0
+    overtaken_by: int = 0
     started_s: float | None = None
     final_attempt: AttemptRecord | None = None
 
@@ -107,6 +108,8 @@ class SavedRun:
         self._starts: dict[tuple[str, int], float] = {}
         for event in read_events(folder / EVENTS):
             self._note(event)
+        if self.entry.warm_up and self.warmed_up_s is None:
+            self._drop_warm_up()
         self.finished = [job.final_attempt for job in self.jobs.values() if job.final_attempt]
         self.done = [job.final_attempt for job in self.jobs.values() if job.final_attempt and job.state == "done"]
         self.transfers = [transfer for _, transfer in self.moves()]
@@ -119,7 +122,10 @@ class SavedRun:
                 self.jobs[event.job] = JobRecord(event.job, event.cpus, event.t, warm_up)
             case events.JobStarted():
                 job = self._job(event.job)
-                job.started_s, job.worker, job.attempts = event.t, event.worker, job.attempts + 1
+                job.attempts += 1
+                job.overtaken_by += event.overtaken_by
+                if job.final_attempt is None:  # A duplicate may start after the attempt that wins has ended.
+                    job.started_s, job.worker = event.t, event.worker
                 self._starts[event.job, event.attempt] = event.t
             case events.JobFinished():
                 job = self._job(event.job)
@@ -171,6 +177,15 @@ class SavedRun:
                 self.warmed_up_s = event.t
             case events.RunEnded():
                 self.ending = event
+
+    def _drop_warm_up(self) -> None:
+        """Let every job count. A warm-up that never ended either had no job, or would leave none to measure."""
+        for job in self.jobs.values():
+            job.warm_up = False
+            if job.final_attempt:
+                job.final_attempt.warm_up = False
+        for attempt in self.aborted:
+            attempt.warm_up = False
 
     def _job(self, name: str) -> JobRecord:
         return self.jobs.get(name) or self.jobs.setdefault(name, JobRecord(name))

@@ -45,8 +45,31 @@ def remarks_on(run: SavedRun) -> Iterator[str]:
         )
 
 
+def overtaking_in(run: SavedRun) -> str | None:
+    """Describe the longest wait of a job that narrower jobs overtook, or return None if no job was overtaken."""
+    waits_s = {
+        job.name: job.started_s - job.submitted_s
+        for job in run.jobs.values()
+        if job.overtaken_by and job.started_s is not None and job.submitted_s is not None
+    }
+    if not waits_s:
+        return None
+    job = run.jobs[max(waits_s, key=waits_s.__getitem__)]
+    others = f" {counted(len(waits_s) - 1, 'other job')} had the same trouble." if len(waits_s) > 1 else ""
+    return (
+        f"job {job.name} waited {format_duration(waits_s[job.name])}, and was overtaken by "
+        f"{counted(job.overtaken_by, 'later job')} that needed fewer CPUs.{others} The allocator "
+        f"{run.entry.allocator['name']} lets narrow jobs overtake wide ones, which can starve."
+    )
+
+
 def likely_mistakes_in(run: SavedRun) -> Iterator[str]:
-    """Yield a warning for each thing that the user's program did and the user most likely did not mean."""
+    """Yield a warning for each thing that the user wrote, or their program did, and they most likely did not mean."""
+    if run.entry.warm_up and run.warmed_up_s is None and run.outcome == "complete":
+        total = counted(run.manifest.job_count, "job")
+        is_empty = not run.entry.warm_up_jobs(run.manifest.job_count)
+        cause = "is less than one job" if is_empty else "would leave no job to measure"
+        yield f"A warm_up of {100 * run.entry.warm_up:g}% of {total} {cause}, so every job counts."
     commands = [attempt.end for attempt in run.finished if attempt.end.is_command]
     own = [(name, each) for name, each in run.entry.datasets.items() if each.folder is not None]
     if own and commands and not any(attempt.end.bytes_read for attempt in run.finished):

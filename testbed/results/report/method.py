@@ -14,7 +14,7 @@ def method(run: SavedRun) -> Iterator[str]:
     yield from _METHODS[run.manifest.engine](run)
     if run.losses:
         yield f"A host that was silent for {format_duration(run.entry.recovery.timeout)} was given up."
-    if run.entry.warm_up:
+    if run.warmed_up_s is not None:
         yield (
             f"The first {run.entry.warm_up:.0%} of the jobs were a warm-up. They are in the counts and the makespan, "
             "and in no other figure; rates are taken from then until the last submission."
