@@ -37,6 +37,7 @@ from testbed.broker.scheduling.policy_calls import (
 from testbed.broker.state import Attempt, JobState, Phase, WorkerState
 from testbed.broker.timeline import Timeline
 from testbed.model import events
+from testbed.model.errors import InputError
 from testbed.model.events import Event
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.jobs import Job
@@ -50,6 +51,8 @@ if TYPE_CHECKING:
 
 # A policy that only ever sets another timer must not keep a run alive for ever.
 FRUITLESS_LIMIT = 1000
+# About 32,000 years, at which a float tells only tenths of milliseconds apart.
+_LONGEST_RUN_S = 1e12
 
 
 class Broker:
@@ -164,9 +167,13 @@ class Broker:
     def handle(self, now: float, report: Event | None = None) -> list[Output]:
         """Take a report, do all that is due by `now`, and return the events and commands that result.
 
-        Raises PolicyError if a policy fails. `take_output` then gives the output from before the failure.
+        Raises PolicyError if a policy fails, and InputError if the run is absurdly long. `take_output` then gives the
+        output from before the failure.
         """
         timeline, jobs = self._timeline, self._jobs
+        if now > _LONGEST_RUN_S:
+            problem = f"the run has not ended after {_LONGEST_RUN_S:.0e} s, and its clock would lose precision"
+            raise InputError(f"{problem}; look for a rate that is far too low, or a size that is far too large")
         timeline.now = now
         if not self._started:
             self._started = True

@@ -14,15 +14,22 @@ _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50}
 _PREFIXES = _DECIMAL | _BINARY
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*)", re.DOTALL)
 _LARGEST = 10**18
+# About 317 years. A float that counts so many seconds still tells microseconds apart.
+LONGEST_DURATION_S = 10**10
 
 
 @dataclass(frozen=True)
 class _Dimension:
-    """A kind of quantity, such as size, with the factor of each unit. `example` is the unit that messages suggest."""
+    """A kind of quantity, such as size, with the factor of each unit. `example` is the unit that messages suggest.
+
+    `largest` is the most that a quantity may be, in the unit `base`.
+    """
 
     noun: str
     example: str
     units: Mapping[str, Decimal | int]
+    base: str
+    largest: int = _LARGEST
 
     def parse(self, value: object) -> Decimal:
         text = str(value).strip()
@@ -39,12 +46,16 @@ class _Dimension:
             choices = " or ".join(f'"{number} {known}"' for known in near[:2])
             raise ValueError(f'"{unit}" is not a unit of {self.noun} (case counts); write, for example, {choices}')
         amount = Decimal(number) * self.units[unit]
-        if not 0 <= amount <= _LARGEST:
-            raise ValueError(f'"{text}" is {"negative" if amount < 0 else "too large"}')
+        if amount < 0:
+            raise ValueError(f'"{text}" is negative')
+        if amount > self.largest:
+            raise ValueError(
+                f'"{text:.80}" is too large; the limit is {self.largest / self.units[self.base]:.0e} {self.base}'
+            )
         return amount
 
 
-_SIZE = _Dimension("size", "MB", {f"{prefix}B": factor for prefix, factor in _PREFIXES.items()} | {"bytes": 1})
+_SIZE = _Dimension("size", "MB", {f"{prefix}B": factor for prefix, factor in _PREFIXES.items()} | {"bytes": 1}, "B")
 _RATE = _Dimension(
     "rate",
     "Mbit/s",
@@ -53,6 +64,7 @@ _RATE = _Dimension(
         for unit, bits in {"bit/s": 1, "bps": 1, "b/s": 1, "bit": 1, "B/s": 8, "Bps": 8}.items()
         for prefix, factor in _PREFIXES.items()
     },
+    "bit/s",
 )
 _DURATION = _Dimension(
     "duration",
@@ -66,8 +78,10 @@ _DURATION = _Dimension(
         **dict.fromkeys(("h", "hour", "hours"), 3600),
         **dict.fromkeys(("d", "day", "days"), 86400),
     },
+    "s",
+    LONGEST_DURATION_S,
 )
-_PERCENTAGE = _Dimension("percentage", "%", {"%": Decimal("0.01")})
+_PERCENTAGE = _Dimension("percentage", "%", {"%": Decimal("0.01")}, "%")
 
 
 def units_like(written: str, quantity: str | None) -> list[str]:
@@ -91,10 +105,12 @@ def parse_size(value: object) -> int:
 def parse_rate(value: object) -> float:
     if str(value).strip().lower() == "unlimited":
         return math.inf
-    rate = float(_RATE.parse(value))
+    rate = _RATE.parse(value)
     if rate == 0:
         raise ValueError('a rate of 0 would carry nothing; for no limit write "unlimited"')
-    return rate
+    if rate < 1:
+        raise ValueError(f'"{value}" is too small; use at least 1 bit/s')
+    return float(rate)
 
 
 def parse_duration(value: object) -> float:

@@ -47,3 +47,50 @@ def test_too_long_a_file_of_jobs_is_refused_unread(load, tmp_path, name):
 def test_the_emulator_refuses_more_hosts_than_it_can_make(load, tmp_path):
     with pytest.raises(InputError, match="4,000 workers; use --engine simulate"):
         NetworkPlanner(load("topology: {sites: {a: {workers: 4001}}}"), tmp_path)
+
+
+LINKED = """
+topology:
+  sites: {a: {workers: 1, storage: 1e18 B}, b: {workers: 1}}
+  links: [{between: [a, b], rate: 1 Gbit/s}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["topology.links.0.rate=1e-30 bit/s"], r"links\[0\].rate: .* too small"),
+        (["jobs.j.submit=1e15 s"], r"jobs\[0\].submit: .* too large"),
+        (["topology.sites.a.cpus=3000000000"], "cpus: expected"),
+        (["topology.sites.a.speed=1e-9", "engine=simulate"], r"jobs\[0\]: at the lowest speed, 1e-09, j computes"),
+        (["jobs.j.count=5", "jobs.j.every=1e10 s", "engine=simulate"], "j-2 is submitted after 2e.10 s"),
+        (["topology.sites.b.comes_and_goes={present: 1 ms, absent: 1 ms}", "jobs.j.submit=9 d"], "comes_and_goes: in"),
+        (["topology.links.0.delay=1 h"], r"links\[0\].delay: with real hosts"),
+        (["recovery.timeout=100 d"], "recovery.timeout: with real hosts"),
+        ([f"topology.sites.a.ad.Memory={10**400}"], "Memory: this is too large"),
+        ([f"jobs.j.from={'x' * 300}.csv"], "File name too long"),
+        (["jobs.j.cwd=~no-such-user", "jobs.j.command=true"], "there is no folder"),
+    ],
+    ids=lambda value: value[0][:30],
+)
+def test_an_absurd_value_is_refused_with_its_key(load, settings, message):
+    with pytest.raises(InputError, match=message):
+        load(LINKED + "jobs: [{name: j, compute: 1 min}]", *settings).check_runnable()
+
+
+@pytest.mark.parametrize("value", ["!!set {a}", "!!int ''", "!!bool maybe", r'"\ud800"', "{[a, {b: c}]: d}"])
+def test_yaml_that_is_no_plain_value_is_refused(load, value):
+    with pytest.raises(InputError, match="not valid YAML"):
+        load(f"{ONE}jobs: [{{command: {value}}}]")
+
+
+def test_an_empty_cell_in_a_daily_profile_is_refused(load, write):
+    write("0,1,0\n,0.5,0.1\n", "day.dat")
+    with pytest.raises(InputError, match=r"day\.dat:2: expected an hour"):
+        load(LINKED + "events: [{at: 0 s, link: [a, b], follow: day.dat}]")
+
+
+def test_a_run_that_would_outlast_its_clock_stops_with_the_cause(simulate):
+    text = LINKED + "datasets: {d: {at: a, size: 1 PB}}\njobs: [{site: b, reads: d}]"
+    with pytest.raises(InputError, match="look for a rate that is far too low"):
+        simulate(text, "topology.links.0.rate=1 bit/s")

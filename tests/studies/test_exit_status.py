@@ -1,8 +1,12 @@
 """The exit status of `testbed run`: after a failed staging, beside a running study, and for what is bundled."""
 
+import os
 import subprocess
 
-from tests.support import COMMAND_WITHOUT_REPORT, cli, rows, wait_until
+import pytest
+
+from testbed.formats.experiment import bundled
+from tests.support import COMMAND_WITHOUT_REPORT, REPOSITORY, cli, rows, wait_until
 
 STAGING = """
 engine: simulate
@@ -44,3 +48,30 @@ def test_a_study_resumes_only_once_its_process_has_died(write, tmp_path):
     write("", "go")
     cli(*arguments, "--resume")
     assert [row["outcome"] for row in rows(out / "summary.csv")] == ["complete"]
+
+
+# For each bundled experiment: the settings that cut it down to a few seconds, and leave its expectations as they are.
+# None marks one whose expectations hold only at full size.
+QUICK_SETTINGS = {
+    "hello": ["engine=simulate", "jobs.near.reads=events", "jobs.far.reads=events"],
+    "demo": ["engine=simulate"],
+    "cms": ["engine=simulate", "vary.case=[both-local]"],
+    "zones": ["vary.grid=[4-small, '4']"],
+    "ehr": ["vary.case=[100-jobs]", "vary.replication=[ehr]", "repeats=1"],
+    "cache_aware_small": None,
+    "cache_aware": None,
+    "fragmentation": None,
+}
+
+
+@pytest.mark.parametrize("name", [path.stem for path in bundled.experiments()])
+def test_a_bundled_experiment_gives_status_0(name, tmp_path):
+    settings = [] if os.environ.get("TESTBED_FULL_SIZE") else QUICK_SETTINGS[name]
+    if settings is None:
+        pytest.skip("it takes minutes; set TESTBED_FULL_SIZE=1")
+    cli("run", name, "--out", tmp_path / "out", *(word for setting in settings for word in ("--set", setting)))
+
+
+def test_the_cms_jobs_match_the_fluid_model_where_they_stay_in_step(simulate):
+    run = simulate(REPOSITORY / "workloads/cms.yaml", "case=uw-local", "ideal_links=true")
+    assert run.metrics["makespan_s"] == pytest.approx(1297, rel=0.05)

@@ -37,7 +37,7 @@ from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachab
 from testbed.engines.simulation.worker import SimulatedWorker
 from testbed.model import events
 from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
-from testbed.model.errors import PolicyError
+from testbed.model.errors import Error
 from testbed.model.resolved.datasets import cache_rules
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.network import Site
@@ -115,7 +115,7 @@ class Simulation:
         try:
             # The clock adds up delays, and may fall short of a due time by a rounding.
             output = broker.handle(max(now, due_s), report)
-        except PolicyError as error:
+        except Error as error:
             output = [item for item in broker.take_output() if not isinstance(item, Command)]
             self._stop(error)
         for item in output:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -13,7 +14,7 @@ from testbed.formats.experiment.overrides import Override
 from testbed.formats.experiment.runs import Repetition, Run, axis_of, runs_of, with_labels_resolved
 from testbed.formats.files.folder import list_folder
 from testbed.formats.files.text import kind_suffixes
-from testbed.formats.files.user_files import locate, note_use
+from testbed.formats.files.user_files import blaming_the_path, locate, note_use
 from testbed.formats.files.yaml_file import YamlFile
 from testbed.formats.jobs.job_files import read_job_file
 from testbed.formats.topologies.rate_traces import read_rate_trace
@@ -61,7 +62,8 @@ class Study:
         """Blame the input errors raised inside on the line, flag or varied value that caused them."""
         with self._file.locating() if self._file and not self.is_topology else nullcontext():
             try:
-                yield
+                with blaming_the_path():
+                    yield
             except InputError as error:
                 origins = [origin for key, origin in self._origins.items() if _related(key, error.key)]
                 if not error.place and (origins or self.is_topology):
@@ -163,7 +165,7 @@ class Study:
         return job_lists
 
     def _check_start_folder(self, cwd: str) -> None:
-        folder = self.path.parent / Path(cwd).expanduser()
+        folder = self.path.parent / os.path.expanduser(cwd)
         if not (folder.is_relative_to(MOUNT_POINT) or folder.is_dir()):
             raise InputError(f'there is no folder "{folder}"', "cwd")
 

@@ -23,7 +23,7 @@ class OptorSimRow:
                 f"expected {counted(start + least, 'column')}, but found {len(self.words)}", place=self.place
             )
         for column, word in enumerate(self.words[start:], start + 1):
-            if not re.fullmatch(r"([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9])?", word):
+            if not re.fullmatch(r"([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9])?", word):
                 raise InputError(f'column {column} is "{word[:40]}"; write a plain number, 0 or more', place=self.place)
         return [float(word) for word in self.words[start:]]
 

@@ -22,6 +22,17 @@ def locate(folder: Path, name: str) -> Path:
 
 
 @contextmanager
+def blaming_the_path() -> Iterator[None]:
+    """Turn the system's refusal to look a path up, such as for a name that is too long, into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise InputError(f"cannot read {error.filename!s:.300}: {error.strerror}") from None
+
+
+@contextmanager
 def noting_use() -> Iterator[set[Path]]:
     """Yield a set that gathers the path of every user's file that is read inside the block."""
     used: set[Path] = set()

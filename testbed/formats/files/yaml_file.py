@@ -30,6 +30,19 @@ _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
 
 
+def _scalar(value: Any) -> Any:
+    if isinstance(value, str):
+        # JSON writes a character beyond the first 65,536 as two halves. A lone half is no character.
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16")
+    if value is None or isinstance(value, int | float):
+        return value
+    raise ValueError("tags such as !!set and !!binary, and lists or mappings as keys, are not supported")
+
+
+def _key(key: Any) -> Any:
+    return str(key) if type(key) is int else _scalar(key)
+
+
 def parse_yaml(text: str, place: str) -> Any:
     """Return the document as plain values. An alias becomes a copy, so a change to one use leaves the other uses."""
     yaml = YAML(typ="safe", pure=True)
@@ -42,14 +55,15 @@ def parse_yaml(text: str, place: str) -> Any:
         if next(budget, None) is None:
             raise InputError(f"with its aliases expanded this holds over {VALUE_LIMIT:,} values", place=place)
         if isinstance(value, dict):
-            return {str(key) if type(key) is int else key: copied(inner, depth + 1) for key, inner in value.items()}
-        return [copied(inner, depth + 1) for inner in value] if isinstance(value, list) else value
+            return {_key(key): copied(inner, depth + 1) for key, inner in value.items()}
+        return [copied(inner, depth + 1) for inner in value] if isinstance(value, list) else _scalar(value)
 
     try:
         return copied(yaml.load(text))
     except RecursionError:
         raise InputError(_TOO_DEEP, place=place) from None
-    except (YAMLError, ValueError) as error:
+    # The library lets the errors of Python's own conversions through, as for `!!int ""` or `!!bool maybe`.
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError, OverflowError) as error:
         problem = getattr(error, "problem", None) or str(error)
         if mark := getattr(error, "problem_mark", None):
             place = f"{place}:{mark.line + 1}"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from testbed.formats.files import optorsim_rows
 from testbed.formats.files.text import kind_suffixes, read_bytes
+from testbed.formats.files.user_files import blaming_the_path
 from testbed.formats.jobs import optorsim
 from testbed.formats.jobs.job_table import read_job_table
 from testbed.formats.jobs.replay import read_replay
@@ -26,6 +27,7 @@ def is_job_file(path: Path) -> bool:
     return path.is_dir() or bool(suffixes & {".swf", ".xlsx", ".xls", ".ods", *_SUBMIT_SUFFIXES, *_TABLE_SUFFIXES})
 
 
+@blaming_the_path()
 def read_job_file(
     path: Path,
     first: int | None = None,

@@ -139,6 +139,8 @@ class SubmitFile:
         except InputError as error:
             error.place = error.place or place
             raise
+        if any(_DOLLAR in line for line in lines):
+            raise InputError(f"{source} is not UTF-8 text; save the file as UTF-8", place=place)
         return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
 
     def _matching(self, patterns: list[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
@@ -91,20 +91,27 @@ class Manifest(_Versioned, frozen=True):
             content = path.read_bytes()
             if (version := msgspec.json.decode(content, type=_Versioned).format_version) > FORMAT_VERSION:
                 raise InputError(f"format {version} is from a later release; upgrade Grid Testbed", place=str(path))
-            return msgspec.json.decode(content, type=cls)
-        except (OSError, msgspec.DecodeError) as error:
+            manifest = msgspec.json.decode(content, type=cls)
+        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InputError(f"cannot be read as a manifest: {error}", place=str(path)) from None
+        if missing := {"grid-testbed", "python", *manifest.engine_facts.libraries} - manifest.versions.keys():
+            raise InputError(f"the version of {min(missing)} is missing", "versions", place=str(path))
+        return manifest
 
 
-def read_events(path: Path) -> Iterator[events.Event]:
+def read_events(path: Path, check: Callable[[events.Event], None] | None = None) -> Iterator[events.Event]:
+    """Yield the events of a log. An InputError from `check` is blamed on the line of the event that it was given."""
     decoder = msgspec.json.Decoder(events.AnyEvent)
     if not path.exists():
         return
     with path.open("rb") as log:
         for number, line in enumerate(log, 1):
             try:
-                yield decoder.decode(line)
-            except msgspec.DecodeError as error:
+                event = decoder.decode(line)
+                if check:
+                    check(event)
+                yield event
+            except (msgspec.DecodeError, UnicodeError, RecursionError, InputError) as error:
                 if line.endswith(b"\n") and line.strip():  # Otherwise the run was killed in mid-write.
                     raise InputError(f"this line is damaged: {error}", place=f"{path}:{number}") from None
 
@@ -115,5 +122,5 @@ def is_complete(log: Path) -> bool:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _LAST_LINE_BYTES))
             return msgspec.json.decode(file.read().splitlines()[-1], type=events.RunEnded).outcome == "complete"
-    except (OSError, IndexError, msgspec.DecodeError):
+    except (OSError, IndexError, msgspec.DecodeError, UnicodeError):
         return False

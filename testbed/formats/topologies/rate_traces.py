@@ -44,7 +44,8 @@ def _read_profile(path: Path) -> RateTrace:
     """Read rows of an hour, the mean share of the rate that is available, and that share's unused deviation."""
     steps: list[tuple[float, float, float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        if words := line.partition("#")[0].replace(",", " ").split():
+        if row := line.partition("#")[0].strip().rstrip(", \t"):
+            words = re.split(r"\s*,\s*|\s+", row)  # An empty cell must not let the next one take its place.
             try:
                 hour, share, *deviation = map(float, words)
             except ValueError:

@@ -51,7 +51,7 @@ def read_zoo(path: Path, assume: Assumptions) -> ZooNetwork:
     try:
         rates, without_rate = _rates(graph, assume, notes)
         delays = _delays(graph, list(rates), labels, assume, notes)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"a speed or a coordinate is not a usable number: {error}", place=str(path)) from None
     links = [
         {

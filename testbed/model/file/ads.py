@@ -90,6 +90,8 @@ def literal(value: Any) -> str:
         return '"' + re.sub(r'[\\"]', r"\\\g<0>", value).replace("\n", r"\n") + '"'
     if isinstance(value, list):
         return "{" + ", ".join(map(literal, value)) + "}"
+    if isinstance(value, int) and abs(value) >= 2**63:
+        raise ValueError("this is too large for a ClassAd's whole numbers, which have 64 bits")
     if isinstance(value, int | float) and math.isfinite(value):
         return str(value).lower()
     raise ValueError(f"expected text, a number, true, false, a list or {{expr: ...}}, but found {describe(value)}")

@@ -24,6 +24,7 @@ from testbed.model.file.schema import (
 
 WORKER_LIMIT = 200_000
 SITE_LIMIT = 10_000
+CPU_LIMIT = 1_000_000
 # Less than two full packets would drop most of any burst.
 SMALLEST_QUEUE_BYTES = 3028
 
@@ -46,7 +47,7 @@ class SiteEntry(Section):
 
     copies: Annotated[PositiveCount, Field(le=SITE_LIMIT)] | None = None
     workers: Annotated[Count, Field(le=WORKER_LIMIT)] = 0
-    cpus: PositiveCount = 1
+    cpus: Annotated[PositiveCount, Field(le=CPU_LIMIT)] = 1
     speed: Speeds = (1.0,)
     lan: Rate = 1e9
     storage: Size = 0

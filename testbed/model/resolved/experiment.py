@@ -10,6 +10,7 @@ from testbed.model.file.datasets import FILE_LIMIT, DatasetEntry
 from testbed.model.file.experiment import ExperimentEntry, Scale
 from testbed.model.file.timed_events import EventEntry
 from testbed.model.resolved.datasets import Dataset, DatasetContents, Listing
+from testbed.model.resolved.durations import check_durations
 from testbed.model.resolved.jobs import Job, JobSpec
 from testbed.model.resolved.link_changes import LinkTimeline, RateTrace
 from testbed.model.resolved.network import Network
@@ -166,11 +167,12 @@ class Experiment:
                 raise InputError(f"distant hosts would seem dead; use more than {least}", "recovery", "timeout")
 
     def check_runnable(self) -> None:
-        """Refuse what is valid to describe but could not run: no jobs, or a gap in the network that matters."""
+        """Refuse what is valid to describe but could not run: no jobs, endless jobs, or a gap in the network."""
         if not (self.specs or self.request_count):
             raise InputError("there is nothing to run; add jobs, or try `testbed up` or `testbed probe`", "jobs")
         if not self.network.worker_count:
             raise InputError("no site has workers; give one some, such as workers: 2", "topology")
+        check_durations(self.entry, self.specs, self.network)
         reachable = self.network.routes_to(self.broker)
         holders = {site for dataset in self.datasets for site in dataset.sites} | {event.to for event in self.events}
         for name, site in self.network.sites.items():

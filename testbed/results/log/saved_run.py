@@ -14,6 +14,7 @@ from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.jobs import JobEntry
 from testbed.model.file.schema import validate
 from testbed.model.resolved.network import Network, Site
+from testbed.results.log.consistency import EventCheck
 from testbed.results.log.reservations import Reservations
 
 _MOST_DRAWN_JOBS = 20_000
@@ -84,6 +85,9 @@ class SavedRun:
         try:
             self.entry = validate(ExperimentEntry, self.manifest.experiment)
             self.network = Network.of(self.entry.topology)
+            if not set(self.manifest.command_entries) <= set(range(len(self.entry.jobs))):
+                raise InputError("these are not all positions under jobs:", "command_entries")
+            check = EventCheck(self.network, self.manifest.broker)
         except InputError as error:
             error.place = str(folder / MANIFEST)
             raise
@@ -106,7 +110,7 @@ class SavedRun:
         self.last_s = 0.0
         self.drawn_workers: list[str] | None = None
         self._starts: dict[tuple[str, int], float] = {}
-        for event in read_events(folder / EVENTS):
+        for event in read_events(folder / EVENTS, check):
             self._note(event)
         if self.entry.warm_up and self.warmed_up_s is None:
             self._drop_warm_up()

@@ -1,0 +1,80 @@
+"""Refuses a saved run whose log does not fit its manifest, as after an edit or a mix-up of files."""
+
+from collections.abc import Collection, Iterable
+
+from testbed.model import events
+from testbed.model.errors import InputError
+from testbed.model.resolved.network import Network
+
+# No figure of a real run comes near this, and squares and sums of it still fit a float.
+_LARGEST = 1e30
+
+
+class EventCheck:
+    """A check that each event of a log names only hosts, links and copies that exist, and has possible figures."""
+
+    def __init__(self, network: Network, broker_site: str) -> None:
+        self._sites = network.sites.keys()
+        self._links = {f"{source}>{target}" for source, target in network.links}
+        if broker_site not in self._sites:
+            raise InputError(f'the broker\'s site "{broker_site}" is not in the topology')
+        reachable = network.routes_to(broker_site)
+        self._workers = {name for site in reachable for name in network.sites[site].worker_names}
+        self._hosts = self._workers | self._sites
+        # Samples also count each host's own link, as "HOST>" and ">HOST".
+        self._sampled = self._links | {key for host in self._hosts for key in (f"{host}>", f">{host}")}
+        self._copies: set[int] = set()
+
+    def __call__(self, event: events.Event) -> None:
+        """Raise InputError if no run of this manifest could have logged the event."""
+        _require_amounts(event.t)
+        match event:
+            case events.JobPlaced() | events.JobStarted() | events.WorkerLost():
+                _require_known(event.worker, self._workers, "worker")
+            case events.AttemptEnded():
+                _require_known(event.worker, self._workers, "worker")
+                _require_amounts(event.bytes_read, event.bytes_from_cache, event.site_miss_bytes)
+                self._check_transfers(event.transfers)
+            case events.OutputDelivered():
+                self._check_transfers(event.transfers)
+            case events.JobSubmitted():
+                if not 1 <= event.cpus <= _LARGEST:
+                    raise InputError(f"a job cannot have {event.cpus} CPUs")
+            case events.CopyStarted():
+                _require_known(event.site, self._sites, "site")
+                self._copies.add(event.copy)
+            case events.FileCopied():
+                _require_known(event.copy, self._copies, "copy")
+                self._check_transfers([event.transfer])
+            case events.CopyEnded():
+                _require_known(event.copy, self._copies, "copy")
+            case events.ApplianceLost():
+                _require_known(event.site, self._sites, "site")
+            case events.LinkChanged():
+                _require_known(f"{event.source}>{event.target}", self._links, "link")
+            case events.LinksSampled():
+                if event.interval_s < 1 / _LARGEST:
+                    raise InputError(f"a sample cannot last {event.interval_s} s")
+                for link, sent_bytes in event.sent_bytes.items():
+                    _require_known(link, self._sampled, "link")
+                    _require_amounts(sent_bytes)
+            case events.GroupBooked():
+                for booking in event.bookings:
+                    _require_known(booking.worker, self._workers, "worker")
+
+    def _check_transfers(self, transfers: Iterable[events.Transfer]) -> None:
+        for transfer in transfers:
+            _require_known(transfer.source, self._hosts, "host")
+            _require_known(transfer.destination, self._hosts, "host")
+            _require_amounts(transfer.size_bytes, transfer.started_s, transfer.finished_s)
+
+
+def _require_known(name: object, known: Collection[object], noun: str) -> None:
+    if name not in known:
+        raise InputError(f"it names the {noun} {name!r:.80}, which this run does not have")
+
+
+def _require_amounts(*amounts: float) -> None:
+    for amount in amounts:
+        if abs(amount) > _LARGEST:
+            raise InputError("it holds an impossible amount")
