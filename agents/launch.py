@@ -13,6 +13,7 @@ from agents.appliance.copier import Copier, CopierSettings
 from agents.appliance.store import acl
 from agents.appliance.store.store import Store
 from agents.appliance.store.tree import Folder
+from agents.mount.agent import serve_mount
 from agents.mount.settings import MountSettings
 from agents.system.channel import Channel
 from agents.system.namespaces import detach
@@ -92,8 +93,6 @@ def serve_appliance(plan: AppliancePlan, starter: Channel) -> None:
 
 def mount_afresh(settings: MountSettings, worker: Channel) -> None:
     """Serve /chirp, after clearing away the mount and the cache that a killed host leaves behind."""
-    from agents.mount.agent import serve_mount  # It needs libfuse, which a host without workers may lack.
-
     with suppress(OSError):
         detach(settings.mount_point)
     shutil.rmtree(settings.cache_folder, ignore_errors=True)

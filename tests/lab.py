@@ -26,7 +26,10 @@ class Served:
         return self.lab.spawn(*before, *COMMAND, "serve", self.folder, *ports, *self.flags)
 
     def restart_when_killed(self):
-        """Arranged beforehand: starting a process closes its copies of open files, which waits for their server."""
+        """Arrange now for the server to start again once it is killed.
+
+        Starting a process later would close that process's copies of open files, and so wait for the dead server.
+        """
         self._spawn("sh", "-c", f'while kill -0 {self.process.pid} 2>/dev/null; do sleep 0.1; done; exec "$@"', "sh")
 
     def start(self):
@@ -44,7 +47,7 @@ class Served:
 
 
 class Lab(ExitStack):
-    """Starts servers and mounts as a user does, and ends them."""
+    """A folder in which servers and mounts are started as a user does. All of them end with the lab."""
 
     def __init__(self, folder):
         super().__init__()

@@ -13,7 +13,10 @@ from agents.system.threads import in_background
 
 
 class Appliance:
-    """Listens from the moment that it is made. A port of 0 is any free one. `run` is its place in a run."""
+    """A storage server, which listens from the moment that it is made.
+
+    A port of 0 means any free port. In a run, `run` gives the appliance's secret and its data ports.
+    """
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""The /chirp file system: FUSE, open files and the worker's cache."""
+"""The /chirp file system of a worker: names, open files, locks and the worker's cache, served over FUSE."""

@@ -9,7 +9,7 @@ from agents.system.threads import in_background
 
 
 def serve_mount(settings: MountSettings, worker: Channel) -> None:
-    """Serve until unmounted. Says so on `worker` once the mount is there."""
+    """Serve until unmounted. The `worker` is told once the mount is there."""
     mount = Mount(settings)
 
     def answer_worker() -> None:

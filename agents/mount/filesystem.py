@@ -1,350 +1,338 @@
-"""The /chirp file system: /HOST/path is `path` on that host's appliance."""
+"""The /chirp file system's front: decodes each FUSE request, charges it to its job, and encodes the reply."""
 
 import errno
+import fcntl
 import itertools
-import logging
 import os
 import stat
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from agents.mount.cache import WorkerCache
-from agents.mount.hosts import Hosts
-from agents.mount.open_file import OpenFile
-from agents.mount.settings import MountSettings
-from agents.protocols.chirp.wire import Stat, os_error
-from agents.remotes.accounts import Account, Accounts
-from agents.remotes.remote import Remote
-from agents.system.folders import GRIDFTP_FOLDER
+from agents.mount.files import Files, Handle, session_of
+from agents.mount.fuse import messages
+from agents.mount.fuse.messages import FLAGS, NUMBER, Opcode, Request
+from agents.mount.inodes import Inode
+from agents.mount.locks import Locks
+from agents.mount.names import Call, Lookup, Names
+from agents.protocols.chirp.locks import Lock, LockKind, LockMode
+from agents.protocols.chirp.wire import NS_PER_S, TIME_NOW, Stat, os_error
+from agents.remotes.accounts import Accounts
+from agents.remotes.remote import AttributeChange
 
-# fusepy cannot pass names that are not valid in its encoding. Latin-1 holds every byte.
-FUSE_ENCODING = "latin-1"
-
-_WRITING_CALLS = {"create", "write", "flush", "fsync", "truncate", "mkdir", "rename"}
-_TOPS = ("/", f"/{GRIDFTP_FOLDER}")
-# libfuse removes an open file by renaming it so, and unlinks that name at the last close.
-_HIDDEN = "/.fuse_hidden"
-_UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
-
-
-def _from_fuse(name: str) -> str:
-    return name if name.isascii() else os.fsdecode(name.encode(FUSE_ENCODING))
-
-
-def _to_fuse(name: str) -> str:
-    return os.fsencode(name).decode(FUSE_ENCODING)
+# The requests whose time counts as a job's writing.
+_WRITING = {Opcode.CREATE, Opcode.WRITE, Opcode.FLUSH, Opcode.FSYNC, Opcode.MKDIR, Opcode.RENAME}
+_MOVING_DATA = {Opcode.READ, Opcode.WRITE}
+_MODE_OF_LOCK_TYPE = {
+    fcntl.F_RDLCK: LockMode.SHARED,
+    fcntl.F_WRLCK: LockMode.EXCLUSIVE,
+    fcntl.F_UNLCK: LockMode.UNLOCKED,
+}
+_TYPE_OF_LOCK_MODE = {mode: lock_type for lock_type, mode in _MODE_OF_LOCK_TYPE.items()}
+# A program that waits for a lock asks for it again after a pause, which doubles between these limits.
+_FIRST_LOCK_PAUSE_S, _LONGEST_LOCK_PAUSE_S = 0.001, 0.025
+_REMEMBERED_THREADS = 4096
+_NAME_LIMIT_BYTES = 255
 
 
-class ChirpFileSystem:
-    """fusepy's operations."""
+class FileSystem:
+    """The answers to the kernel's requests. The kernel may trust a folder's name for `trust_names_s`."""
 
-    use_ns = True
-    flag_nullpath_ok = 1
-    flag_utime_omit_ok = 1
+    def __init__(self, names: Names, files: Files, locks: Locks, accounts: Accounts, trust_names_s: float) -> None:
+        self._names, self._inodes, self._files, self._locks = names, names.inodes, files, locks
+        self._accounts, self._trust_names_s = accounts, trust_names_s
+        # Chirp has subjects in place of owners, and `git` distrusts the folders of other users.
+        self._owner = os.getuid(), os.getgid()
+        self._last_lookups: dict[int, Lookup] = {}  # By thread.
+        self._interrupted: deque[int] = deque(maxlen=_REMEMBERED_THREADS)
+        # The encoded entries of each open folder.
+        self._listings: dict[int, list[bytes]] = {}
+        self._listing_numbers = itertools.count(1)
+        # A method that is named for a request answers it. No job waits for the `uncharged` ones, or only for a lock.
+        self._uncharged: dict[int, Callable[[Request], bytes | None]] = {
+            Opcode.FORGET: self._forget,
+            Opcode.BATCH_FORGET: self._batch_forget,
+            Opcode.INTERRUPT: self._interrupt,
+            Opcode.RELEASE: self._release,
+            Opcode.RELEASEDIR: self._releasedir,
+            Opcode.SETLKW: self._setlkw,
+        }
+        self._charged: dict[int, Callable[[Call, Request], bytes]] = {
+            opcode: getattr(self, f"_{opcode.name.lower()}")
+            for opcode in Opcode
+            if opcode not in self._uncharged and opcode is not Opcode.INIT
+        }
 
-    def __init__(
-        self,
-        hosts: Hosts,
-        cache: WorkerCache,
-        settings: MountSettings,
-        accounts: Accounts,
-        caller: Callable[[], int],
-        on_mounted: Callable[[], None],
-    ) -> None:
-        self._hosts, self._cache, self._settings = hosts, cache, settings
-        self._accounts, self._caller, self._on_mounted = accounts, caller, on_mounted
-        self._open: dict[int, OpenFile] = {}
-        self._hidden: dict[str, OpenFile | None] = {}
-        self._handles = itertools.count(1)
-        self._cached_folders: dict[str, Stat] = {}
-        self._owner = {"st_uid": os.getuid(), "st_gid": os.getgid()}
-        now = int(time.time())
-        self._top = Stat(0, 1, stat.S_IFDIR | 0o755, 1, 0, 0, 0, 0, 0, 0, now, now, now)
+    def answer(self, request: Request) -> bytes | None:
+        if action := self._charged.get(request.opcode):
+            return self._charge(action, request)
+        if uncharged := self._uncharged.get(request.opcode):
+            return uncharged(request)
+        raise os_error(errno.ENOSYS)
 
-    def __call__(self, operation: str, *arguments: Any) -> Any:
-        if operation in ("init", "release"):  # No job waits for these.
-            return getattr(self, operation)(*arguments)
-        moves_data = operation in ("read", "write")
-        cpu_before_s = 0.0 if moves_data else time.thread_time()
-        account = self._open[arguments[-1].fh].account if moves_data else self._account()
-        account.call_began(operation in _WRITING_CALLS)
+    def _charge(self, action: Callable[[Call, Request], bytes], request: Request) -> bytes:
+        if moves_data := request.opcode in _MOVING_DATA:
+            # The kernel may read or write a page in any thread's name.
+            cpu_before_s, file = 0.0, self._handle(request).file
+            call = Call(request.thread, file.account, subject=(file.remote, file.path))
+        else:
+            cpu_before_s = time.thread_time()
+            call = Call(request.thread, self._accounts.of(request.thread), self._last_lookups.pop(request.thread, None))
+        account = call.account
+        account.call_began(writing=request.opcode in _WRITING or _truncates(request))
         try:
-            return getattr(self, operation)(*arguments)
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno:
-                if account.guarded and error.errno in (errno.ENOENT, errno.ESTALE):
-                    self._abort_if_gone(account, arguments)
-                elif error.errno == errno.EIO and self._accounts.is_open(account):
-                    # A pipeline would pass over the error, and end well with a wrong result.
-                    remote, path = self._subject_of(arguments)
-                    account.abort(f"{path[1:]} could not be reached at {remote.name}")
-                raise
-            # fusepy mishandles any other exception, and may even report success.
-            logging.exception("/chirp: %s failed", operation)
-            raise os_error(errno.EIO) from error
+            return action(call, request)
+        except OSError as error:
+            self._abort_if_hopeless(call, error)
+            raise
         finally:
             account.call_ended()
             if not moves_data:
                 account.lookup_cpu_s += time.thread_time() - cpu_before_s
 
-    def _subject_of(self, arguments: Sequence[Any]) -> tuple[Remote, str]:
-        file = self._open.get(getattr(arguments[-1], "fh", 0))
-        return (file.remote, file.path) if file else self._locate(arguments[0] or "/")
-
-    def _abort_if_gone(self, account: Account, arguments: Sequence[Any]) -> None:
-        """Kill a job whose dataset has been taken away, before it can be told that there is no such file."""
-        with suppress(OSError):
-            remote, path = self._subject_of(arguments)
+    def _abort_if_hopeless(self, call: Call, error: OSError) -> None:
+        """Kill a job whose data has gone or cannot be reached. A pipeline would pass over the error, and end well."""
+        if call.subject is None:
+            return
+        account, (remote, path) = call.account, call.subject
+        if error.errno == errno.EIO and self._accounts.is_open(account):
+            account.abort(f"{path[1:]} could not be reached at {remote.name}")
+        elif error.errno in (errno.ENOENT, errno.ESTALE):
             dataset = path.split("/")[1]
-            if (remote.name, dataset) in account.guarded and not remote.holds(f"/{dataset}"):
-                account.abort(f"{dataset} had gone from {remote.name}")
+            with suppress(OSError):
+                if (remote.name, dataset) in account.guarded and not remote.holds(f"/{dataset}"):
+                    account.abort(f"{dataset} had gone from {remote.name}")
 
-    def _account(self) -> Account:
-        return self._accounts.of(self._caller)
+    # Decoding and encoding
 
-    def _locate(self, fuse_path: str) -> tuple[Remote, str]:
-        return self._hosts.locate(_from_fuse(fuse_path))
+    def _handle(self, request: Request, call: Call | None = None) -> Handle:
+        handle = self._files.handles[NUMBER.unpack_from(request.body)[0]]
+        if call:
+            call.subject = handle.file.remote, handle.file.path
+        return handle
 
-    def _open_at(self, remote: Remote, path: str) -> list[OpenFile]:
-        """The open files at `path` or under it."""
-        files = (file for file in list(self._open.values()) if file.remote is remote and not file.unlinked)
-        return [file for file in files if f"{file.path}/".startswith(f"{path}/")]
+    def _to_change(self, call: Call, node: int) -> Inode:
+        """Return the inode that a call is about to change, unless the caller has lost a lock."""
+        self._locks.refuse_if_lost(call, lambda: session_of(call))
+        return self._inodes[node]
 
-    def _open_as(self, remote: Remote, found: Stat) -> list[OpenFile]:
-        """The open files that are this one, under any name."""
-        files = list(self._open.values())
-        return [file for file in files if file.remote is remote and (file.stat.dev, file.stat.ino) == found[:2]]
+    def _attributes(self, host: str, found: Stat) -> bytes:
+        return messages.ATTRIBUTES.pack(
+            *(_inode_number(host, found), found.size, found.blocks, found.atime, found.mtime, found.ctime),
+            *(found.atime_nsec, found.mtime_nsec, found.ctime_nsec),
+            *(found.mode, found.nlink, *self._owner, messages.READ_BYTES),
+        )
 
-    def _attributes(self, host: str, found: Stat) -> dict[str, int]:
-        return self._owner | {  # Chirp has subjects in place of owners, and `git` distrusts others' folders.
-            # Programs tell hard links by inode number, so two hosts' numbers must not coincide.
-            "st_ino": found.ino ^ zlib.crc32(os.fsencode(host), found.dev & 0xFFFFFFFF) << 31,
-            "st_mode": found.mode,
-            "st_nlink": found.nlink,
-            "st_size": found.size,
-            "st_blocks": found.blocks,
-            "st_blksize": 128 << 10,
-            "st_atime": found.atime * 10**9,
-            "st_mtime": found.mtime * 10**9,
-            "st_ctime": found.ctime * 10**9,
-        }
+    def _entry(self, inode: Inode) -> bytes:
+        # A file's name is never trusted: the lookup before an open tells it from an open of /dev/fd/N.
+        trust_s = self._trust_names_s if inode.is_folder else 0.0
+        return messages.entry_reply(inode.node, self._attributes(inode.host, inode.stat), trust_s)
 
-    def init(self, _path: str) -> None:
-        self._on_mounted()
+    def _opened(self, handle: Handle) -> bytes:
+        # The kernel drops a file's pages at each open, except at one that bypasses them.
+        flags = messages.OPEN_DIRECT_IO | messages.OPEN_KEEP_CACHE if handle.file.direct else 0
+        return messages.OPEN_OUT.pack(handle.number, flags)
 
     # Looking
 
-    def getattr(self, fuse_path: str | None, info: Any = None) -> dict[str, int]:
-        if file := (info and self._open.get(info.fh)) or self._hidden.get(_hidden_name(fuse_path)):
-            return self._attributes(file.remote.name, file.stat._replace(nlink=0) if file.unlinked else file.stat)
-        if fuse_path is None or _hidden_name(fuse_path):
-            raise os_error(errno.ENOENT)
-        if fuse_path in _TOPS:
-            return self._attributes(fuse_path, self._top)
-        remote, path = self._locate(fuse_path)
-        if path == "/":  # Asking the host would cost every path a round trip.
-            return self._attributes(fuse_path, self._top)
-        found = self._cache.stat(path[1:]) or self._cached_folders.get(path) or remote.stat(path)
-        rules = self._settings.cache_rules
-        if (
-            self._cache.capacity_bytes
-            and stat.S_ISDIR(found.mode)
-            and rules.worker_keeps_folders_of(path.split("/")[1])
-        ):
-            self._cached_folders[path] = found  # Or a cache hit would still cost round trips.
-        return self._attributes(remote.name, found)
+    def _lookup(self, call: Call, request: Request) -> bytes:
+        folder, [name] = self._inodes[request.node], request.names()
+        inode = self._files.kept_for(call, folder, name) or self._names.lookup(call, folder, name)
+        if len(self._last_lookups) >= _REMEMBERED_THREADS:  # A thread may end after a lookup.
+            for thread in list(self._last_lookups)[: _REMEMBERED_THREADS // 2]:
+                self._last_lookups.pop(thread, None)
+        self._last_lookups[request.thread] = Lookup(folder, name, inode)
+        return self._entry(inode)
 
-    def readdir(self, fuse_path: str | None, _handle: int) -> list[Any]:
-        if fuse_path is None or fuse_path in _TOPS:
-            return [".", "..", *(self._hosts.names() if fuse_path else ())]
-        remote, path = self._locate(fuse_path)
-        entries = remote.listing(path).items()
-        return [".", "..", *((_to_fuse(name), self._attributes(remote.name, found), 0) for name, found in entries)]
+    def _forget(self, request: Request) -> None:
+        self._inodes.forget(self._inodes[request.node], *NUMBER.unpack_from(request.body))
 
-    def readlink(self, fuse_path: str) -> str:
-        remote, path = self._locate(fuse_path)
-        return _to_fuse(remote.readlink(path))
+    def _batch_forget(self, request: Request) -> None:
+        for node, lookups in messages.FORGET_ONE.iter_unpack(request.body[NUMBER.size :]):
+            self._inodes.forget(self._inodes[node], lookups)
 
-    def statfs(self, fuse_path: str) -> dict[str, int]:
-        if fuse_path in _TOPS:
-            return {"f_namemax": 255}
-        remote, path = self._locate(fuse_path)
-        found = remote.statfs(path)
-        return {f"f_{name}": value for name, value in found._asdict().items()} | {
-            "f_frsize": found.bsize,
-            "f_namemax": 255,
-        }
+    def _getattr(self, call: Call, request: Request) -> bytes:
+        inode, [flags] = self._inodes[request.node], FLAGS.unpack_from(request.body)
+        found = self._names.attributes(call, inode, for_size_only=bool(flags & messages.GETATTR_THROUGH_HANDLE))
+        return messages.attributes_reply(self._attributes(inode.host, found))
+
+    def _access(self, _call: Call, _request: Request) -> bytes:
+        return b""  # The server's ACLs decide when the file is used.
+
+    def _readlink(self, call: Call, request: Request) -> bytes:
+        return os.fsencode(self._names.readlink(call, self._inodes[request.node]))
+
+    def _statfs(self, call: Call, request: Request) -> bytes:
+        found = self._names.statfs(call, self._inodes[request.node])
+        counts = found.blocks, found.bfree, found.bavail, found.files, found.ffree
+        return messages.STATFS_OUT.pack(*counts, found.bsize, _NAME_LIMIT_BYTES, found.bsize)
+
+    def _opendir(self, _call: Call, _request: Request) -> bytes:
+        return messages.OPEN_OUT.pack(next(self._listing_numbers), 0)
+
+    def _readdir(self, call: Call, request: Request) -> bytes:
+        folder, (number, position, room_bytes) = self._inodes[request.node], messages.READ_IN.unpack_from(request.body)
+        if position == 0 or number not in self._listings:
+            entries = {".": folder.stat, "..": folder.stat} | self._names.listing(call, folder)
+            self._listings[number] = [
+                messages.directory_entry(name, _inode_number(folder.host, found), found.mode, next_position)
+                for next_position, (name, found) in enumerate(entries.items(), 1)
+            ]
+        listing, reply = self._listings[number], bytearray()
+        while position < len(listing) and len(reply) + len(listing[position]) <= room_bytes:
+            reply += listing[position]
+            position += 1
+        return bytes(reply)
+
+    def _releasedir(self, request: Request) -> bytes:
+        self._listings.pop(NUMBER.unpack_from(request.body)[0], None)
+        return b""
+
+    # Changing names and attributes
+
+    def _setattr(self, call: Call, request: Request) -> bytes:
+        what, number, size, atime, mtime, atime_nsec, mtime_nsec, mode = messages.SETATTR_IN.unpack_from(request.body)
+
+        def given_time(is_set: int, is_now: int, seconds: int, fraction: int) -> int | str | None:
+            if what & is_now:
+                return TIME_NOW
+            return seconds * NS_PER_S + fraction if what & is_set else None
+
+        change = AttributeChange(
+            mode=mode & 0o777 if what & messages.SET_MODE else None,
+            size=size if what & messages.SET_SIZE else None,
+            atime=given_time(messages.SET_ATIME, messages.SET_ATIME_NOW, atime, atime_nsec),
+            mtime=given_time(messages.SET_MTIME, messages.SET_MTIME_NOW, mtime, mtime_nsec),
+        )
+        if change.size is not None and change.mtime == TIME_NOW:
+            change = change._replace(mtime=None)  # Truncating sets the time anyway.
+        inode = self._to_change(call, request.node)
+        file = self._files.handles[number].file if what & messages.SET_THROUGH_HANDLE else None
+        found = self._names.set_attributes(call, inode, change, file)
+        return messages.attributes_reply(self._attributes(inode.host, found))
+
+    def _mknod(self, call: Call, request: Request) -> bytes:
+        [mode], [name] = messages.MKNOD_IN.unpack_from(request.body), request.names(messages.MKNOD_IN.size)
+        if not stat.S_ISREG(mode):
+            raise os_error(errno.EPERM)
+        handle = self._files.create(
+            call, self._to_change(call, request.node), name, os.O_WRONLY | os.O_EXCL, mode & 0o777
+        )
+        self._files.close(handle)
+        return self._entry(handle.inode)
+
+    def _mkdir(self, call: Call, request: Request) -> bytes:
+        [mode], [name] = messages.MKDIR_IN.unpack_from(request.body), request.names(messages.MKDIR_IN.size)
+        return self._entry(self._names.mkdir(call, self._to_change(call, request.node), name, mode & 0o777))
+
+    def _symlink(self, call: Call, request: Request) -> bytes:
+        name, target = request.names()
+        return self._entry(self._names.symlink(call, self._to_change(call, request.node), name, target))
+
+    def _link(self, call: Call, request: Request) -> bytes:
+        old, [name] = self._inodes[NUMBER.unpack_from(request.body)[0]], request.names(NUMBER.size)
+        return self._entry(self._names.link(call, old, self._to_change(call, request.node), name))
+
+    def _unlink(self, call: Call, request: Request) -> bytes:
+        self._names.remove(call, self._to_change(call, request.node), request.names()[0], is_folder=False)
+        return b""
+
+    def _rmdir(self, call: Call, request: Request) -> bytes:
+        self._names.remove(call, self._to_change(call, request.node), request.names()[0], is_folder=True)
+        return b""
+
+    def _rename(self, call: Call, request: Request) -> bytes:
+        new_folder, (name, new_name) = self._inodes[NUMBER.unpack_from(request.body)[0]], request.names(NUMBER.size)
+        self._names.rename(call, self._to_change(call, request.node), name, new_folder, new_name)
+        return b""
 
     # Open files
 
-    def open(self, fuse_path: str, info: Any, mode: int = 0) -> None:
-        remote, path = self._locate(fuse_path)
-        account = self._account()
-        reading_only = not info.flags & (os.O_ACCMODE | os.O_TRUNC)
-        planned = account.take_planned(path[1:]) if reading_only else None
-        may_cache = self._settings.cache_rules.worker_may_cache(path.split("/")[1], declared=planned is not None)
-        cacheable = self._cache.capacity_bytes and reading_only and may_cache
+    def _open(self, call: Call, request: Request) -> bytes:
+        [flags] = FLAGS.unpack_from(request.body)
+        inode = self._to_change(call, request.node) if flags & os.O_TRUNC else self._inodes[request.node]
+        return self._opened(self._files.open(call, inode, flags))
+
+    def _create(self, call: Call, request: Request) -> bytes:
+        (flags, mode), [name] = messages.CREATE_IN.unpack_from(request.body), request.names(messages.CREATE_IN.size)
+        handle = self._files.create(call, self._to_change(call, request.node), name, flags, mode & 0o777)
+        return self._entry(handle.inode) + self._opened(handle)
+
+    def _read(self, call: Call, request: Request) -> bytes:
+        number, offset, size = messages.READ_IN.unpack_from(request.body)
+        handle = self._files.handles[number]
+        self._locks.refuse_if_lost(call, lambda: handle.file.session, handle.inode)
+        return self._files.read(handle, offset, size)
+
+    def _write(self, call: Call, request: Request) -> bytes:
+        number, offset, write_flags, file_flags = messages.WRITE_IN.unpack(request.body)
+        handle = self._files.handles[number]
+        self._locks.refuse_if_lost(call, lambda: handle.file.session)
+        from_mapping = bool(write_flags & messages.WRITE_FROM_CACHE)
+        self._files.write(handle, offset, request.data, file_flags, from_mapping=from_mapping)
+        return messages.WRITE_OUT.pack(len(request.data))
+
+    def _flush(self, call: Call, request: Request) -> bytes:
+        handle, (_, owner) = self._handle(request, call), messages.FLUSH_IN.unpack_from(request.body)
         try:
-            file = OpenFile(remote, path, info.flags, mode, account, planned, self._cache if cacheable else None)
-        except FileNotFoundError:
-            # Another client has removed it. This makes the kernel look again, and create it if asked to.
-            remote.forget_all()
-            raise os_error(errno.ESTALE) from None
-        info.fh = next(self._handles)
-        self._open[info.fh] = file
-        # The kernel drops a file's pages at each open, but would share them between two jobs that have it open
-        # together: a hit that no declared cache gave. It would also read past a declared range. Such an open
-        # neither uses the pages nor takes them from the other job.
-        info.direct_io = info.keep_cache = planned is not None or any(
-            other.account is not account and self._accounts.is_open(other.account)
-            for other in self._open_at(remote, path)
-        )
-        if info.flags & os.O_TRUNC:
-            self._resized(remote, file.stat, 0)
-        self._renew_open_files(remote, file.stat)
+            self._files.flush(handle)
+        finally:
+            self._locks.release_at_close(handle, owner)
+        return b""
 
-    def create(self, fuse_path: str, mode: int, info: Any) -> None:
-        self.open(fuse_path, info, mode & 0o777)
-        self._open[info.fh].remote.entry_changed(self._open[info.fh].path)
+    def _fsync(self, call: Call, request: Request) -> bytes:
+        self._files.sync(self._handle(request, call))
+        return b""
 
-    def read(self, _path: str | None, size: int, offset: int, info: Any) -> bytes:
-        return self._open[info.fh].read(offset, size)
+    def _release(self, request: Request) -> bytes:
+        with self._locks.last_close(handle := self._handle(request)):
+            self._files.close(handle)
+        return b""
 
-    def write(self, _path: str | None, data: bytes, offset: int, info: Any) -> int:
-        file = self._open[info.fh]
-        file.write(offset, data)
-        end = (file.stat.size if file.appending else offset) + len(data)
-        self._resized(file.remote, file.stat, max(file.stat.size, end))
-        return len(data)
+    # Locks
 
-    def truncate(self, fuse_path: str, length: int, info: Any = None) -> None:
-        if info is None:
-            remote, path = self._change("truncate", fuse_path, length)
-            self._resized(remote, remote.stat(path), length)
+    def _getlk(self, call: Call, request: Request) -> bytes:
+        found = self._locks.conflict(self._handle(request, call), _lock_of(request))
+        if found is None:
+            return messages.LOCK_OUT.pack(0, 0, fcntl.F_UNLCK, 0)
+        return messages.LOCK_OUT.pack(found.first, found.last, _TYPE_OF_LOCK_MODE[found.mode], found.pid)
+
+    def _setlk(self, call: Call, request: Request) -> bytes:
+        handle, lock = self._handle(request, call), _lock_of(request)
+        if lock.mode is LockMode.UNLOCKED:
+            self._locks.release(handle, lock)
         else:
-            (file := self._open[info.fh]).truncate(length)
-            self._resized(file.remote, file.stat, length)
+            self._locks.take(call, handle, lock, will_retry=request.opcode == Opcode.SETLKW)
+        return b""
 
-    def _resized(self, remote: Remote, found: Stat, size: int) -> None:
-        if found.nlink > 1:
-            remote.forget_all()
-        for file in self._open_as(remote, found):
-            file.changed(size)
-            if not file.unlinked:
-                remote.remember(file.path, file.stat)
+    def _setlkw(self, request: Request) -> bytes:
+        """Ask for a lock until it is given or the program gets a signal. The pauses are not the job's I/O."""
+        pause_s = _FIRST_LOCK_PAUSE_S
+        while True:
+            with suppress(BlockingIOError):
+                return self._charge(self._setlk, request)
+            self._locks.wait_for_release(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_LOCK_PAUSE_S)
+            if request.id in self._interrupted:
+                self._locks.conflict(self._handle(request), _lock_of(request))  # This tells the server of the end.
+                raise os_error(errno.EINTR)
 
-    def _renew_open_files(self, remote: Remote, found: Stat) -> None:
-        for file in self._open_as(remote, found):
-            file.renew(found)
-
-    def flush(self, _path: str | None, info: Any) -> None:
-        self._open[info.fh].flush()
-
-    def fsync(self, _path: str | None, _data_only: int, info: Any) -> None:
-        self._open[info.fh].flush(to_disk=True)
-
-    def release(self, _path: str | None, info: Any) -> None:
-        file = self._open.pop(info.fh)
-        with suppress(OSError):  # Pages of a mapping may be written after the last close, and none waits for them.
-            file.flush()
-        file.close()
-
-    # Attributes
-
-    def _change(self, verb: str, fuse_path: str, *arguments: int) -> tuple[Remote, str]:
-        remote, path = self._locate(fuse_path)
-        remote.change(verb, path, *arguments)
-        remote.forget(path)
-        if self._open:
-            self._renew_open_files(remote, remote.stat(path))
-        return remote, path
-
-    def chmod(self, fuse_path: str, mode: int) -> None:
-        self._change("chmod", fuse_path, mode & 0o777)
-
-    def chown(self, _path: str, _uid: int, _gid: int) -> None:
-        """Chirp has no owners. Succeeding, as its servers do, lets `cp -p` and `tar x` finish."""
-
-    def utimens(self, fuse_path: str, times_ns: tuple[int, int] | None = None) -> None:
-        remote, path = self._locate(fuse_path)
-        found, now = remote.stat(path), int(time.time())
-        atime, mtime = (
-            {_UTIME_OMIT: kept, _UTIME_NOW: now}.get(given, given // 10**9)
-            for given, kept in zip(times_ns or (_UTIME_NOW, _UTIME_NOW), (found.atime, found.mtime), strict=True)
-        )
-        try:
-            self._change("lutime" if stat.S_ISLNK(found.mode) else "utime", fuse_path, atime, mtime)
-        except OSError as error:
-            if not (stat.S_ISLNK(found.mode) and error.errno == errno.EINVAL):  # cctools cannot set a link's times.
-                raise
-
-    # Names
-
-    def mknod(self, _path: str, _mode: int, _device: int) -> None:
-        raise os_error(errno.EPERM)
-
-    def mkdir(self, fuse_path: str, mode: int) -> None:
-        remote, path = self._locate(fuse_path)
-        remote.change("mkdir", path, mode & 0o777)
-        remote.entry_changed(path, +1)
-        if remote.stat(path).mode & 0o777 != mode & 0o777:  # Servers add rights or mask them.
-            with suppress(PermissionError):
-                self.chmod(fuse_path, mode)
-
-    def rmdir(self, fuse_path: str) -> None:
-        remote, path = self._locate(fuse_path)
-        remote.change("rmdir", path)
-        remote.forget(path)
-        remote.entry_changed(path, -1)
-
-    def unlink(self, fuse_path: str) -> None:
-        if _hidden_name(fuse_path):
-            self._hidden.pop(_hidden_name(fuse_path), None)
-        else:
-            remote, path = self._locate(fuse_path)
-            remote.change("unlink", path)
-            remote.forget(path)
-            remote.entry_changed(path)
-            for file in self._open_at(remote, path):
-                file.unlinked = True
-
-    def symlink(self, fuse_path: str, target: str) -> None:
-        remote, path = self._locate(fuse_path)
-        remote.change("symlink", _from_fuse(target), path)
-        remote.entry_changed(path)
-
-    def link(self, new: str, old: str) -> None:
-        remote, old_path, _ = self._relate("link", old, new)
-        self._renew_open_files(remote, remote.stat(old_path))
-
-    def rename(self, old: str, new: str) -> None:
-        if _hidden_name(new):
-            # The server keeps an open file alive by itself, so the name can really go, and block no `rmdir`.
-            files = self._open_at(*self._locate(old))
-            self.unlink(old)
-            self._hidden[_hidden_name(new)] = files[0] if files else None
-            return
-        remote, old_path, new_path = self._relate("rename", old, new)
-        remote.entry_changed(old_path)
-        for file in self._open_at(remote, old_path):
-            file.moved(new_path + file.path[len(old_path) :])
-
-    def _relate(self, verb: str, old: str, new: str) -> tuple[Remote, str, str]:
-        (remote, old_path), (other, new_path) = self._locate(old), self._locate(new)
-        if remote is not other:
-            raise os_error(errno.EXDEV)
-        remote.change(verb, old_path, new_path)
-        remote.forget_tree(old_path)
-        if remote.remembered(new_path):
-            remote.forget(new_path)
-        remote.entry_changed(new_path)
-        return remote, old_path, new_path
+    def _interrupt(self, request: Request) -> None:
+        self._interrupted.append(NUMBER.unpack_from(request.body)[0])
 
 
-def _hidden_name(fuse_path: str | None) -> str:
-    """The name that libfuse gave a removed file that is still open; empty for any other path."""
-    name = fuse_path[fuse_path.rfind("/") :] if fuse_path else ""
-    return name if name.startswith(_HIDDEN) and len(name) == len(_HIDDEN) + 16 else ""
+def _inode_number(host: str, found: Stat) -> int:
+    """Programs tell hard links by inode number, so the numbers of two hosts must not coincide."""
+    return (found.ino ^ zlib.crc32(os.fsencode(host), found.dev & 0xFFFFFFFF) << 31) & 0xFFFFFFFFFFFFFFFF
+
+
+def _truncates(request: Request) -> bool:
+    return request.opcode == Opcode.SETATTR and bool(FLAGS.unpack_from(request.body)[0] & messages.SET_SIZE)
+
+
+def _lock_of(request: Request) -> Lock:
+    _, owner, first, last, lock_type, pid, flags = messages.LOCK_IN.unpack_from(request.body)
+    kind = LockKind.FLOCK if flags & messages.LOCK_IS_FLOCK else LockKind.RANGE
+    return Lock(kind, _MODE_OF_LOCK_TYPE[lock_type], first, last, owner, pid)

@@ -1,6 +1,6 @@
-"""Mounts the file system.
+"""Puts the parts of /chirp together, and mounts it.
 
-That takes a process of its own: one that both serves a mount and has a file open on it cannot be killed.
+The mount needs a process of its own: a process that both serves a mount and has a file open on it cannot be killed.
 """
 
 import os
@@ -8,17 +8,31 @@ import subprocess
 from collections.abc import Callable
 from contextlib import nullcontext
 
-import fuse
-
 from agents.mount.cache import WorkerCache
-from agents.mount.filesystem import FUSE_ENCODING, ChirpFileSystem
-from agents.mount.handshake import offer_parallel_lookups
+from agents.mount.files import Files
+from agents.mount.filesystem import FileSystem
+from agents.mount.fuse import messages
+from agents.mount.fuse.device import Device
 from agents.mount.hosts import Hosts
+from agents.mount.locks import Locks
+from agents.mount.names import Names
 from agents.mount.settings import MountSettings
 from agents.remotes.accounts import Accounts
 
+# Asynchronous reads are left out: the mount reads ahead itself, and a read that is pending must mean a waiting job.
+_FEATURES = (
+    messages.ATOMIC_O_TRUNC
+    | messages.POSIX_LOCKS
+    | messages.FLOCK_LOCKS
+    | messages.DIRECT_IO_ALLOW_MMAP
+    # Or the threads of a program would pay the round trips of their lookups in one folder in turn.
+    | messages.PARALLEL_DIROPS
+)
+
 
 class Mount:
+    """One /chirp, with its servers, its cache and its jobs' accounts."""
+
     def __init__(self, settings: MountSettings) -> None:
         self._settings = settings
         if settings.cache_bytes:
@@ -28,44 +42,22 @@ class Mount:
         self.accounts = Accounts()
 
     def serve(self, on_mounted: Callable[[], object]) -> None:
-        """Serve until unmounted. Raises RuntimeError if the mount fails."""
-
-        def on_init() -> None:
-            offer_parallel_lookups()
+        """Serve until unmounted. Raises OSError if the mount fails."""
+        settings = self._settings
+        with _unmounter(settings.mount_point) if settings.auto_unmount else nullcontext():
+            device = Device(settings.mount_point, "chirp", _FEATURES)
+            names = Names(self.hosts, self.cache, settings)
+            files = Files(names, self.cache, self.accounts, settings, device)
+            locks = Locks(files, self.hosts, device)
+            filesystem = FileSystem(names, files, locks, self.accounts, settings.remember_names_s)
             on_mounted()
-
-        filesystem = ChirpFileSystem(
-            self.hosts,
-            self.cache,
-            self._settings,
-            self.accounts,
-            lambda: fuse.fuse_get_context()[2],
-            on_init,
-        )
-        with _unmounter(self._settings.mount_point) if self._settings.auto_unmount else nullcontext():
-            fuse.FUSE(
-                filesystem,
-                self._settings.mount_point,
-                raw_fi=True,
-                encoding=FUSE_ENCODING,
-                foreground=True,
-                fsname="chirp",
-                use_ino=True,
-                # These two, and sync_read, are in the handshake too.
-                big_writes=True,
-                atomic_o_trunc=True,
-                # The agent reads ahead itself. With the kernel's reads in order, a pending read is a waiting job.
-                sync_read=True,
-                # The agent remembers attributes itself, and renews them at each open.
-                attr_timeout=0,
-                entry_timeout=self._settings.remember_names_s,
-            )
+            device.serve(filesystem.answer)
 
 
 def _unmounter(mount_point: str) -> subprocess.Popen[bytes]:
-    """Removes the mount if this process dies and leaves it.
+    """Start a process that removes the mount if this process dies and leaves it.
 
-    libfuse's auto_unmount gives up if its look at the mount is cut off by that very death.
+    fusermount's own auto_unmount gives up if its look at the mount is cut off by that very death.
     """
     return subprocess.Popen(
         ["sh", "-c", 'read -r _; [ -d "$1" ] || exec fusermount -uqz "$1"', "sh", mount_point],

@@ -1,21 +1,46 @@
-"""One open file under /chirp: where its bytes come from, and what they cost its job."""
+"""One open file under /chirp: where its bytes come from and go to, and what they cost its job."""
 
 import os
 import threading
-import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 from agents.control.protocol import FileRead, Read
 from agents.mount.cache import CachedFile, WorkerCache
 from agents.protocols.chirp.wire import Stat
 from agents.remotes.accounts import Account
 from agents.remotes.remote import Remote, RemoteFile
+from agents.system.folders import GRIDFTP_FOLDER
+
+T = TypeVar("T")
+
+
+class Closed(Exception):
+    """The error of using an open file that another thread has closed meanwhile."""
 
 
 class OpenFile:
-    """With a `cache` that knows the file, the server is not asked until a read misses."""
+    """A file that a program has open, which any thread may use. `stat` holds the file's latest attributes."""
 
-    def __init__(
-        self,
+    def __init__(self, remote: Remote, file: RemoteFile, flags: int, account: Account) -> None:
+        self.remote, self.flags, self.account = remote, flags, account
+        # The last path that the file had on its server.
+        self.path, self.stat = file.path, file.stat
+        # Whether reads and writes bypass the kernel's page cache.
+        self.direct = False
+        # The job, or else the session, of the process that opened the file.
+        self.session = 0
+        self._file = file
+        # The same file with O_APPEND the other way. `fcntl` may change that flag, and a mapping's pages ignore it.
+        self._twin: RemoteFile | None = None
+        self._lock = threading.Lock()
+        self._closed = self._read_ahead_is_stale = self._has_unconfirmed_writes = False
+        self._read: FileRead | None = None
+
+    @classmethod
+    def at(
+        cls,
         remote: Remote,
         path: str,
         flags: int,
@@ -23,29 +48,62 @@ class OpenFile:
         account: Account,
         planned: Read | None,
         cache: WorkerCache | None,
-    ) -> None:
-        self.remote, self.path, self.account = remote, path, account
-        self.appending = bool(flags & os.O_APPEND)
-        self.unlinked = False
-        self._flags = flags
-        self._lock = threading.Lock()
-        self._stale = False
-        self._read: FileRead | None = None
+    ) -> "OpenFile":
+        """Open a path. With a `cache` that knows the file, the server is not asked until a read misses."""
 
         def open_remote(wanted: Read | None) -> RemoteFile:
-            opened = remote.open(self.path, flags, mode, account, wanted)
-            remote.remember(self.path, opened.stat)
+            with remote.learning() as learn:
+                opened = remote.open(path, flags, mode, account, wanted)
+                learn(path, opened.stat)
             return opened
 
-        self._file = CachedFile(cache, path, account, planned, open_remote) if cache else open_remote(planned)
-        self.stat: Stat = self._file.stat
+        file = CachedFile(cache, path, account, planned, open_remote) if cache else open_remote(planned)
+        return cls(remote, file, flags, account)
 
-    def moved(self, path: str) -> None:
-        self.path = self._file.path = path
+    @property
+    def readable(self) -> bool:
+        return self.flags & os.O_ACCMODE != os.O_WRONLY
+
+    @property
+    def writable(self) -> bool:
+        return self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    def use(self, action: Callable[[RemoteFile], T]) -> T:
+        """Do something with the file on the server, or raise Closed."""
+        with self._lock:
+            if self._closed:
+                raise Closed
+            return action(self._file)
+
+    def reopened(self, flags: int, account: Account) -> "OpenFile":
+        again = OpenFile(self.remote, self.use(lambda file: file.reopen(flags, account)), flags, account)
+        again.path = self.path
+        return again
+
+    def moved(self, mount_path: str | None) -> None:
+        """Follow the file to a new path under the mount, or to none."""
+        if mount_path:
+            self.path = "/" + mount_path.removeprefix(f"/{GRIDFTP_FOLDER}").split("/", 2)[2]
+        for file in (self._file, self._twin):
+            if file:
+                file.path = self.path if mount_path else ""
+
+    def attributes_changed(self, found: Stat, *, bytes_changed: bool) -> None:
+        self.stat = found
+        self.remote.file_changed(self.path, found)
+        if bytes_changed:
+            self._read_ahead_is_stale = True
+
+    def drop_read_ahead(self) -> None:
+        """Wait for a read in progress, and make the next read ask the server."""
+        with self._lock:
+            self._read_ahead_is_stale = True
 
     def read(self, offset: int, size: int) -> bytes:
         with self._lock:
-            afresh, self._stale = self._stale, False
+            afresh = self._read_ahead_is_stale
+            if afresh:
+                self._read_ahead_is_stale = False
             data = self._file.read(offset, size, self.stat.size, afresh=afresh)
             self._count(offset, len(data))
             return data
@@ -58,27 +116,40 @@ class OpenFile:
         self._read["size_bytes"] += size_bytes
         self.account.bytes_read += size_bytes
 
-    def write(self, offset: int, data: bytes) -> None:
+    def write(self, offset: int, data: bytes, *, appending: bool) -> None:
+        """Send a write without waiting for the server to confirm it."""
         with self._lock:
-            self._file.write(offset, data)
+            self._has_unconfirmed_writes = True
+            if appending == bool(self.flags & os.O_APPEND):
+                self._file.write(offset, data)
+            else:
+                self._twin = self._twin or self._file.reopen(self.flags & ~os.O_TRUNC ^ os.O_APPEND, self.account)
+                self._twin.write(offset, data)
 
-    def truncate(self, length: int) -> None:
+    def flush(self) -> Future[Stat] | None:
+        """Wait for the server to confirm the writes. If there were any, return the attributes that they left."""
+        if not self._has_unconfirmed_writes:
+            return None
         with self._lock:
-            self._file.truncate(length)
+            if self._closed or not self._has_unconfirmed_writes:
+                return None
+            if self._twin:
+                self._twin.flush()
+            found = self._file.flush()
+            self._has_unconfirmed_writes = False
+            return found
 
-    def changed(self, size: int) -> None:
-        """The file was written, so what was read ahead is out of date."""
-        self.stat = self.stat._replace(size=size, blocks=-(-size // 512), mtime=int(time.time()))
-        self._stale = True
-
-    def renew(self, found: Stat) -> None:
-        self._stale |= (found.size, found.mtime) != (self.stat.size, self.stat.mtime)
-        self.stat = found
-
-    def flush(self, *, to_disk: bool = False) -> None:
-        if self._flags & os.O_ACCMODE:
-            with self._lock:
-                self._file.flush(to_disk=to_disk)
+    def sync(self) -> Stat:
+        with self._lock:
+            if self._twin:
+                self._twin.flush()
+            found = self._file.sync()
+            self._has_unconfirmed_writes = False
+            return found
 
     def close(self) -> None:
-        self._file.close()
+        with self._lock:
+            self._closed = True
+            self._file.close()
+            if self._twin:
+                self._twin.close()

@@ -1,4 +1,4 @@
-"""How a mount is set up. Apart from the mount itself, whose import needs libfuse."""
+"""The settings of a /chirp mount."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,11 @@ from agents.datapath.read_plan import CacheRules
 
 @dataclass(frozen=True)
 class MountSettings:
-    """`hosts` gives the only hosts' addresses; None admits any. A server silent for `timeout_s` is dead."""
+    """The settings of one mount.
+
+    `hosts` gives the addresses of the only servers, and None admits any server. A server that is silent for
+    `timeout_s` counts as dead. The kernel may trust the name of a folder for `remember_names_s`.
+    """
 
     mount_point: str
     hosts: Mapping[str, Peer] | None

@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -14,8 +13,14 @@ from agents.system.processes import kill_family
 
 
 class Account:
+    """The record of what one job has done under /chirp, and of the reads that it has declared.
+
+    `leader` is the process that leads the job's session, or 0 if the calls belong to no job.
+    """
+
     def __init__(self, planned: list[Read], leader: int = 0) -> None:
-        self._planned, self._leader = deque(planned), leader
+        self._planned, self.leader = deque(planned), leader
+        # The sites and datasets whose disappearance must end the job.
         self.guarded: set[tuple[str, str]] = set()
         self.site_fetches: list[Transfer] = []
         self.site_miss_bytes = 0
@@ -32,6 +37,10 @@ class Account:
         self._agent_cpu_at_start_s = time.process_time()
         self._lock = threading.Lock()
 
+    @property
+    def has_planned_reads(self) -> bool:
+        return bool(self._planned)
+
     def take_planned(self, file: str) -> Read | None:
         """Return the job's next declared read, if it is of this file or of a symbolic link to this file."""
         if self._planned and file in (self._planned[0]["file"], self._planned[0].get("link_target")):
@@ -42,8 +51,9 @@ class Account:
         self.guarded |= {(site, dataset) for dataset, sites in sites_by_dataset.items() for site in sites}
 
     def abort(self, reason: str) -> None:
+        """Kill the job, and have its attempt reported as lost for this reason."""
         self._vanished = self._vanished or reason
-        kill_family(self._leader)
+        kill_family(self.leader)
 
     def new_transfer(self, server: str, path: str, began: float, *, upload: bool) -> Transfer:
         transfer = Transfer(
@@ -52,7 +62,7 @@ class Account:
         self.transfers.append(transfer)
         return transfer
 
-    def call_began(self, writing: bool) -> None:
+    def call_began(self, *, writing: bool) -> None:
         with self._lock:
             if not self._calls:
                 self._since, self._writing = time.monotonic(), writing
@@ -98,23 +108,22 @@ class Accounts:
         return self._by_leader[leader]
 
     def close(self, leader: int) -> Account:
-        # Replaced and never changed in place, so that FUSE's threads can read it without a lock.
+        # The table is replaced, never changed in place, so the mount's threads can read it without a lock.
         remaining = dict(self._by_leader)
         account = remaining.pop(leader)
         self._by_leader = remaining
         return account
 
     def is_open(self, account: Account) -> bool:
-        return account in self._by_leader.values()
+        return self._by_leader.get(account.leader) is account
 
-    def of(self, caller: Callable[[], int]) -> Account:
-        """The account of the thread that `caller` names; one that nobody will read if it belongs to no job."""
+    def of(self, thread_id: int) -> Account:
+        """Return the account of a thread's job. A thread of no job gets an account that nobody will read."""
         running = self._by_leader
         if len(running) == 1:
             return next(iter(running.values()))
-        thread_id = caller() if running else 0
         with suppress(OSError, psutil.Error):
-            while thread_id > 1:
+            while running and thread_id > 1:
                 if account := running.get(os.getsid(thread_id)):
                     return account
                 thread_id = psutil.Process(thread_id).ppid()  # It began a session of its own.

@@ -22,12 +22,14 @@ _IDLE_CONTROL_LIMIT = 4
 
 
 class GridFtpRemote(Remote):
+    """A GridFTP server, with a few idle control connections to it."""
+
     @cached_property
     def _idle(self) -> list[Control]:
         return []
 
     def borrow(self) -> Control:
-        """A control connection, to be given back or closed. A transfer occupies one."""
+        """Return a control connection, which the caller must give back or close. A transfer occupies one."""
         with suppress(IndexError):
             return self._idle.pop()
         control = Control(self.address, self.timeout_s, self.secret)
@@ -49,7 +51,10 @@ class GridFtpRemote(Remote):
                 usable = False
                 raise
             finally:
-                self.give_back(control) if usable else control.close()
+                if usable:
+                    self.give_back(control)
+                else:
+                    control.close()
 
         return self.persist(attempt)
 
@@ -73,6 +78,8 @@ class GridFtpRemote(Remote):
 
 
 class _GridFtpFile(RemoteFile):
+    """A file that is open for reading on a GridFTP server."""
+
     def __init__(self, remote: GridFtpRemote, path: str, found: Stat, account: Account, began: float) -> None:
         self.path, self.stat, self._remote = path, found, remote
         self._transfer = account.new_transfer(remote.name, path, began, upload=False)

@@ -126,12 +126,12 @@ class WriteBehind:
         self._unconfirmed_bytes = 0
         self._failure: BaseException | None = None
 
-    def resume(self, session: Session, fd: int, *, appending: bool) -> None:
+    def resume(self, session: Session, fd: int, *, may_resend: bool) -> None:
         self._session, self._fd = session, fd
         in_doubt = [write for write in self._unconfirmed if write.reply.exception()]
         self._unconfirmed.clear()
         self._unconfirmed_bytes = 0
-        if appending and in_doubt:  # Sending an append again might add it twice.
+        if in_doubt and not may_resend:
             self._failure = os_error(errno.EIO)
             return
         for write in in_doubt:

@@ -1,6 +1,5 @@
 """Starts a worker on a real machine, with a /chirp of its own."""
 
-import ctypes
 import os
 import shutil
 from dataclasses import replace
@@ -36,12 +35,6 @@ def serve(plan: launch.WorkerPlan, folder: Path, mount_link: Path, starter: Chan
 
 
 def _require_fuse() -> None:
-    try:
-        ctypes.CDLL("libfuse.so.2")
-    except OSError:
-        raise OSError(
-            "it lacks libfuse 2; its administrator can install libfuse2 (Debian) or fuse-libs (Red Hat)"
-        ) from None
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise OSError("you may not use /dev/fuse there; its administrator can run: modprobe fuse; chmod 666 /dev/fuse")
 

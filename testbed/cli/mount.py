@@ -4,11 +4,10 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from agents.mount.mount import Mount
 from agents.mount.settings import MountSettings
 from agents.protocols.chirp.login import METHODS
 from agents.system.threads import in_background
@@ -30,8 +29,6 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
         raise InputError("this is not an empty folder; make one, or unmount what is there", place=str(folder))
     fusermount = machine.Requirement("fusermount", bool(shutil.which("fusermount")), "sudo apt-get install fuse3")
     machine.insist_on([*machine.fuse_requirements(), fusermount])
-    from agents.mount.mount import Mount
-
     mount_point = os.path.realpath(folder)
     settings = MountSettings(
         mount_point,
@@ -42,18 +39,19 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
         _REMEMBER_NAMES_S,
         auto_unmount=True,
     )
-    mounted = threading.Event()
+    failures: list[OSError] = []
 
     def on_mounted() -> None:
-        mounted.set()
         print(f"Mounted: {mount_point}/HOST[:PORT]/path. Ctrl-C unmounts.", flush=True)
 
     def serve() -> None:
-        with suppress(RuntimeError):
+        try:
             Mount(settings).serve(on_mounted)
+        except OSError as error:
+            failures.append(error)
 
     def unmount_and_exit(*_signal: object) -> None:
-        # libfuse's own shutdown waits for every call in progress, even to a dead server. Exiting fails those calls.
+        # A call in progress may be waiting for a dead server. Exiting fails such calls.
         subprocess.run(["fusermount", "-u", "-q", "-z", mount_point], check=False)
         os._exit(0)
 
@@ -63,5 +61,5 @@ def mount_folder(folder: Path, logins: Sequence[str], timeout: str) -> None:
     serving = in_background(serve)
     while serving.is_alive():
         serving.join(0.5)  # A signal that another thread took is handled only once this thread wakes.
-    if not mounted.is_set():
-        raise MachineError(f"{folder} could not be mounted, for the reason that FUSE gives above")
+    if failures:
+        raise MachineError(f"{folder} could not be mounted: {failures[0].strerror}")

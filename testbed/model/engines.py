@@ -29,7 +29,7 @@ ENGINE_FACTS: Mapping[EngineName, EngineFacts] = {
         is_modelled=False,
         enforces_links=True,
         runs_commands_locally=True,
-        libraries=("mininet", "fusepy"),
+        libraries=("mininet",),
     ),
     "simulate": EngineFacts(
         description="simulated",
@@ -43,6 +43,6 @@ ENGINE_FACTS: Mapping[EngineName, EngineFacts] = {
         is_modelled=False,
         enforces_links=False,
         runs_commands_locally=False,
-        libraries=("paramiko", "fusepy"),
+        libraries=("paramiko",),
     ),
 }

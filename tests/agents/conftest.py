@@ -1,4 +1,6 @@
 import threading
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -7,6 +9,7 @@ from agents.appliance.store import acl
 from agents.appliance.store.store import Store
 from agents.appliance.store.tree import Folder
 from agents.protocols.chirp.client import Connection
+from tests.lab import Lab
 
 
 @pytest.fixture
@@ -27,3 +30,25 @@ def server(tmp_path):
 @pytest.fixture
 def connection(server):
     return Connection(server.server_address, 10)
+
+
+class Workers(NamedTuple):
+    """One folder of an appliance as two mounts show it, and as it is on the appliance's disk."""
+
+    one: Path
+    two: Path
+    stored: Path
+
+
+@pytest.fixture(scope="session")
+def _two_mounts(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("workers")) as lab:
+        served = lab.serve()
+        yield Workers(lab.mount(name="one") / served.host, lab.mount(name="two") / served.host, served.folder)
+
+
+@pytest.fixture
+def workers(_two_mounts, tmp_path):
+    """An empty folder under two mounts that the tests share, since starting them takes seconds."""
+    (_two_mounts.stored / tmp_path.name).mkdir()
+    return Workers(*(top / tmp_path.name for top in _two_mounts))

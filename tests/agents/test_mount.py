@@ -27,12 +27,12 @@ def remote(lab, served):
 def test_git_tar_rsync_sqlite_and_a_compiler_work(lab, served, remote):
     (lab.folder / "tree").mkdir()
     script = f"""
-        cp -r {REPOSITORY}/agents tree/ && cd tree && ln -s agents/control.py link && ln agents/ranges.py hard
-        echo 'int main(void) {{ return 42; }}' > 'é 100%.c' && chmod 444 agents/sockets.py
+        cp -r {REPOSITORY}/agents tree/ && cd tree && ln -s agents/launch.py link && ln agents/__init__.py hard
+        echo 'int main(void) {{ return 42; }}' > 'é 100%.c' && chmod 444 agents/launch.py
         git init -q . && git add . && git -c user.name=t -c user.email=t@localhost commit -qm test && cd ..
         git clone -q tree {remote}/clone && (cd {remote}/clone && git fsck && git gc -q && test -z "$(git status -s)")
         tar cf tree.tar tree && tar xf tree.tar -C {remote} && diff -r --no-dereference tree {served.folder}/tree
-        rsync -aH tree/ {remote}/synced/ && test -z "$(rsync -aHi --modify-window=1 tree/ {remote}/synced/)"
+        rsync -aH tree/ {remote}/synced/ && test -z "$(rsync -aHi --modify-window=-1 tree/ {remote}/synced/)"
         cd {remote} && gcc -o program tree/*.c && {{ ./program || test $? = 42; }}
         for mode in delete wal; do
           sqlite3 $mode.db "pragma journal_mode=$mode" \\

@@ -1,5 +1,7 @@
 """Our servers with the real clients, and our mount with the real server."""
 
+import errno
+import fcntl
 import hashlib
 import os
 import pwd
@@ -141,5 +143,17 @@ def test_our_mount_works_against_the_real_server(peers, login):
         (remote / "d").rmdir()
     with pytest.raises(OSError, match="not supported"):
         (remote / "d/spaced").symlink_to("a b")
+    with open(remote / "d/plain", "r+b", buffering=0) as file:
+        for take in (fcntl.flock, fcntl.lockf):
+            with pytest.raises(OSError) as refusal:
+                take(file, fcntl.LOCK_EX)
+            assert refusal.value.errno == errno.ENOLCK
+        os.utime(file.fileno(), (5, 6.5))
+        assert (root / "d/plain").stat().st_mtime == 6
+        (remote / "d/plain").unlink()
+        os.utime(file.fileno(), (7, 8))
+        assert os.fstat(file.fileno()).st_mtime == 8
+        assert Path(f"/dev/fd/{file.fileno()}").read_bytes() == CONTENT + b"more"
+        assert file.read(10) == CONTENT[:10]
     shutil.rmtree(remote / "d")
     assert not (root / "d").exists()

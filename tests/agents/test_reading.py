@@ -18,7 +18,9 @@ CONTENT = random.Random(1).randbytes(4_000_000)
 def open_big(server, tmp_path):
     (tmp_path / "data/big").write_bytes(CONTENT)
     remote = ChirpRemote("home", server.server_address, 10, 0, ["address"])
-    return lambda planned=None, cache=None: OpenFile(remote, "/data/big", os.O_RDONLY, 0, Account([]), planned, cache)
+    return lambda planned=None, cache=None: OpenFile.at(
+        remote, "/data/big", os.O_RDONLY, 0, Account([]), planned, cache
+    )
 
 
 def fetched_bytes(file):

@@ -1,4 +1,4 @@
-"""Where HTCondor's dialect of Chirp differs. Its clients are the ones that log in with a cookie."""
+"""Answers the requests that differ in HTCondor's dialect of Chirp."""
 
 import itertools
 import os
@@ -14,6 +14,8 @@ _LISTING_LIMIT = 200_000
 
 
 class CondorVerbs(Verbs):
+    """The session of a client that speaks HTCondor's dialect, which it shows by logging in with a cookie."""
+
     @staticmethod
     def words_of(request: bytes) -> list[str]:
         words = re.findall(rb"(?:\\.|[^\s\\])+", request, re.DOTALL)
@@ -24,7 +26,7 @@ class CondorVerbs(Verbs):
         return {}
 
     def _send_lines(self, lines: Iterable[bytes]) -> bytes:
-        """The length comes first here, so the listing must be held whole."""
+        """Reply with the listing's length and then the listing, which must therefore be held whole."""
         held = list(itertools.islice(lines, _LISTING_LIMIT + 1))
         if len(held) > _LISTING_LIMIT:
             raise OverflowError

@@ -1,4 +1,4 @@
-"""Serves a store over Chirp: connections, logins and the order of requests. Each has a thread of its own."""
+"""Serves a store over Chirp: connections, logins and the order of requests."""
 
 import errno
 import os
@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents.appliance.chirp.condor import CondorVerbs
+from agents.appliance.chirp.extensions import ExtendedVerbs
 from agents.appliance.chirp.login import log_in
 from agents.appliance.chirp.verbs import Verbs
 from agents.appliance.store.store import Store, Visit
@@ -21,9 +22,10 @@ _LOGIN_ATTEMPT_LIMIT = 16
 
 
 class ChirpServer(socketserver.ThreadingTCPServer):
-    """Whoever logs in with `cookie` acts as the store's owner. A request that stalls for `stall_s` is dropped.
+    """The Chirp server of one store, with a thread for each connection.
 
-    With a `secret`, a connection's first line must be that.
+    Whoever logs in with `cookie` acts as the store's owner. A connection is dropped if a request stalls for `stall_s`,
+    or if it holds a lock and is silent for that long. With a `secret`, a connection's first line must be the secret.
     """
 
     daemon_threads = True
@@ -36,13 +38,15 @@ class ChirpServer(socketserver.ThreadingTCPServer):
         self.address_family = family_of(address[0])
         super().__init__(address, _Session)
         self.store, self.stall_s, self.cookie, self.secret = store, stall_s, cookie, secret
-        self.seats = threading.Semaphore(CONNECTION_LIMIT)
+        self.free_connections = threading.Semaphore(CONNECTION_LIMIT)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self.seats.acquire(blocking=False)
+        return self.free_connections.acquire(blocking=False)
 
 
 class _Session(socketserver.StreamRequestHandler):
+    """The handler of one connection, which logs the client in and then answers its requests in order."""
+
     server: ChirpServer
     disable_nagle_algorithm = True
 
@@ -53,16 +57,18 @@ class _Session(socketserver.StreamRequestHandler):
                 self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 if verbs := self._log_in():
                     with verbs:
-                        while self._request_comes():
+                        while self._request_comes(verbs):
                             verbs.answer(self._line())
         finally:
-            self.server.seats.release()
+            self.server.free_connections.release()
 
-    def _request_comes(self) -> bool:
-        """Wait for the start of a request. A client that has logged in may be idle for as long as it likes."""
+    def _request_comes(self, verbs: Verbs) -> bool:
+        """Wait for the start of a request. A client that holds no lock may be idle for as long as it likes."""
         while not self.rfile.peek(1):  # type: ignore[attr-defined]
             with suppress(BlockingIOError):
                 return bool(self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+            if verbs.holds_locks():  # The client is frozen or cut off, and others may be waiting.
+                return False
         return True
 
     def _line(self) -> bytes:
@@ -89,5 +95,6 @@ class _Session(socketserver.StreamRequestHandler):
                 if admitted:
                     return CondorVerbs(Visit(store, store.owner), self.rfile, self.connection)
             elif subject := log_in(method, plain_address(self.client_address[0]), say, hear):
-                return Verbs(Visit(store, subject), self.rfile, self.connection)
+                visit = Visit(store, subject)
+                return ExtendedVerbs(visit, self.rfile, self.connection, store.locks, self.server.stall_s)
         return None

@@ -1,4 +1,4 @@
-"""The server's side of Chirp's logins. Each gives a subject, or None for the client to try another."""
+"""The server's side of Chirp's logins."""
 
 import os
 import pwd
@@ -25,6 +25,7 @@ def user_name(uid: int) -> str:
 
 
 def log_in(method: str, client: str, say: Say, hear: Hear) -> str | None:
+    """Return the client's subject, or None if the client must try another method."""
     if method not in ("address", "hostname", "unix"):
         say("no")
         return None
@@ -35,10 +36,15 @@ def log_in(method: str, client: str, say: Say, hear: Hear) -> str | None:
         if hear() != "yes":
             return None
         name = _maker_of(path)
+    elif method == "address":
+        name = client
     else:
-        name = client if method == "address" else _confirmed_host_name(client)
-    say("no" if name is None else f"yes\nyes\n{method}\n{name}")
-    return name and f"{method}:{name}"
+        name = _confirmed_host_name(client)
+    if name is None:
+        say("no")
+        return None
+    say(f"yes\nyes\n{method}\n{name}")
+    return f"{method}:{name}"
 
 
 def _maker_of(path: str) -> str | None:
@@ -48,7 +54,7 @@ def _maker_of(path: str) -> str | None:
         return None
     with suppress(OSError):
         os.unlink(path)
-    # Not someone else's file, linked or moved here.
+    # The file must be new, and not someone else's that was linked or moved here.
     fresh = (
         stat.S_ISREG(found.st_mode)
         and (found.st_nlink, found.st_size) == (1, 0)
@@ -58,7 +64,7 @@ def _maker_of(path: str) -> str | None:
 
 
 def _confirmed_host_name(address: str) -> str | None:
-    """Whoever holds an address may give it any name, so the name must lead back to it."""
+    """Return the address's name if the name leads back to it. Whoever holds an address may give it any name."""
     with suppress(OSError, UnicodeError):
         name = socket.gethostbyaddr(address)[0].lower()
         if address in (found[4][0] for found in socket.getaddrinfo(name, None)) and "*" not in name:

@@ -32,7 +32,7 @@ def subject_at(target: str) -> str:
 
 
 def put(visit: Visit, path: str, target: str, new_path: str) -> int:
-    """Returns the bytes sent. Symbolic links inside a tree stay links."""
+    """Copy a file or a tree to the target, and return the bytes sent. Symbolic links inside a tree stay links."""
     found = visit.stat(path, follow=True)
     with _connected(target) as connection:
         return _put(visit, path, found, connection, new_path)

@@ -1,4 +1,4 @@
-"""Chirp's requests, in the cctools dialect."""
+"""Answers Chirp's standard requests, in the cctools dialect."""
 
 import errno
 import functools
@@ -29,23 +29,24 @@ _STRIDE_LIMIT = 1 << 16
 
 
 class _OutOfStep(ConnectionAbortedError):
-    """Requests and bodies can no longer be told apart, so the connection must end."""
+    """The error that ends a connection on which requests and bodies can no longer be told apart."""
 
 
 def counted(data: bytes) -> bytes:
+    """Return a reply that gives the length of the data, and then the data."""
     return wire.line(len(data)) + data
 
 
-def stat_line(found: os.stat_result) -> bytes:
-    return wire.line(*Stat.of(found))
-
-
 def _forms(verb: Callable[..., bytes | None]) -> list[Any]:
+    """Return a verb's three forms: for a path, for a link itself, and for a descriptor."""
     return [functools.partialmethod(verb, form) for form in ("", "l", "f")]
 
 
 class Verbs:
-    """A `do_VERB` method takes the request's words and returns the reply (None for plain success), or raises."""
+    """The session of one client that has logged in: its open files, and a method for each verb.
+
+    A `do_VERB` method takes the request's words and returns the reply (None for plain success), or raises.
+    """
 
     words_of = staticmethod(wire.words_of)
 
@@ -60,8 +61,11 @@ class Verbs:
         for file in self._files.values():
             file.close()
 
+    def holds_locks(self) -> bool:
+        return False
+
     def answer(self, request: bytes) -> None:
-        """Raises OSError if the connection cannot go on."""
+        """Carry out one request and send its reply. Raises OSError if the connection cannot go on."""
         if not (words := self.words_of(request)):
             return
         verb, *arguments = words
@@ -80,11 +84,14 @@ class Verbs:
 
     @contextmanager
     def _committed(self) -> Iterator[None]:
-        """Part of a reply or a body has passed, so there is no way left to report an error."""
+        """End the connection on any error, since part of a reply or a body has passed and none can be reported."""
         try:
             yield
         except (OSError, ValueError, OverflowError) as error:
             raise _OutOfStep from error
+
+    def _stat_line(self, found: os.stat_result) -> bytes:
+        return wire.line(*Stat.of(found)[: wire.STANDARD_STAT_FIELDS])
 
     def _file(self, descriptor: str) -> StoredFile:
         if int(descriptor) not in self._files:
@@ -94,7 +101,7 @@ class Verbs:
     def _body(
         self, length: str, consume: Callable[[bytes, int], None], limit_bytes: int = wire.BLOCK_LIMIT_BYTES
     ) -> bytes:
-        """Pass a body on in pieces. It is read to its end even if `consume` fails, to stay in step."""
+        """Pass a request's body to `consume` in pieces. The whole body is read even if `consume` fails."""
         with self._committed():
             size = number(length, limit_bytes)
         failure = None
@@ -120,7 +127,7 @@ class Verbs:
         return b""
 
     def _send_lines(self, lines: Iterable[bytes]) -> bytes:
-        """Success, then lines, then an empty one. A long listing leaves in batches."""
+        """Reply with success, the lines, and an empty line. A long listing is sent in batches."""
         lines = iter(lines)
         batch = OK + b"".join(itertools.islice(lines, 1))
         with self._committed():
@@ -132,11 +139,14 @@ class Verbs:
     # Open files
 
     def do_open(self, path: str, letters: str, mode: str) -> bytes:
+        return self._new_descriptor(lambda: self._visit.open(path, wire.open_flags(letters), int(mode)))
+
+    def _new_descriptor(self, open_file: Callable[[], StoredFile]) -> bytes:
         descriptor = next(candidate for candidate in itertools.count() if candidate not in self._files)
         if descriptor >= OPEN_FILE_LIMIT:
             raise os_error(errno.EMFILE)
-        file = self._files[descriptor] = self._visit.open(path, wire.open_flags(letters), int(mode))
-        return wire.line(descriptor) + stat_line(file.stat())
+        file = self._files[descriptor] = open_file()
+        return wire.line(descriptor) + self._stat_line(file.stat())
 
     def do_close(self, descriptor: str) -> None:
         file = self._file(descriptor)
@@ -172,7 +182,7 @@ class Verbs:
         os.fsync(self._file(descriptor).fd)
 
     def do_fstat(self, descriptor: str) -> bytes:
-        return OK + stat_line(self._file(descriptor).stat())
+        return OK + self._stat_line(self._file(descriptor).stat())
 
     def do_fstatfs(self, descriptor: str) -> bytes:
         self._file(descriptor)
@@ -240,10 +250,10 @@ class Verbs:
         return counted(os.fsencode(third_party.subject_at(target))[: number(limit)])
 
     def do_stat(self, path: str) -> bytes:
-        return OK + stat_line(self._visit.stat(path, follow=True))
+        return OK + self._stat_line(self._visit.stat(path, follow=True))
 
     def do_lstat(self, path: str) -> bytes:
-        return OK + stat_line(self._visit.stat(path, follow=False))
+        return OK + self._stat_line(self._visit.stat(path, follow=False))
 
     def do_statfs(self, path: str) -> bytes:
         return OK + wire.line(*self._visit.statfs(path))
@@ -256,7 +266,7 @@ class Verbs:
 
     def do_getlongdir(self, path: str) -> bytes:
         return self._send_lines(
-            os.fsencode(name) + b"\n" + stat_line(found) for name, found in self._visit.entries(path)
+            os.fsencode(name) + b"\n" + self._stat_line(found) for name, found in self._visit.entries(path)
         )
 
     def do_readlink(self, path: str, limit: str) -> bytes:
@@ -266,7 +276,7 @@ class Verbs:
         return counted(os.fsencode(self._visit.local_path(path)))
 
     def do_audit(self, path: str) -> bytes:
-        """Use by each file's owner on this machine; the store keeps no record of which subject made a file."""
+        """Count use by each file's Unix owner, since the store does not record which subject made a file."""
         with self._visit.pinned(path, acl.ADMIN, follow=True):
             totals: Counter[tuple[int, str]] = Counter()
             directories = [path]
@@ -326,10 +336,6 @@ class Verbs:
         with self._visit.pinned(path, acl.WRITE, follow=follow) as real:
             os.utime(real, (int(atime), int(mtime)))
 
-    def do_lutime(self, path: str, atime: str, mtime: str) -> None:
-        """Our own addition, since `tar` and `rsync` set the times of links."""
-        self.do_utime(path, atime, mtime, follow=False)
-
     # Rights and space
 
     def do_getacl(self, path: str) -> bytes:
@@ -354,8 +360,10 @@ class Verbs:
         if form != "f":
             with self._visit.pinned(target, right, follow=form != "l") as real:
                 yield real
+        elif right == acl.WRITE:
+            yield self._changeable(target)
         else:
-            yield self._changeable(target) if right == acl.WRITE else path_of(self._file(target).fd)
+            yield path_of(self._file(target).fd)
 
     def _getxattr(self, form: str, target: str, name: str) -> bytes:
         with self._attributed(form, target, acl.READ) as real:
@@ -384,7 +392,7 @@ class Verbs:
 
 
 def _user_attribute(name: str) -> str:
-    """The other kinds hold the machine's own ACLs and capabilities."""
+    """Allow only a `user.` attribute. The other kinds hold the machine's own ACLs and capabilities."""
     if not name.startswith("user."):
         raise os_error(errno.ENOTSUP)
     return name

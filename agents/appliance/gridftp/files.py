@@ -1,4 +1,4 @@
-"""A store, as pyftpdlib expects a file system to look."""
+"""Shows a store to the GridFTP server, as the file system that pyftpdlib expects."""
 
 import os
 import posixpath
@@ -16,7 +16,7 @@ from agents.appliance.store.store import Visit
 
 
 class StoreFiles(AbstractedFS):  # type: ignore[misc]
-    """Paths stay the client's own. The store keeps them inside, and checks the rights."""
+    """One session's view of a store. Paths are passed on unchanged: the store confines them and checks the rights."""
 
     def __init__(self, root: str, session: Any) -> None:
         super().__init__(root, session)
@@ -87,7 +87,7 @@ class StoreFiles(AbstractedFS):  # type: ignore[misc]
     def format_mlsx(
         self, basedir: str, listing: Iterable[str], *_choices: object, ignore_err: bool = True
     ) -> Iterator[bytes]:
-        """As Globus does it, a link has the facts of what it leads to, and its target in UNIX.slink."""
+        """Yield a listing's lines. As in Globus, a link has its target's facts, and the target in UNIX.slink."""
         for name in listing:
             path, link = posixpath.join(basedir, name), ""
             try:

@@ -39,6 +39,8 @@ _ADDED = {
 
 
 class GridFtpServer(ThreadedFTPServer):  # type: ignore[misc]
+    """The GridFTP server of one store."""
+
     max_cons = 2048
 
     def __init__(self, listener: socket.socket, store: Store, stall_s: float, run: Peer | None) -> None:
@@ -47,7 +49,10 @@ class GridFtpServer(ThreadedFTPServer):  # type: ignore[misc]
 
 
 class _Anyone(DummyAuthorizer):  # type: ignore[misc]
-    """A client is its address, and the store's ACLs decide. A password matters only where a run has a secret."""
+    """The authorizer that admits any user name, since a client is known by its address and the store's ACLs decide.
+
+    A password matters only where a run has a secret.
+    """
 
     def validate_authentication(self, _user: str, password: str, session: "_Session") -> None:
         if (run := session.server.run) and run.secret and not is_secret(password, run.secret):
@@ -70,6 +75,8 @@ class _Anyone(DummyAuthorizer):  # type: ignore[misc]
 
 
 class _Session(FTPHandler):  # type: ignore[misc]
+    """The handler of one control connection, with the commands that GridFTP adds to FTP."""
+
     _restart_position: int
     authorizer = _Anyone()
     abstracted_fs = StoreFiles
@@ -105,7 +112,7 @@ class _Session(FTPHandler):  # type: ignore[misc]
             super().collect_incoming_data(data)
 
     def push(self, data: str) -> None:
-        """Replies may hold names that are not UTF-8."""
+        """Send a reply, which may hold names that are not UTF-8."""
         super(FTPHandler, self).push(os.fsencode(data))
         if len(self.producer_fifo) > 1000:  # The client sends commands and reads no replies.
             self.close()
@@ -125,11 +132,10 @@ class _Session(FTPHandler):  # type: ignore[misc]
         assert channels.listener
         host, port = channels.listener.getsockname()[:2]
         numbers = f"{plain_address(host).replace('.', ',')},{port >> 8},{port & 255}"
-        self.respond(
-            f"229 Entering extended passive mode (|||{port}|)."
-            if extended
-            else f"227 Entering passive mode ({numbers})."
-        )
+        if extended:
+            self.respond(f"229 Entering extended passive mode (|||{port}|).")
+        else:
+            self.respond(f"227 Entering passive mode ({numbers}).")
         return channels
 
     def active_dtp(self, host: str, port: int, _session: object) -> Channels:
@@ -170,7 +176,9 @@ class _Session(FTPHandler):  # type: ignore[misc]
     # Transfers
 
     def ftp_RETR(self, path: str, offset: int | None = None, length: int | None = None) -> None:
-        offset, self._restart_position = self._restart_position if offset is None else offset, 0
+        if offset is None:
+            offset = self._restart_position
+        self._restart_position = 0
         with self.visit.open(path) as file:
             if offset > file.readable_size():
                 raise OSError("The offset is past the end of the file")
@@ -202,7 +210,7 @@ class _Session(FTPHandler):  # type: ignore[misc]
         self._store_in_place(self.fs.ftp2fs(path), number(offset))
 
     def _store_in_place(self, path: str, offset: int | None) -> None:
-        """From `offset`, or from the file's end."""
+        """Receive data into the file from `offset` on, or at the file's end if `offset` is None."""
         self._take_announcements()
         with self.visit.open(path, os.O_WRONLY | os.O_CREAT) as file, self._transfer() as channels:
             start = file.stat().st_size if offset is None else offset

@@ -1,1 +1,1 @@
-"""The appliance's files on disk, with their access rights and quotas. Both fronts go through here."""
+"""The appliance's files on disk, with their access rights, quotas and locks. Both fronts go through here."""

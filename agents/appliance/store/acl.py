@@ -9,14 +9,17 @@ _RESERVE = re.compile(r"v(?:\(([a-z]*)\))?")
 
 @dataclass(frozen=True)
 class Rights:
-    """`reserve` lets a subject make a directory that is its alone, with those rights."""
+    """What a subject may do in a directory.
+
+    With `reserve`, the subject may make a directory in which it alone has rights, namely the rights in `reserve`.
+    """
 
     letters: frozenset[str] = frozenset()
     reserve: frozenset[str] = frozenset()
 
     @classmethod
     def parse(cls, text: str) -> "Rights":
-        """Unknown letters are skipped, as in cctools, so that `-` and `.` mean none."""
+        """Read rights from text. Unknown letters are skipped, as in cctools, so `-` and `.` mean no rights."""
         reserving = _RESERVE.search(text)
         reserve = (reserving[1] or "rwlda") if reserving else ""
         return cls(frozenset(_RESERVE.sub("", text)) & set(_ORDER), frozenset(reserve) & set(_ORDER))
@@ -25,7 +28,9 @@ class Rights:
         letters, reserve = (
             "".join(letter for letter in _ORDER if letter in held) for held in (self.letters, self.reserve)
         )
-        return letters + (f"v({reserve})" if reserve else "") or "n"
+        if reserve:
+            return f"{letters}v({reserve})"
+        return letters or "n"
 
     def __bool__(self) -> bool:
         return bool(self.letters or self.reserve)
@@ -59,7 +64,7 @@ def rights_of(subject: str, acl: Acl) -> Rights:
 
 
 def _matches(subject: str, pattern: str) -> bool:
-    """`*` stands for any text. Nothing else is special, since addresses may hold brackets."""
+    """Match a subject to a pattern in which `*` is any text. Nothing else is special: addresses may hold brackets."""
     first, *rest = pattern.split("*")
     if not rest or not subject.startswith(first):
         return subject == pattern

@@ -9,22 +9,42 @@ from contextlib import suppress
 from typing import Self
 
 from agents.appliance.store.space import Allocation, Space
-from agents.appliance.store.tree import Place
+from agents.appliance.store.tree import Place, path_of
 from agents.protocols.chirp.wire import os_error
 
 CHUNK_BYTES = 256 << 10
 DIGESTS = ("md5", "sha1", "sha256", "sha512")
 
 
-class StoredFile:
-    """Made with the space's lock held. Growth is charged to `allocation`."""
+def real_flags(flags: int) -> int:
+    """Return the flags for the system's `open`. Truncating is left to `resize`, which counts it and needs to write."""
+    if flags & os.O_TRUNC:
+        return flags & ~(os.O_TRUNC | os.O_ACCMODE) | os.O_RDWR
+    return flags
 
-    def __init__(self, fd: int, flags: int, space: Space, allocation: Allocation, *, changeable: bool) -> None:
-        self.fd, self.flags, self.changeable = fd, flags, changeable
+
+class StoredFile:
+    """An open file of a store, whose growth is charged to `allocation`. It must be made with the space's lock held.
+
+    `readable` and `changeable` say what the rights allowed when the file was opened.
+    """
+
+    def __init__(
+        self, fd: int, flags: int, space: Space, allocation: Allocation, *, readable: bool, changeable: bool
+    ) -> None:
+        self.fd, self.flags, self.readable, self.changeable = fd, flags, readable, changeable
         self._space, self._allocation = space, allocation
         # An upload may use the room of the file that it will replace.
         self._credit_bytes = 0
         space.opened(self.stat())
+
+    def reopened(self, flags: int) -> "StoredFile":
+        """Return the same file, opened again with these flags."""
+        with self._space.lock:
+            fd = os.open(path_of(self.fd), real_flags(flags))
+            return StoredFile(
+                fd, flags, self._space, self._allocation, readable=self.readable, changeable=self.changeable
+            )
 
     def stat(self) -> os.stat_result:
         return os.fstat(self.fd)
@@ -89,13 +109,13 @@ class StoredFile:
 
 
 class Upload(StoredFile):
-    """Closing it without `commit` leaves the store as it was."""
+    """A file that is being written under a hidden name. Closing it without `commit` leaves the store as it was."""
 
     def __init__(self, place: Place, mode: int, space: Space, allocation: Allocation, *, may_replace: bool) -> None:
         replaced = place.existing()
         self._part, self._name, self._may_replace = space.part_name(), place.name, may_replace
         fd = os.open(self._part, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=place.parent)
-        super().__init__(fd, os.O_RDWR, space, allocation, changeable=True)
+        super().__init__(fd, os.O_RDWR, space, allocation, readable=False, changeable=True)
         self._credit_bytes = replaced.st_size if replaced and replaced.st_nlink == 1 else 0
         self._directory = os.dup(place.parent)
 

@@ -15,7 +15,7 @@ from agents.protocols.chirp.wire import os_error
 
 @dataclass(eq=False)
 class Allocation:
-    """Space for the files under a directory, in bytes of file size. Without a size, nothing is counted."""
+    """The space for the files under a directory, in bytes of file size. Without a size, nothing is counted."""
 
     size_bytes: int | None
     used_bytes: int = 0
@@ -30,7 +30,10 @@ def identity(found: os.stat_result) -> tuple[int, int]:
 
 
 class Space:
-    """`lock` must be held while a size or a name changes, until its allocation shows it."""
+    """The allocations of one store, and the count of what each holds.
+
+    `lock` must be held from before a size or a name changes until the allocation shows the change.
+    """
 
     def __init__(self, root: str, quota_bytes: int | None) -> None:
         self.lock = threading.RLock()
@@ -40,8 +43,10 @@ class Space:
         self._root = Allocation(quota_bytes, 0 if quota_bytes is None else self._count(root))
 
     def allocation_at(self, place: Place) -> tuple[Allocation, str]:
-        """The innermost allocation that holds the place's open directory, and that allocation's path."""
-        for depth in range(len(place.directories) - 1, 0, -1) if place.managed else ():
+        """Return the innermost allocation that holds the place's open directory, and that allocation's path."""
+        if not place.managed:
+            return self._root, "/"
+        for depth in range(len(place.directories) - 1, 0, -1):
             directory = place.directories[depth]
             if (size_bytes := size_of_allocation(directory)) is not None:
                 with self.lock:
@@ -52,7 +57,7 @@ class Space:
         return self._root, "/"
 
     def part_name(self) -> str:
-        """A hidden name for an upload until it is whole."""
+        """Return a hidden name for an upload to have until it is whole."""
         return self._own_parts + secrets.token_hex(8)
 
     def sweep(self, directory: int, name: str) -> None:
@@ -72,7 +77,7 @@ class Space:
                 allocation.used_bytes -= found.st_size
 
     def unlinked(self, found: os.stat_result | None, allocation: Allocation) -> None:
-        """`found` is from before. A file that is still open keeps its space until it is closed."""
+        """Free the space of a file that had the attributes `found`. An open file keeps its space until it closes."""
         if found and stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and identity(found) not in self._open:
             allocation.used_bytes -= found.st_size
 

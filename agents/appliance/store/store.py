@@ -4,12 +4,13 @@ import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from agents.appliance.store import acl
 from agents.appliance.store.acl import ADMIN, DELETE, EXECUTE, LIST, PUT, READ, WRITE, Acl, Rights
-from agents.appliance.store.files import StoredFile, Upload
+from agents.appliance.store.files import StoredFile, Upload, real_flags
+from agents.appliance.store.locks import LockTable
 from agents.appliance.store.space import Allocation, Space, identity, size_of_allocation
 from agents.appliance.store.tree import (
     ACL_FILE,
@@ -31,7 +32,10 @@ _File = TypeVar("_File", bound=StoredFile)
 
 
 class Store:
-    """`default_acl` holds in each directory that has no ACL of its own. `owner` may always change any ACL."""
+    """The folders that an appliance serves, with their quotas and locks.
+
+    `default_acl` holds in each directory that has no ACL of its own. `owner` may always change any ACL.
+    """
 
     def __init__(
         self,
@@ -44,11 +48,15 @@ class Store:
     ) -> None:
         self.tree = Tree(root, attached or {})
         self.space = Space(self.tree.root.path, quota_bytes)
+        self.locks = LockTable()
         self.default_acl, self.owner = default_acl, owner
 
 
 class Visit:
-    """Each method checks the subject's rights in the directory concerned, and raises OSError as a system call would."""
+    """One subject's access to a store.
+
+    Each method checks the subject's rights in the directory concerned, and raises OSError as a system call would.
+    """
 
     def __init__(self, store: Store, subject: str) -> None:
         self.subject = subject
@@ -76,11 +84,11 @@ class Visit:
             raise os_error(errno.EACCES)
 
     def _resolve(self, path: str, *, follow: bool) -> Place:
-        def keep_strangers_guessing(place: Place) -> None:
+        def hide_cause_from_strangers(place: Place) -> None:
             if not self._rights(place):
                 raise os_error(errno.EACCES)
 
-        return self._tree.resolve(path, follow, keep_strangers_guessing)
+        return self._tree.resolve(path, follow, hide_cause_from_strangers)
 
     @contextmanager
     def _at(self, path: str, letters: str, *, follow: bool = False, inside: bool = False) -> Iterator[Place]:
@@ -92,7 +100,7 @@ class Visit:
 
     @contextmanager
     def _entry(self, path: str, letters: str) -> Iterator[Place]:
-        """A name that is about to be made, moved or removed."""
+        """Yield the place of a name that is about to be made, moved or removed."""
         with self._space.lock, self._at(path, letters) as place:
             _check_name(place)
             yield place
@@ -127,12 +135,13 @@ class Visit:
         wanted = "".join(letter for bit, letter in ((os.R_OK, READ), (os.W_OK, WRITE)) if bits & bit)
         with self._resolve(path, follow=True) as place:
             directory = _is_directory(place.existing())
-            wanted += (LIST if directory else EXECUTE) * bool(bits & os.X_OK)
+            if bits & os.X_OK:
+                wanted += LIST if directory else EXECUTE
             self._require(place.enter() if directory else place, wanted or READ)
             place.lstat()
 
     def entries(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
-        """A directory's entries, beginning with `.` and `..`, read as they are asked for."""
+        """Yield a directory's entries, beginning with `.` and `..`. Each is read when it is asked for."""
         with self._at(path, LIST, inside=True) as place, os.scandir(path_of(place.parent)) as found:
             yield ".", place.lstat()
             yield "..", os.fstat(place.directories[-2:][0])
@@ -155,7 +164,7 @@ class Visit:
             return os.path.normpath(os.path.join(place.folder.path, place.inner))
 
     def allocation(self, path: str) -> tuple[str, int, int]:
-        """The path, size and use of the allocation that holds `path`. With no quota, those of the disk."""
+        """Return the path, size and use of the allocation that holds `path`, or of the disk if there is no quota."""
         directory = _is_directory(self.stat(path, follow=True))
         with self._at(path, LIST, follow=True, inside=directory) as place:
             allocation, top = self._space.allocation_at(place)
@@ -172,7 +181,7 @@ class Visit:
 
     @contextmanager
     def pinned(self, path: str, letters: str, *, follow: bool) -> Iterator[str]:
-        """A real path to just this file, for the calls that change or read its attributes."""
+        """Yield a real path that can lead only to this file, for the calls that change or read its attributes."""
         with self._at(path, letters, follow=follow) as place:
             fd = os.open(place.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place.parent)
         try:
@@ -186,8 +195,11 @@ class Visit:
         with self._space.lock, self._resolve(path, follow=not flags & os.O_EXCL) as place:
             rights, existing = self._rights(place), place.existing()
             creating = bool(flags & os.O_CREAT) and existing is None
-            changing = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
-            needed = READ * (not flags & os.O_WRONLY) + (PUT if creating else WRITE * changing)
+            needed = "" if flags & os.O_WRONLY else READ
+            if creating:
+                needed += PUT
+            elif flags & (os.O_ACCMODE | os.O_TRUNC):
+                needed += WRITE
             if not all(letter in rights for letter in needed):
                 raise os_error(errno.EACCES)
             if creating:
@@ -195,15 +207,22 @@ class Visit:
             elif existing and not (stat.S_ISREG(existing.st_mode) or _is_directory(existing) or flags & os.O_EXCL):
                 raise os_error(errno.EACCES)  # A device or a pipe.
             allocation = self._allocation(place)
-            # Truncating is done apart, so that it is accounted, and that takes a descriptor for writing.
-            real_flags = flags & ~(os.O_TRUNC | os.O_ACCMODE) | os.O_RDWR if flags & os.O_TRUNC else flags
             # The server must be able to open what it made again; the ACL, not the mode, keeps others out.
-            fd = os.open(place.name, real_flags | os.O_NOFOLLOW, mode & 0o777 | 0o600, dir_fd=place.parent)
-            file = StoredFile(fd, flags, self._space, allocation, changeable=creating or WRITE in rights)
+            fd = os.open(place.name, real_flags(flags) | os.O_NOFOLLOW, mode & 0o777 | 0o600, dir_fd=place.parent)
+            changeable = creating or WRITE in rights
+            file = StoredFile(fd, flags, self._space, allocation, readable=READ in rights, changeable=changeable)
         return _sized(file, 0) if flags & os.O_TRUNC and not creating else file
 
+    def reopen(self, file: StoredFile, flags: int) -> StoredFile:
+        """Open an open file again, with the rights that the subject had when it first opened the file."""
+        reading, changing = not flags & os.O_WRONLY, flags & (os.O_ACCMODE | os.O_TRUNC)
+        if (reading and not file.readable) or (changing and not file.changeable):
+            raise os_error(errno.EACCES)
+        again = file.reopened(flags & ~(os.O_CREAT | os.O_EXCL))
+        return _sized(again, 0) if flags & os.O_TRUNC else again
+
     def upload(self, path: str, mode: int, size_bytes: int = 0) -> Upload:
-        """Space for `size_bytes` is taken at once, so that a file too large is refused before it is sent."""
+        """Begin an upload. Space for `size_bytes` is taken at once, so a file too large is refused before it comes."""
         with self._space.lock, self._resolve(path, follow=True) as place:
             existing = place.existing()
             self._require(place, WRITE if existing else PUT)
@@ -242,12 +261,12 @@ class Visit:
                 if not _is_directory(place.existing()):
                     raise os_error(errno.EACCES)
                 self._require(place.enter(), DELETE)
-            found, size_bytes = self._empty(place.enter())
-            os.rmdir(name, dir_fd=parent)
-            self._space.directory_removed(found, size_bytes, enclosing)
+            with self._removing(place.enter(), enclosing):
+                os.rmdir(name, dir_fd=parent)
 
-    def _empty(self, entered: Place) -> tuple[os.stat_result, int | None]:
-        """Clear our own files out of a directory that is about to go. Returns it, and its size if an allocation."""
+    @contextmanager
+    def _removing(self, entered: Place, enclosing: Allocation) -> Iterator[None]:
+        """Clear our own files out of a directory that the caller removes. If that fails, its ACL and size return."""
         with os.scandir(path_of(entered.parent)) as found:
             own = []
             for entry in found:
@@ -255,9 +274,17 @@ class Visit:
                     raise os_error(errno.ENOTEMPTY)
                 own.append(entry.name)
         size_bytes = size_of_allocation(entered.parent) if own else None
-        for name in own:
-            os.unlink(name, dir_fd=entered.parent)
-        return entered.lstat(), size_bytes
+        settings = {name: read_own(entered.parent, name) for name in own if name in (ACL_FILE, ALLOCATION_FILE)}
+        directory = entered.lstat()
+        try:
+            for name in own:
+                os.unlink(name, dir_fd=entered.parent)
+            yield
+        except OSError:
+            for name, text in settings.items():
+                write_own(entered.parent, name, text or "")
+            raise
+        self._space.directory_removed(directory, size_bytes, enclosing)
 
     def unlink(self, path: str) -> None:
         with self._entry(path, DELETE) as place:
@@ -282,13 +309,13 @@ class Visit:
             allocation, moved, replaced = self._shared_allocation(source, target), source.lstat(), target.existing()
             if replaced and identity(replaced) == identity(moved):
                 return
-            name, parent, emptied = target.name, target.parent, None
+            name, parent = target.name, target.parent
+            replacing: AbstractContextManager[None] = nullcontext()
             if _is_directory(replaced) and _is_directory(moved) and not target.path.startswith(f"{source.path}/"):
-                emptied = self._empty(target.enter())
-            os.rename(source.name, name, src_dir_fd=source.parent, dst_dir_fd=parent)
+                replacing = self._removing(target.enter(), allocation)
+            with replacing:
+                os.rename(source.name, name, src_dir_fd=source.parent, dst_dir_fd=parent)
             self._space.unlinked(replaced, allocation)
-            if emptied:
-                self._space.directory_removed(*emptied, allocation)
 
     def link(self, old: str, new: str) -> None:
         with self._entry(old, READ + WRITE) as source, self._entry(new, WRITE) as target:
@@ -296,7 +323,7 @@ class Visit:
             os.link(source.name, target.name, src_dir_fd=source.parent, dst_dir_fd=target.parent, follow_symlinks=False)
 
     def _shared_allocation(self, source: Place, target: Place) -> Allocation:
-        """Allocations are like file systems: `mv` copies between them, and the copy is charged."""
+        """Return the allocation that holds both places, or raise EXDEV. `mv` then copies, and the copy is charged."""
         allocation = self._allocation(source)
         if allocation is not self._allocation(target) or source.managed != target.managed:
             raise os_error(errno.EXDEV)

@@ -1,4 +1,4 @@
-"""From a client's path to a place on disk, without ever leaving the served folders.
+"""Turns a client's path into a place on disk, without ever leaving the served folders.
 
 Each directory is opened from the one before it and links are followed by hand, so no rename or link made
 meanwhile can lead the walk astray.
@@ -69,12 +69,12 @@ class Place:
         return None
 
     def shows(self, name: str) -> bool:
-        """Whether a client may see this entry of the directory that was entered."""
+        """Return whether a client may see this entry of the directory that was entered."""
         own = self.managed and is_own(name)
         return not (own or "\n" in name or self.folder.hides(posixpath.join(self.inner, name)))
 
     def enter(self) -> Self:
-        """Move into the directory that this names."""
+        """Move into the directory that this place names."""
         if self.name != ".":
             self.directories.append(os.open(self.name, _DIRECTORY, dir_fd=self.parent))
             self.name = "."
@@ -89,12 +89,17 @@ class Place:
 
 
 class Tree:
+    """The folders that a store shows as one tree: its root, and the folders attached at the top."""
+
     def __init__(self, root: str, attached: Mapping[str, Folder]) -> None:
         self.root = Folder(os.path.realpath(root), writable=True)
         self.attached = attached
 
     def resolve(self, path: str, follow: bool, at_dead_end: Callable[[Place], None]) -> Place:
-        """With `follow`, a final link is followed too. `at_dead_end` sees where a walk failed, and may raise."""
+        """Return the place of a path. With `follow`, a final link is followed too.
+
+        `at_dead_end` is called with the place where a walk failed, and may raise another error.
+        """
         relative = posixpath.normpath("/" + path.lstrip("/"))[1:]
         for _ in range(_LINK_LIMIT):
             found = self._walk(relative, follow, at_dead_end)
@@ -104,7 +109,7 @@ class Tree:
         raise os_error(errno.ELOOP)
 
     def _walk(self, relative: str, follow: bool, at_dead_end: Callable[[Place], None]) -> Place | str:
-        """The place, or the path to try in its stead because a link was met."""
+        """Return the place, or the path to try instead if a link was met."""
         names = relative.split("/") if relative else []
         if len(names) > _DEPTH_LIMIT:
             raise os_error(errno.ENAMETOOLONG)
@@ -166,5 +171,5 @@ def write_own(directory: int, name: str, text: str) -> None:
 
 
 def path_of(fd: int) -> str:
-    """A path to an open file or directory, for the calls that take no descriptor."""
+    """Return a path to an open file or directory, for the calls that take no descriptor."""
     return f"/proc/self/fd/{fd}"

@@ -8,31 +8,43 @@ import select
 import socket
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, Any, NamedTuple, TypeVar
 
 from agents.protocols.chirp import login, wire
+from agents.protocols.chirp.locks import Lock
 from agents.protocols.chirp.wire import ConnectionLost, Stat, StatFs
 from agents.system.sockets import read_body, send_at_once, send_file, set_stall_limit
 from agents.system.threads import in_background
 
 T = TypeVar("T")
 _SLICES = 16
-# Reads what follows a reply's non-negative result.
+_RENEWALS_PER_LEASE = 4
+# A function that reads what follows a reply's non-negative result.
 Body = Callable[[IO[bytes], int], T]
 
 
 class Opened(NamedTuple):
+    """A file that the server has opened, and the reply to a read that was sent together with the open."""
+
     fd: int
     stat: Stat
     first_block: Future[bytes] | None
 
 
+class Granted(NamedTuple):
+    """A lock that the server has given, with the file's attributes at that moment."""
+
+    stat: Stat
+    # Whether another client may have held a lock on the file since this descriptor last took one.
+    follows_other_client: bool
+
+
 class _Replies(io.RawIOBase):
-    """The socket's bytes. Silence is a fault only while a reply is owed."""
+    """The stream of the server's bytes. Silence is a fault only while a reply is owed."""
 
     def __init__(self, connection: socket.socket, timeout_s: float) -> None:
         self.owed_since: float | None = time.monotonic()
@@ -53,7 +65,10 @@ class _Replies(io.RawIOBase):
 
 
 class Connection:
-    """One session with a server. Once it breaks, every request on it fails with ConnectionLost."""
+    """One session with a server. Once it breaks, every request on it fails with ConnectionLost.
+
+    Every session asks for our appliance's extensions ahead of its first request, and does not wait for the answer.
+    """
 
     def __init__(
         self, address: tuple[str, int], timeout_s: float, methods: Sequence[str] = ("address",), secret: str = ""
@@ -70,7 +85,13 @@ class Connection:
         send_at_once(self._socket)
         self._sending, self._owing = threading.RLock(), threading.Lock()
         self._pending: deque[tuple[Future[Any], Body[Any]]] = deque()
-        self._descriptors: set[int] = set()
+        # How many users each open descriptor has.
+        self._descriptors: Counter[int] = Counter()
+        # The descriptors that the opens in flight are expected to get.
+        self._foreseen: set[int] = set()
+        # The descriptor, owner and kind of each holder of a lock. The server drops the locks when the session breaks.
+        self.lock_holders: set[tuple[int, int, str]] = set()
+        self._renewing = False
         self._replies = _Replies(self._socket, timeout_s)
         self._stream = io.BufferedReader(self._replies, 1 << 16)
         # An address login cannot fail, so requests follow it without waiting, which saves a round trip.
@@ -84,7 +105,16 @@ class Connection:
             self._socket.close()
             raise _failure_of(error) from error
         self._replies.owed_since = None
+        self._lease_ms = self.start("extend")
         in_background(self._receive_replies)
+
+    @property
+    def extended(self) -> bool:
+        """Whether the server has our extensions. This waits only if no reply has come yet."""
+        refusal = self._lease_ms.exception()
+        if isinstance(refusal, ConnectionLost):
+            raise refusal
+        return refusal is None
 
     def close(self) -> None:
         with suppress(OSError):
@@ -98,24 +128,75 @@ class Connection:
         return self._submit(wire.line(*words), _nothing)
 
     def open(self, path: str, flags: int, mode: int, first: tuple[int, int] | None = None) -> Opened:
-        """`first`, an offset and a length, is read in the same round trip if the descriptor can be foreseen."""
+        """Open a file. The offset and length `first` are read in the same round trip, if the descriptor is foreseen."""
+        return self._open(wire.line("open", path, wire.flag_letters(flags), mode), first)
+
+    def reopen(self, fd: int, flags: int) -> Opened:
+        """Open the file that a descriptor refers to. This is an extension."""
+        return self._open(wire.line("reopen", fd, wire.flag_letters(flags)), None)
+
+    def share(self, fd: int) -> Opened:
+        """Give a descriptor one more user, who must close it too."""
+        found = self.fstat(fd).result()
         with self._sending:
-            guess = next(fd for fd in itertools.count() if fd not in self._descriptors)  # Servers give the lowest.
-            self._descriptors.add(guess)
-            request = wire.line("open", path, wire.flag_letters(flags), mode)
+            self._descriptors[fd] += 1
+        return Opened(fd, found, None)
+
+    def _open(self, request: bytes, first: tuple[int, int] | None) -> Opened:
+        with self._sending:
+            # Servers give the lowest free number.
+            guess = next(fd for fd in itertools.count() if fd not in self._descriptors and fd not in self._foreseen)
+            self._foreseen.add(guess)
             reply = self._submit(request, lambda stream, fd: (fd, _stat(stream, 0)))
             block = self.pread(guess, first[1], first[0]) if first else None
         try:
             fd, found = reply.result()
+            self._descriptors[fd] = 1
         finally:
-            self._descriptors.discard(guess)
-        self._descriptors.add(fd)
+            self._foreseen.discard(guess)
         return Opened(fd, found, block if fd == guess else None)
 
     def close_file(self, fd: int) -> None:
         with self._sending:
-            self._descriptors.discard(fd)
+            self._descriptors[fd] -= 1
+            if self._descriptors[fd] > 0:
+                return
+            del self._descriptors[fd]
+            if not self.failure:
+                self.lock_holders -= {holder for holder in self.lock_holders if holder[0] == fd}
             self.start("close", fd)
+
+    def lock(self, fd: int, lock: Lock, *, will_retry: bool) -> Granted:
+        """Take a lock, or raise BlockingIOError. Locks are an extension."""
+        request = wire.line("lock", fd, int(will_retry), *lock)
+        granted = self._submit(request, lambda stream, result: Granted(_stat(stream, 0), result == 1)).result()
+        with self._sending:
+            self.lock_holders.add((fd, lock.owner, lock.kind))
+            if not self._renewing:
+                self._renewing = True
+                in_background(self._renew_lease)
+        return granted
+
+    def unlock(self, fd: int, lock: Lock) -> bool:
+        """Release a range. Returns whether its owner still holds another range of the file."""
+        holds_more = self.call("unlock", fd, *lock) == 1
+        if not holds_more:
+            with self._sending:
+                self.lock_holders.discard((fd, lock.owner, lock.kind))
+        return holds_more
+
+    def conflicting_lock(self, fd: int, lock: Lock) -> Lock | None:
+        return self._submit(wire.line("testlock", fd, *lock), _lock_if_any).result()
+
+    def _renew_lease(self) -> None:
+        """Keep talking while locks are held, or the server would take this client for lost."""
+        while True:
+            time.sleep(self._lease_ms.result() / 1000 / _RENEWALS_PER_LEASE)
+            with self._sending:
+                if self.failure or not self.lock_holders:
+                    self._renewing = False
+                    return
+                self.start("extend")
 
     def pread(self, fd: int, length: int, offset: int) -> Future[bytes]:
         return self._submit(b"pread %d %d %d\n" % (fd, length, offset), self._counted)
@@ -141,7 +222,13 @@ class Connection:
         stored.result()
 
     def lstat(self, path: str) -> Stat:
-        return self._submit(wire.line("lstat", path), _stat).result()
+        return self.start_lstat(path).result()
+
+    def start_lstat(self, path: str) -> Future[Stat]:
+        return self._submit(wire.line("lstat", path), _stat)
+
+    def fstat(self, fd: int) -> Future[Stat]:
+        return self._submit(b"fstat %d\n" % fd, _stat)
 
     def statfs(self, path: str) -> StatFs:
         return self._submit(wire.line("statfs", path), lambda stream, _: StatFs(*_numbers(stream))).result()
@@ -234,6 +321,10 @@ def _nothing(_stream: IO[bytes], result: int) -> int:
 
 def _stat(stream: IO[bytes], _result: int) -> Stat:
     return Stat(*_numbers(stream))
+
+
+def _lock_if_any(stream: IO[bytes], result: int) -> Lock | None:
+    return Lock.parse(*wire.words_of(_line(stream))) if result else None
 
 
 def _listing(stream: IO[bytes], _result: int) -> dict[str, Stat]:

@@ -15,13 +15,17 @@ def log_in(connection: socket.socket, hear: Callable[[], bytes], methods: Sequen
         if method == "unix" and connection.getsockname()[0] != connection.getpeername()[0]:
             continue
         connection.sendall(f"{method}\n".encode())
-        if hear() == b"yes" and (_meet_challenge(connection, hear) if method == "unix" else hear() == b"yes"):
+        if hear() != b"yes":
+            continue
+        admitted = _meet_challenge(connection, hear) if method == "unix" else hear() == b"yes"
+        if admitted:
             finish(hear)
             return
     raise PermissionError(f"the server took none of the logins {', '.join(methods)}")
 
 
 def finish(hear: Callable[[], bytes]) -> None:
+    """Read the three lines that end a successful login."""
     _yes, _method, _name = hear(), hear(), hear()
 
 

@@ -6,9 +6,14 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
-# cctools stops at 1024; this holds two escaped paths of the longest length that Linux allows.
+# cctools allows only 1024 bytes. This holds two escaped paths of the longest length that Linux allows.
 LINE_LIMIT_BYTES = 32 << 10
 BLOCK_LIMIT_BYTES = 16 << 20
+# A standard stat line has this many numbers. Our extension adds the fractions of the three times.
+STANDARD_STAT_FIELDS = 13
+# What our extension takes in place of a time: the server's present, and no change.
+TIME_NOW, TIME_KEPT = "now", "kept"
+NS_PER_S = 10**9
 
 _ERRNO_OF_CODE = {
     -1: errno.EPERM,
@@ -30,6 +35,9 @@ _ERRNO_OF_CODE = {
     -22: errno.ESPIPE,
     -23: errno.ENOTSUP,
     -24: errno.ENAMETOOLONG,
+    # Only our extension's verbs for locks give these.
+    -100: errno.ENOLCK,
+    -101: errno.EDEADLK,
 }
 _CODE_OF_ERRNO: dict[int | None, int] = {system: code for code, system in _ERRNO_OF_CODE.items()}
 _CODE_OF_ERRNO |= {errno.EPERM: -2, errno.EROFS: -2, errno.EDQUOT: -6, errno.ENODATA: -3, errno.ENFILE: -9}
@@ -39,6 +47,8 @@ _OPEN_FLAGS = {"c": os.O_CREAT, "t": os.O_TRUNC, "a": os.O_APPEND, "x": os.O_EXC
 
 
 class Stat(NamedTuple):
+    """A file's attributes, in the order of a stat line. Times are whole seconds, with their fractions at the end."""
+
     dev: int
     ino: int
     mode: int
@@ -52,16 +62,32 @@ class Stat(NamedTuple):
     atime: int
     mtime: int
     ctime: int
+    atime_nsec: int = 0
+    mtime_nsec: int = 0
+    ctime_nsec: int = 0
 
     @classmethod
     def of(cls, result: os.stat_result) -> "Stat":
-        mode, ino, dev, nlink, uid, gid, size, *times = result
+        mode, ino, dev, nlink, uid, gid, size, atime, mtime, ctime = map(int, result)
         return cls(
-            dev, ino, mode, nlink, uid, gid, result.st_rdev, size, result.st_blksize, result.st_blocks, *map(int, times)
+            *(dev, ino, mode, nlink, uid, gid, result.st_rdev, size, result.st_blksize, result.st_blocks),
+            *(atime, mtime, ctime),
+            *(result.st_atime_ns % NS_PER_S, result.st_mtime_ns % NS_PER_S, result.st_ctime_ns % NS_PER_S),
         )
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        """The device and inode numbers, which tell the files of one server apart."""
+        return self.dev, self.ino
+
+    def modified_at(self, time_ns: int) -> "Stat":
+        seconds, fraction = divmod(time_ns, NS_PER_S)
+        return self._replace(mtime=seconds, mtime_nsec=fraction, ctime=seconds, ctime_nsec=fraction)
 
 
 class StatFs(NamedTuple):
+    """A file system's size and free space, in the order of the reply to `statfs`."""
+
     type: int
     bsize: int
     blocks: int
@@ -72,7 +98,7 @@ class StatFs(NamedTuple):
 
 
 class ConnectionLost(OSError):
-    """No answer came, so what became of the request is unknown. Programs see it as an I/O error."""
+    """The error of a request that got no answer, and so may or may not have been done. Programs see an I/O error."""
 
     def __init__(self, why: str, *, timed_out: bool = False) -> None:
         super().__init__(errno.EIO, why)
@@ -86,6 +112,7 @@ class ConnectionLost(OSError):
 
 
 def number(word: str, most: int = (1 << 63) - 1, *, least: int = 0) -> int:
+    """Return the integer that a word spells. Raises ValueError if there is none, or it is out of range."""
     if not least <= int(word) <= most:
         raise ValueError(f"{word} is out of range")
     return int(word)
@@ -105,12 +132,12 @@ def code_of(error: OSError) -> int:
 
 
 def line(*words: str | int) -> bytes:
-    """A request, or a reply of numbers. Each word is escaped, so a name stays one word."""
+    """Return the line of a request or a reply. Each word is escaped, so a name stays one word."""
     return b" ".join([b"%d" % word if isinstance(word, int) else escape(word) for word in words]) + b"\n"
 
 
 def escape(word: str) -> bytes:
-    """Only what must be: cctools does not decode a link's target, and its lines are short."""
+    """Escape only the bytes that need it: cctools does not decode a link's target, and its lines are short."""
     return _UNSAFE.sub(lambda byte: b"%%%02X" % byte[0][0], os.fsencode(word))
 
 

@@ -15,12 +15,12 @@ def header(offset: int, count: int) -> bytes:
 
 
 def trailer(stream: int, streams: int) -> bytes:
-    """Ends one stream's part. The first also says how many such endings to expect."""
+    """Return the block that ends one stream's part. The first stream's also says how many endings to expect."""
     return HEADER.pack(END_OF_DATA | END_OF_FILE, 0, streams) if stream == 0 else HEADER.pack(END_OF_DATA, 0, 0)
 
 
 class Arrivals:
-    """What has come of one transfer, over all of its streams."""
+    """The record of what has arrived of one transfer, over all of its streams."""
 
     def __init__(self) -> None:
         self.endings = 0
@@ -37,14 +37,14 @@ class Arrivals:
             raise ValueError("the blocks are too scattered")
 
     def size_bytes(self) -> int:
-        """Raises ValueError if a part is missing."""
+        """Return the size of the file that arrived. Raises ValueError if a part is missing."""
         if len(self._ranges) > 1 or any(start for start, _ in self._ranges):
             raise ValueError("a part of the file never came")
         return sum(end for _, end in self._ranges)
 
 
 class BlockReader:
-    """Takes one stream's bytes for one transfer, and gives the data in them with its offsets."""
+    """The parser of one stream's bytes in one transfer. It gives each piece of data with its offset in the file."""
 
     def __init__(self, arrivals: Arrivals) -> None:
         self.begun = self.ended = False

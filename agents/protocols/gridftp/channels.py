@@ -1,4 +1,4 @@
-"""A GridFTP session's data connections. In stream mode one carries one file; in MODE E many carry many."""
+"""A GridFTP session's data connections. In stream mode each carries one file; in MODE E they are reused."""
 
 import select
 import socket
@@ -15,9 +15,10 @@ Store = Callable[[bytes, int], None]
 
 
 class Channels:
-    """Listens on `host` or, given a `peer`, connects there. `interrupted` is asked when `control` is readable.
+    """The data connections of one session, which are made to `peer` or, without a peer, accepted.
 
-    Within a `run` that has a secret, it sends only to the address that logged in.
+    `interrupted` is called when `control` is readable. Within a `run` that has a secret, data is sent only to the
+    address that logged in.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class Channels:
             self._streams.pop().close()
 
     def send(self, chunks: Iterable[bytes], *, streams: int | None) -> None:
-        """With `streams`, in MODE E: each block goes to whichever stream has room."""
+        """Send a file. With `streams` it goes in MODE E, and each block takes whichever stream has room."""
         self._open(streams or 1)
         numbered = _framed(chunks) if streams else iter(chunks)
         trailers = {each: blocks.trailer(number, len(self._streams)) for number, each in enumerate(self._streams)}
@@ -53,7 +54,9 @@ class Channels:
         while unsent:
             for stream in self._wait(unsent, select.POLLOUT):
                 if not unsent[stream]:
-                    following = next(numbered, None) or (trailers.pop(stream, None) if streams else None)
+                    following = next(numbered, None) or None
+                    if following is None and streams:
+                        following = trailers.pop(stream, None)
                     if following is None:
                         del unsent[stream]
                         continue

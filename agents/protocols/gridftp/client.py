@@ -19,7 +19,7 @@ _ERRNO_OF_TEXT = {os.strerror(code): code for code in errno.errorcode}
 
 
 class Entry(NamedTuple):
-    """`mode` holds the kind too. `link` is a symbolic link's target."""
+    """A file's attributes, as a listing gives them. `mode` includes the type. `link` is a symbolic link's target."""
 
     mode: int
     size_bytes: int
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 @contextmanager
 def _refusals() -> Iterator[None]:
-    """Every failure becomes an OSError, with the errno that a refusal's text names if it names one."""
+    """Turn every failure into an OSError, with the errno that a refusal's text names, if any."""
     try:
         yield
     except ftplib.Error as error:
@@ -44,7 +44,7 @@ def _refusals() -> Iterator[None]:
 
 
 class Control:
-    """Commands may be sent ahead of their replies."""
+    """A client's control connection, on which commands may be sent ahead of their replies."""
 
     def __init__(self, address: tuple[str, int], timeout_s: float, secret: str = "") -> None:
         # Latin-1 carries any name's bytes unchanged.
@@ -53,7 +53,7 @@ class Control:
         with _refusals():
             self._ftp.connect(*address)
         send_at_once(self._socket)
-        # A patient wait for a host that has vanished must end too.
+        # Even a wait without a timeout must end if the host has vanished.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
             self._socket.setsockopt(socket.IPPROTO_TCP, option, max(1, int(timeout_s / 10)))
@@ -73,16 +73,16 @@ class Control:
         with _refusals():
             self._socket.sendall(b"".join(os.fsencode(command) + b"\r\n" for command in commands))
 
-    def reply(self, *, patient: bool = False) -> str:
-        """The next reply. With `patient`, the next final one, however long the server works on it."""
-        self._socket.settimeout(None if patient else self._timeout_s)
+    def reply(self, *, final: bool = False) -> str:
+        """Return the next reply. With `final`, return the next final reply, however long the server works on it."""
+        self._socket.settimeout(None if final else self._timeout_s)
         with _refusals():
-            while (reply := self._ftp.getresp()).startswith("1") and patient:
+            while (reply := self._ftp.getresp()).startswith("1") and final:
                 pass
         return reply
 
     def ask(self, *commands: str) -> str:
-        """The last reply. All are read even after a refusal, so that the connection stays usable."""
+        """Send commands and return the last reply. Every reply is read, so a refusal leaves the connection usable."""
         self.send(*commands)
         replies, refusals = [], []
         for _ in commands:
@@ -97,13 +97,13 @@ class Control:
         return replies[-1]
 
     def listen(self) -> tuple[str, int]:
-        """Have the server listen for data. Returns where."""
+        """Have the server listen for a data connection, and return the address."""
         host = self._socket.getpeername()[0]
         with _refusals():
             return host, ftplib.parse229(self.ask("EPSV"), (host, 0))[1]
 
     def download(self, *commands: str) -> socket.socket:
-        """Begin a transfer in stream mode. After its data, its last reply is still to be read."""
+        """Begin a transfer in stream mode. After the data, the caller must read the transfer's last reply."""
         address = self.listen()
         data = socket.socket(self._socket.family)
         try:

@@ -15,6 +15,8 @@ _ALGORITHM = "SHA256"
 
 @dataclass(frozen=True)
 class Location:
+    """A path on a GridFTP server, with the secret that the server asks for."""
+
     address: tuple[str, int]
     path: str
     secret: str = field(default="", repr=False)
@@ -22,12 +24,14 @@ class Location:
 
 @dataclass
 class Staged:
+    """The totals of what a staging has copied."""
+
     files: int = 0
     links: int = 0
     size_bytes: int = 0
 
 
-# Told each file's path at the target, its size, and the clock's reading when its copying began.
+# A function that is told each file's path at the target, its size, and the clock's reading when its copying began.
 OnFile = Callable[[str, int, float], None]
 
 
@@ -81,7 +85,10 @@ def _inside(location: Location, name: str) -> Location:
 
 
 class _Stager:
-    """Listings use a connection of their own, so that the data streams stay open from file to file."""
+    """The copier of one tree, which drives the control connections of both servers.
+
+    Listings use a connection of their own, `browser`, so that the data streams stay open from file to file.
+    """
 
     def __init__(
         self, browser: Control, origin: Control, destination: Control, skipped: Container[str], on_file: OnFile
@@ -118,12 +125,12 @@ class _Stager:
         began = time.monotonic()
         with _naming(source):
             self._origin.send(f"CKSM {_ALGORITHM} 0 -1 {source.path}")
-            digest = self._origin.reply(patient=True).split()[1]
+            digest = self._origin.reply(final=True).split()[1]
         self._destination.ask(f"ALLO {entry.size_bytes}", f"SCKS {_ALGORITHM} {digest}", f"STOR {target.path}")
         with _naming(source):
             self._origin.ask(f"RETR {source.path}")
         # A transfer may take any time, but the target gives up on one that stalls.
-        self._destination.reply(patient=True)
+        self._destination.reply(final=True)
         with _naming(source):
             self._origin.reply()
         self._on_file(target.path, entry.size_bytes, began)

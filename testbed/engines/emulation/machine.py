@@ -1,6 +1,5 @@
 """Checks that this machine can run the emulator, and gives the command that supplies whatever it lacks."""
 
-import ctypes
 import os
 import shutil
 import subprocess
@@ -78,8 +77,7 @@ def _programs(package_of: Mapping[str, str]) -> list[Requirement]:
 
 
 def fuse_requirements() -> list[Requirement]:
-    library = Requirement("libfuse 2", _loads("libfuse.so.2"), "sudo apt-get install libfuse2")
-    return [library, _device("/dev/fuse", "fuse")]
+    return [_device("/dev/fuse", "fuse")]
 
 
 def requirements() -> list[Requirement]:
@@ -140,11 +138,3 @@ def foreign_cpu_s() -> float:
             cpu = psutil.Process(pid).cpu_times()
             total_s += cpu.user + cpu.system + cpu.children_user + cpu.children_system
     return total_s
-
-
-def _loads(library: str) -> bool:
-    try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True

@@ -11,7 +11,7 @@ from pathlib import Path
 from agents.ssh_host import bootstrap
 
 # pyftpdlib needs the backports from Python 3.12 on, which a machine may have though this one does not.
-_PACKAGES = ("agents", "fuse", "psutil", "pyftpdlib")
+_PACKAGES = ("agents", "psutil", "pyftpdlib")
 _BACKPORTS = {"asyncore": "pyasyncore", "asynchat": "pyasynchat"}
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import gc
-import importlib
 import os
 import signal
 from collections.abc import Iterable
@@ -25,9 +24,8 @@ class AgentProcesses:
     """The agents of every host. All are accepting requests when the constructor returns."""
 
     def __init__(self, network: EmulatedNetwork, plan: StartAgents) -> None:
-        # Or each agent would import these for itself.
+        # Or each agent would import this codec for itself.
         codecs.lookup("idna")
-        importlib.import_module("agents.mount.agent")
         gc.freeze()  # A collection in a child would otherwise touch, and so copy, every shared page.
         self._network, self._plan = network, plan
         self._appliance_pids: dict[str, int] = {}

@@ -1,0 +1,227 @@
+"""Opening, reading, writing and closing files under /chirp, and when the kernel may cache their pages."""
+
+import errno
+import itertools
+import os
+import stat
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
+
+from agents.mount.cache import WorkerCache
+from agents.mount.fuse import messages
+from agents.mount.fuse.device import Device
+from agents.mount.inodes import Inode, tick
+from agents.mount.names import Call, Lookup, Names, renew, through_open_file
+from agents.mount.open_file import OpenFile
+from agents.mount.settings import MountSettings
+from agents.protocols.chirp.wire import Stat, os_error
+from agents.remotes.accounts import Accounts
+
+# The kernel repeats an open at once, unless its caller has been killed.
+_REPEAT_WITHIN_S = 5.0
+
+
+class Handle(NamedTuple):
+    """An open file with its inode, and the number by which the kernel refers to it."""
+
+    number: int
+    inode: Inode
+    file: OpenFile
+
+
+class _Repeat(NamedTuple):
+    """An open that failed with ESTALE, so that the kernel looks its path up and opens it once more.
+
+    If the path led to another file than the kernel thought, that file is kept open as `handle`, and the second try
+    gets it. The second try then cannot fail, however often the file is replaced, and costs no round trip.
+    """
+
+    until: float
+    lookup: Lookup | None = None
+    handle: Handle | None = None
+
+
+def session_of(call: Call) -> int:
+    """Return a number that a process shares with those that it works with: its job's leader, or else its session."""
+    if call.account.leader:
+        return call.account.leader
+    try:
+        return os.getsid(call.thread) if call.thread else 0
+    except OSError:
+        return 0
+
+
+class Files:
+    """The open files of a mount, with the calls on them."""
+
+    def __init__(
+        self, names: Names, cache: WorkerCache, accounts: Accounts, settings: MountSettings, device: Device
+    ) -> None:
+        self._names, self._inodes, self._cache = names, names.inodes, cache
+        self._accounts, self._settings, self._device = accounts, settings, device
+        self.handles: dict[int, Handle] = {}
+        self._numbers = itertools.count(1)
+        self._repeats: dict[int, _Repeat] = {}  # By thread.
+
+    # Opening
+
+    def kept_for(self, call: Call, folder: Inode, name: str) -> Inode | None:
+        """Return the inode that the thread's repeated open must find under this name, and count one lookup of it."""
+        self._end_late_repeats()
+        repeat = self._repeats.get(call.thread)
+        if repeat and repeat.lookup and (repeat.lookup.folder, repeat.lookup.name) == (folder, name):
+            self._inodes.count_lookup(repeat.lookup.inode)
+            return repeat.lookup.inode
+        return None
+
+    def _end_late_repeats(self) -> None:
+        for thread, repeat in list(self._repeats.items()):
+            if time.monotonic() > repeat.until:
+                self._end_repeat(thread)
+
+    def _end_repeat(self, thread: int) -> None:
+        repeat = self._repeats.pop(thread, None)
+        if repeat and repeat.handle:
+            self.close(repeat.handle)
+
+    def _have_repeated(self, call: Call, lookup: Lookup | None = None, handle: Handle | None = None) -> OSError:
+        self._repeats[call.thread] = _Repeat(time.monotonic() + _REPEAT_WITHIN_S, lookup, handle)
+        return os_error(errno.ESTALE)
+
+    def open(self, call: Call, inode: Inode, flags: int) -> Handle:
+        repeat, lookup = self._repeats.pop(call.thread, None), call.lookup_of(inode)
+        if repeat and repeat.handle:
+            if repeat.handle.inode is inode:
+                return repeat.handle
+            self.close(repeat.handle)
+        # With no lookup before it, this is an open of /dev/fd/N, which means the file and not its name.
+        if not lookup and inode.job is None and (handle := self._reopen(call, inode, flags)):
+            return handle
+        asked_tick = tick()
+        try:
+            with self._names.located(call, inode):
+                file = self._open_subject(call, flags, 0)
+                if inode.may_have(file.stat):
+                    return self._register(call, inode, file, asked_tick)
+                if lookup and stat.S_ISREG(file.stat.mode):
+                    other = self._names.enter(call, lookup.folder, lookup.name, file.stat, asked_tick)
+                    handle = self._register(call, other, file, asked_tick)
+                    self._inodes.forget(other, 1)  # The kernel has not been told of it yet.
+                    raise self._have_repeated(call, lookup._replace(inode=other), handle)
+                file.close()
+                file.remote.forget_all()
+                raise self._have_repeated(call)
+        except FileNotFoundError:
+            # Another client has removed the file. The kernel must look again, and create the file if asked to.
+            if call.subject:
+                call.subject[0].forget_all()
+            if repeat:
+                raise
+            raise self._have_repeated(call) from None
+
+    def _reopen(self, call: Call, inode: Inode, flags: int) -> Handle | None:
+        asked_tick = tick()
+        if (file := through_open_file(inode, lambda other: other.reopened(flags, call.account))) is None:
+            return None
+        return self._register(call, inode, file, asked_tick)
+
+    def create(self, call: Call, folder: Inode, name: str, flags: int, mode: int) -> Handle:
+        """Create a file, and count one lookup of its inode."""
+        self._end_repeat(call.thread)
+        asked_tick = tick()
+        with self._names.located(call, folder, name) as (remote, path):
+            file = self._open_subject(call, flags | os.O_CREAT, mode)
+            remote.entry_changed(path)
+            inode = self._names.enter(call, folder, name, file.stat, asked_tick)
+            return self._register(call, inode, file, asked_tick)
+
+    def _open_subject(self, call: Call, flags: int, mode: int) -> OpenFile:
+        assert call.subject
+        (remote, path), planned, cache = call.subject, None, None
+        if not flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT):
+            planned = call.account.take_planned(path[1:])
+            rules, dataset = self._settings.cache_rules, path.split("/", 2)[1]
+            if self._cache.capacity_bytes and rules.worker_may_cache(dataset, declared=planned is not None):
+                cache = self._cache
+        file = OpenFile.at(remote, path, flags, mode, call.account, planned, cache)
+        file.direct = planned is not None  # The kernel would read ahead, past the end of the declared range.
+        return file
+
+    def _register(self, call: Call, inode: Inode, file: OpenFile, asked_tick: int) -> Handle:
+        found, file.session = file.stat, session_of(call)
+        self._inodes.attach(inode, file)
+        # Before Linux 6.6, a file that bypasses the page cache cannot be mapped shared.
+        can_map = self._device.features & messages.DIRECT_IO_ALLOW_MMAP or not (file.readable and file.writable)
+        # The page cache would give this job another job's bytes, a hit that no declared cache gave. It would also
+        # split an append at the edge of a page, and another worker's append could then come between the parts.
+        if can_map and (self._open_in_other_job(inode, file) or (file.writable and file.flags & os.O_APPEND)):
+            file.direct = True
+        if file.flags & os.O_TRUNC:
+            inode.attributes_set(found, asked_tick, resized=True)
+        else:
+            inode.answered(found, asked_tick)
+            # A write or a lock may have overtaken the open, and the first block that came with it.
+            overtaken = asked_tick < max(inode.changed_tick, inode.dropped_tick)
+            file.attributes_changed(inode.stat, bytes_changed=overtaken)
+        handle = Handle(next(self._numbers), inode, file)
+        self.handles[handle.number] = handle
+        return handle
+
+    def _open_in_other_job(self, inode: Inode, file: OpenFile) -> bool:
+        others = (other.account for other in inode.open_files if other.account is not file.account)
+        return any(map(self._accounts.is_open, others))
+
+    # Using
+
+    def read(self, handle: Handle, offset: int, size: int) -> bytes:
+        if handle.inode.doubtful:
+            renew(handle.inode)
+        return handle.file.read(offset, size)
+
+    def write(self, handle: Handle, offset: int, data: bytes, flags: int, *, from_mapping: bool) -> None:
+        """Write, with the flags that the open file has by now."""
+        _, inode, file = handle
+        appending = bool(flags & os.O_APPEND) and not from_mapping
+        end = (inode.stat.size if appending else offset) + len(data)
+        file.write(offset, data, appending=appending)
+        inode.written(end)
+        readers = [other for other in inode.open_files if other.readable]
+        if appending and readers:
+            inode.doubt()  # Another worker's append may have come first.
+        if file.direct and not from_mapping:
+            # The kernel dropped these pages before the write, but a reader may have fetched them again since.
+            if not all(reader.direct for reader in readers):
+                self._device.drop_pages(inode.node, offset, len(data))
+            if flags & os.O_DSYNC:  # The kernel sees to this only for a write through its cache.
+                self.sync(handle)
+
+    def flush(self, handle: Handle) -> None:
+        """Wait for the server to confirm the writes. The time that it gave them follows without being waited for."""
+        _, inode, file = handle
+        asked_tick = tick()
+        if (reply := file.flush()) is None:
+            return
+
+        def take_in(done: Future[Stat]) -> None:
+            if not done.exception():
+                inode.answered(done.result(), asked_tick)
+                file.remote.file_changed(file.path, inode.stat)  # The file may be closed by now.
+            if inode.awaited is awaited:
+                inode.awaited = None
+
+        inode.awaited = awaited = reply, asked_tick
+        reply.add_done_callback(take_in)
+
+    def sync(self, handle: Handle) -> None:
+        if handle.file.writable or handle.inode.job is None:
+            asked_tick = tick()
+            handle.inode.answered(handle.file.sync(), asked_tick)
+
+    def close(self, handle: Handle) -> None:
+        with suppress(OSError):  # Pages of a mapping may be written after the last close, and nobody waits for them.
+            self.flush(handle)
+        del self.handles[handle.number]
+        self._inodes.detach(handle.inode, handle.file)
+        handle.file.close()
