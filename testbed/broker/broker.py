@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import random
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from testbed.broker.data.copies import Copies
 from testbed.broker.data.locator import Locator
 from testbed.broker.data.paths import Paths
 from testbed.broker.data.replicas import Replicas
+from testbed.broker.draws import DrawWatch
 from testbed.broker.faults.changes import GridChanges
 from testbed.broker.faults.disturbances import Disturbances
 from testbed.broker.faults.losses import HostLosses
@@ -68,6 +68,7 @@ class Broker:
         self, experiment: Experiment, policy: Allocator | Planner, replication: Replication | None = None
     ) -> None:
         entry, network, hosts_may_fail = experiment.entry, experiment.network, experiment.has_faults
+        draws = self._draws = DrawWatch(filter(None, (policy, replication)))
         timeline = self._timeline = Timeline()
         outbox = self._outbox = Outbox(policy_observes=type(policy).observe is not Policy.observe)
         workers = self._workers = {
@@ -83,7 +84,7 @@ class Broker:
         self._locator: Locator | None = None
         if experiment.locates_reads:
             caller = PluginCaller("replication", entry.replication["name"])
-            rng = random.Random(f"{entry.seed}/replication")
+            rng = draws.generator(f"{entry.seed}/replication")
             self._locator = Locator(
                 replication or Replication(), caller, rng, network.sites, timeline, outbox, replicas, paths, copies
             )
@@ -119,7 +120,7 @@ class Broker:
             entry.recovery.timeout, timeline, outbox, workers, pools, replicas, copies, execution, disturbances.explains
         )
 
-        rng = random.Random(f"{entry.seed}/allocator")
+        rng = draws.generator(f"{entry.seed}/allocator")
         by_view: dict[Worker, WorkerState] = {worker.view: worker for worker in workers.values()}
         self._grid_state = GridState(timeline, by_view, replicas, paths, copies, rng, jobs.pool_for)
         self._whole_grid = GridView(pools.everyone, self._grid_state)
@@ -163,6 +164,11 @@ class Broker:
     @property
     def metrics(self) -> dict[str, float]:
         return self._policy_calls.metrics
+
+    @property
+    def policies_drew(self) -> bool:
+        """Whether the allocator or the replication policy has drawn a random number."""
+        return self._draws.any_drawn
 
     def handle(self, now: float, report: Event | None = None) -> list[Output]:
         """Take a report, do all that is due by `now`, and return the events and commands that result.

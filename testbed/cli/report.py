@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from testbed.results.comparison.comparison import Combination
 from testbed.results.comparison.findings import findings
-from testbed.results.comparison.metric_text import format_estimate, format_metric
+from testbed.results.comparison.metric_text import format_of_combination, format_of_run
 from testbed.results.judged_run import JudgedRun
 from testbed.studies.reporting import Report
 from testbed.terminal.output import print_table
@@ -41,11 +41,11 @@ def print_report(report: Report) -> None:
 
 
 def _run_row(run: JudgedRun, metrics: Iterable[str]) -> Sequence[str]:
-    return (run.name, *(format_metric(metric, run.metric(metric)) for metric in metrics), run.verdict.status)
+    return (run.name, *(format_of_run(metric, run) for metric in metrics), run.verdict.status)
 
 
 def _combination_row(combination: Combination, metrics: Iterable[str]) -> Sequence[str]:
     sound, count = len(combination.sound), len(combination.runs)
     failed = sum(run.metrics["jobs_failed"] or 0 for run in combination.runs)
-    estimates = (format_estimate(metric, combination.estimate(metric)) for metric in metrics)
+    estimates = (format_of_combination(metric, combination) for metric in metrics)
     return (combination.label, f"{count}" if sound == count else f"{sound} of {count}", f"{failed:,}", *estimates)

@@ -19,6 +19,10 @@ class EngineFacts:
     enforces_links: bool
     # Commands start on the machine that reads the experiment, so their folders can be checked there.
     runs_commands_locally: bool
+    # Times that differ by less than this share, or by less than this many seconds of the engine's own clock, cannot be
+    # told apart. The model spreads its round trips by 0.1%, and leaves out the milliseconds of starting a process.
+    resolution_share: float
+    resolution_s: float
     # The packages whose versions a run's manifest records.
     libraries: tuple[str, ...]
 
@@ -29,6 +33,8 @@ ENGINE_FACTS: Mapping[EngineName, EngineFacts] = {
         is_modelled=False,
         enforces_links=True,
         runs_commands_locally=True,
+        resolution_share=0.01,
+        resolution_s=0.005,
         libraries=("mininet",),
     ),
     "simulate": EngineFacts(
@@ -36,6 +42,8 @@ ENGINE_FACTS: Mapping[EngineName, EngineFacts] = {
         is_modelled=True,
         enforces_links=True,
         runs_commands_locally=False,
+        resolution_share=0.001,
+        resolution_s=0.001,
         libraries=("simpy",),
     ),
     "ssh": EngineFacts(
@@ -43,6 +51,8 @@ ENGINE_FACTS: Mapping[EngineName, EngineFacts] = {
         is_modelled=False,
         enforces_links=False,
         runs_commands_locally=False,
+        resolution_share=0.01,
+        resolution_s=0.005,
         libraries=("paramiko",),
     ),
 }

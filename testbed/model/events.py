@@ -440,6 +440,8 @@ class RunEnded(Event, frozen=True):
     broker_cpu_real_s: float = 0.0
     # The mean number of cores that other programs used during the run.
     foreign_cores: float = 0.0
+    # Whether a policy drew a random number. None in a log of the first release.
+    policies_drew: bool | None = None
 
 
 def outcome_of(cause: BaseException | None) -> Outcome:

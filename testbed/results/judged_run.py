@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from testbed.results.fidelity.verdict import Verdict, judge
 from testbed.results.log.saved_run import JobRecord, SavedRun
 from testbed.results.metrics.bottleneck import bottleneck
+from testbed.results.metrics.chance import Chance
 from testbed.results.metrics.curves import Curves
+from testbed.results.metrics.other_traffic import OtherTraffic, other_traffic
 from testbed.results.metrics.remarks import likely_mistakes_in, overtaking_in, remarks_on
 from testbed.results.metrics.reservations import reservation_metrics
+from testbed.results.metrics.resolution import resolution_of
 from testbed.results.metrics.summary import Metrics, measure
 from testbed.results.metrics.traffic import Load, loads
 
@@ -33,6 +36,8 @@ class JudgedRun:
     likely_mistakes: list[str]
     overtaking: str | None
     curves: Curves
+    chance: Chance
+    other_traffic: OtherTraffic | None
 
     @classmethod
     def of(cls, saved: SavedRun, source: str | None = None) -> "JudgedRun":
@@ -49,7 +54,10 @@ class JudgedRun:
         verdict = judge(saved)
         overloaded = any(item.overload > 1 for item in verdict.concerns)
         heaviest = next(iter(loads(saved)), None)
-        limit = "probably the emulating machine itself" if overloaded else bottleneck(saved, heaviest)
+        other = other_traffic(saved)
+        limit = bottleneck(saved, heaviest, has_other_traffic=other is not None)
+        if overloaded:
+            limit = "probably the emulating machine itself"
         return cls(
             saved=saved,
             name=name,
@@ -61,9 +69,11 @@ class JudgedRun:
             heaviest_load=heaviest,
             failures=[job for job in saved.jobs.values() if job.reason],
             remarks=list(remarks_on(saved)),
-            likely_mistakes=list(likely_mistakes_in(saved)),
+            likely_mistakes=list(likely_mistakes_in(saved, has_other_traffic=other is not None)),
             overtaking=overtaking_in(saved),
             curves=Curves.of(saved),
+            chance=Chance.of(saved),
+            other_traffic=other,
         )
 
     @property
@@ -93,3 +103,7 @@ class JudgedRun:
 
     def metric(self, name: str) -> float | None:
         return self.metrics.get(name, self.policy_metrics.get(name))
+
+    def resolution(self, name: str) -> float:
+        """Return the least difference in a metric that this run's engine can resolve."""
+        return resolution_of(self.saved, name, self.metric(name) or 0.0)

@@ -19,6 +19,7 @@ _TRANSFER_COLUMNS = ("job", "file", "source", "destination", "bytes", "started_s
 _COMPARISON_COLUMNS = (
     *("metric", "runs", "runs_set_apart", "jobs_failed", "mean", "low", "high"),
     *("baseline", "pairs", "difference", "difference_low", "difference_high", "p", "significant"),
+    *("resolution", "independent"),
 )
 _FORMULA = re.compile(r"(?![-+]?[\d.]+$)(\s*[=+\-@]|[\t\r])")
 
@@ -78,7 +79,11 @@ def comparison(compared: Comparison) -> Table:
         if found := differences.get(each):
             row += [compared.baseline, found.paired.count, found.paired.mean, *(found.paired.interval or (None, None))]
             row += [found.p, None if found.p is None else found.is_significant]
-        rows.append(row + [None] * (len(keys) + len(_COMPARISON_COLUMNS) - len(row)))
+        precision: list[object] = [None, None]
+        if estimate:
+            precision = [estimate.resolution, each.has_independent_repeats if estimate.count > 1 else None]
+        gap = [None] * (len(keys) + len(_COMPARISON_COLUMNS) - len(row) - len(precision))
+        rows.append([*row, *gap, *precision])
     return Table((*keys, *_COMPARISON_COLUMNS), rows)
 
 

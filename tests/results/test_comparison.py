@@ -45,8 +45,8 @@ def test_intervals_and_paired_tests_are_those_of_scipy(runs):
     ]
     assert [each.p for each in comparison.differences] == pytest.approx([2 * tests[0].pvalue, tests[1].pvalue])
     said = " ".join(findings(comparison))
-    assert re.search(r"Against allocator=base, better lowers makespan by 975 ms ± 200 ms \(-7.2%\): significant", said)
-    assert re.search(r"noisy lowers makespan by 250 ms [^:]*: not significant", said)
+    assert re.search(r"Against allocator=base, better lowers makespan by 1 s ± 200 ms \(-7%\): significant", said)
+    assert re.search(r"noisy lowers makespan by 200 ms [^:]*: not significant", said)
 
 
 def test_holms_method_gives_the_textbook_values():

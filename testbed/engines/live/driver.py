@@ -103,6 +103,7 @@ class _Driver:
                 self._broker.metrics,
                 self._busy_s,
                 foreign_cores,
+                policies_drew=self._broker.policies_drew,
             )
         )
         return cause

@@ -95,6 +95,7 @@ class Simulation:
                 events.outcome_of(cause),
                 str(cause or ""),
                 self._broker.metrics,
+                policies_drew=self._broker.policies_drew,
             ),
         )
         if cause:

@@ -52,7 +52,40 @@ class Combination:
 
     def estimate(self, metric: str) -> Estimate | None:
         values = [value for run in self.sound if (value := run.metric(metric)) is not None]
-        return Estimate.of(values) if values else None
+        if not values:
+            return None
+        return Estimate.of(values, self.resolution(metric), are_independent=self.has_independent_repeats)
+
+    def resolution(self, metric: str) -> float:
+        return fmean(run.resolution(metric) for run in self.sound)
+
+    @cached_property
+    def has_independent_repeats(self) -> bool:
+        """Return whether the seed made the sound runs differ. If not, they differ only by their engine's noise."""
+        if len(self.sound) < 2 or not self._something_was_drawn():
+            return False
+        first = self.sound[0]
+        return any(map(self._differs_beyond_resolution, (*first.metrics, *first.policy_metrics)))
+
+    def _something_was_drawn(self) -> bool:
+        first = self.sound[0]
+        # A saved topology holds the speeds that were drawn, and not their distribution.
+        if any(
+            run.chance.in_experiment or run.saved.entry.topology != first.saved.entry.topology for run in self.sound
+        ):
+            return True
+        if any(run.chance.in_policies is None for run in self.sound):
+            return True  # Only the spread of the metrics can tell.
+        if not any(run.chance.in_policies for run in self.sound):
+            return False
+        # A policy that only chooses among like workers changes nothing, though a noisy machine makes the times differ.
+        return first.chance.placement is None or len({run.chance.placement for run in self.sound}) > 1
+
+    def _differs_beyond_resolution(self, metric: str) -> bool:
+        values = [value for run in self.sound if (value := run.metric(metric)) is not None]
+        if not values or math.isclose(max(values), min(values)):
+            return False
+        return max(values) - min(values) > self.resolution(metric)
 
     def values_set_apart(self, metric: str) -> list[float]:
         return [value for run in self.runs if run.verdict.status != "ok" and (value := run.metric(metric)) is not None]
@@ -75,6 +108,24 @@ class Difference:
     @property
     def is_significant(self) -> bool:
         return self.p is not None and self.p < 1 - CONFIDENCE
+
+    @property
+    def is_resolved(self) -> bool:
+        """Return whether the difference is one that the engine can tell from none."""
+        return abs(self.paired.mean) > self.paired.resolution
+
+    @property
+    def result(self) -> str:
+        """Return what may be concluded from the difference, in a few words."""
+        if self.p is not None:
+            return "significant" if self.is_significant else "not significant"
+        if not self.is_resolved:
+            return "below the engine's resolution" if self.paired.resolution else "no difference"
+        if self.paired.count < 2:
+            return "one pair is too few to test"
+        if self.paired.margin is None:
+            return "not tested, since the repeats are not independent"
+        return "the same for every seed"
 
 
 class Comparison:
@@ -131,6 +182,10 @@ class Comparison:
         own, base = combination.by_seed(self.metric), reference.by_seed(self.metric)
         if not (seeds := [seed for seed in own if seed in base]):
             return None
-        paired = Estimate.of([own[seed] - base[seed] for seed in seeds])
+        paired = Estimate.of(
+            [own[seed] - base[seed] for seed in seeds],
+            max(combination.resolution(self.metric), reference.resolution(self.metric)),
+            are_independent=combination.has_independent_repeats or reference.has_independent_repeats,
+        )
         base_mean = fmean(base[seed] for seed in seeds)
         return Difference(combination, reference, paired, paired.mean / abs(base_mean) if base_mean else None)

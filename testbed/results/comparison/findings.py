@@ -7,9 +7,19 @@ from functools import partial
 
 from testbed.formats.saved_runs.run_files import RUNS
 from testbed.model.errors import counted
+from testbed.model.units import format_size
 from testbed.results.comparison.comparison import Combination, Comparison, Difference
 from testbed.results.comparison.expectations import Outcome, outcomes
-from testbed.results.comparison.metric_text import format_estimate, format_metric, format_p, in_points, title_of
+from testbed.results.comparison.metric_text import (
+    format_estimate,
+    format_of_combination,
+    format_of_run,
+    format_p,
+    format_resolved,
+    format_share,
+    in_points,
+    title_of,
+)
 from testbed.results.comparison.statistics import Estimate
 from testbed.results.judged_run import JudgedRun
 
@@ -24,6 +34,7 @@ def findings(comparison: Comparison) -> list[str]:
     figures = [
         *likely_mistakes[:_MOST_LISTED],
         *headline,
+        *_other_traffic(runs),
         *_bottlenecks(comparison),
         *_listed(_shortfalls(runs)),
         *_listed(_overtakings(runs)),
@@ -40,14 +51,31 @@ def findings(comparison: Comparison) -> list[str]:
 
 
 def _single(run: JudgedRun) -> Iterator[str]:
-    shown = {name: format_metric(name, value) for name, value in run.metrics.items()}
+    shown = {name: format_of_run(name, run) for name in run.metrics}
     if run.metrics["mean_response_s"] is not None:
         yield (
             f"{counted(run.done_count, 'job')} finished in {shown['makespan_s']}, with a mean response of "
             f"{shown['mean_response_s']}, of which {shown['mean_overhead_s']} was waiting and I/O. "
-            f"{shown['wan_bytes']} crossed the WAN."
+            f"{_wan_sentence(run)}"
         )
     yield from run.remarks[:_MOST_LISTED]
+
+
+def _wan_sentence(run: JudgedRun) -> str:
+    """Say what crossed the WAN. The figure counts only files, so it is never given as 0 B of all traffic."""
+    size_bytes = run.metrics["wan_bytes"]
+    if not size_bytes:
+        return "No file was read or written across the WAN through /chirp."
+    if run.other_traffic:
+        return f"{format_size(size_bytes)} of files crossed the WAN through /chirp or as copies."
+    return f"{format_size(size_bytes)} crossed the WAN."
+
+
+def _other_traffic(runs: Sequence[JudgedRun]) -> Iterator[str]:
+    if not (affected := [run for run in runs if run.other_traffic]):
+        return
+    where = f" in {counted(len(affected), 'run')}: in run {affected[0].name}," if len(runs) > 1 else ":"
+    yield f"Other traffic crossed the WAN{where} {affected[0].other_traffic}."
 
 
 def _expected(results: Sequence[Outcome]) -> list[str]:
@@ -77,49 +105,82 @@ def _compared(comparison: Comparison) -> Iterator[str]:
     if not ranked:
         return
     (least, low), (most, high) = ranked[0], ranked[-1]
+    lowest, highest = format_of_combination(metric, low), format_of_combination(metric, high)
+    resolution = max(least.resolution, most.resolution)
     if low is high:
-        mean = format_estimate(metric, least)
-        yield f"For {low.label}, {title_of(metric)} was {mean} over {counted(least.count, 'run')}."
-    elif least.mean == most.mean:
-        yield f"The {title_of(metric)} was {format_metric(metric, least.mean)} in every combination."
+        yield f"For {low.label}, {title_of(metric)} was {lowest} over {counted(least.count, 'run')}."
+    elif most.mean - least.mean <= resolution:
+        within = (
+            f", to within the engine's resolution of {_format_resolution(metric, resolution)}" if resolution else ""
+        )
+        mean = format_of_combination(metric, low, with_margin=False)
+        yield f"The {title_of(metric)} was {mean} in every combination{within}."
     else:
         gap = ", against"
         if most.mean > 0:
             saving = 1 - least.mean / most.mean
             gap = f", {saving:.0%} less than" if saving >= 0.01 else ", within 1% of"
         yield (
-            f"The lowest {title_of(metric)} was {format_estimate(metric, least)}, with {low.label}{gap} the highest, "
-            f"{format_estimate(metric, most)} with {high.label}."
+            f"The lowest {title_of(metric)} was {lowest}, with {low.label}{gap} the highest, "
+            f"{highest} with {high.label}."
         )
     differences = comparison.differences
-    if any(each.p is not None for each in differences):
+    if any(each.paired.count > 1 for each in differences):
         yield from _listed(map(partial(_tested, comparison), sorted(differences, key=lambda each: each.p or 0)), "")
-    elif changes := [f"{each.combination.label} {each.share:+.0%}" for each in differences if each.share is not None]:
+    elif changes := [_briefly(each) for each in differences if each.share is not None]:
         more = f"; and {len(changes) - _MOST_LISTED:,} more in comparison.csv" if len(changes) > _MOST_LISTED else ""
         yield f"Against {comparison.baseline}, {title_of(metric)}: {'; '.join(changes[:_MOST_LISTED])}{more}."
     if any(estimate.margin is not None for estimate, _ in ranked):
-        yield "After \N{PLUS-MINUS SIGN} stands half of the mean's 95% interval over the repeats."
-    elif low is not high:
+        yield "Values are mean \N{PLUS-MINUS SIGN} 95% confidence interval over the repeats."
+    if dependent := [each for _, each in ranked if len(each.sound) > 1 and not each.has_independent_repeats]:
+        yield _not_independent(dependent, are_all=len(dependent) == len(ranked))
+    elif low is not high and all(estimate.count == 1 for estimate, _ in ranked):
         yield "Each ran once, so chance may explain a difference: set repeats to find out."
+
+
+def _not_independent(combinations: Sequence[Combination], *, are_all: bool) -> str:
+    whose = ""
+    if not are_all:
+        whose = f" of {'; '.join(each.label for each in combinations[:_MOST_LISTED])}"
+        if len(combinations) > _MOST_LISTED:
+            whose += f" and {len(combinations) - _MOST_LISTED:,} more"
+    noises = dict.fromkeys(
+        "the model's slight spread of round trips" if each.sound[0].saved.engine_facts.is_modelled else "machine noise"
+        for each in combinations
+    )
+    return (
+        f"The repeats{whose} are not independent samples, and so have no confidence interval: the seed made no "
+        f"difference to them, and they differ only by {' or '.join(noises)}. To sample, draw the jobs' arrivals, "
+        "times or inputs from a distribution."
+    )
+
+
+def _format_resolution(metric: str, resolution: float) -> str:
+    return format_resolved(metric, resolution, resolution)
+
+
+def _briefly(difference: Difference) -> str:
+    return f"{difference.combination.label} {difference.share if difference.is_resolved else 0:+.0%}"
 
 
 def _tested(comparison: Comparison, difference: Difference) -> str:
     metric, paired = comparison.metric, difference.paired
-    share = f" ({difference.share:+.1%})" if difference.share is not None else ""
+    subject = f"Against {comparison.baseline}, {difference.combination.label}"
+    is_narrow = paired.margin is None or paired.margin <= paired.resolution * (1 + 1e-9)
+    if not difference.is_resolved and is_narrow:
+        if not paired.resolution:
+            return f"{subject} leaves {title_of(metric)} exactly as it is."
+        resolution = _format_resolution(metric, paired.resolution)
+        return f"{subject} changes {title_of(metric)} by less than the engine's resolution of {resolution}."
     change = f"{'lowers' if paired.mean < 0 else 'raises'} {title_of(metric)} by "
-    change += in_points(format_estimate(metric, replace(paired, mean=abs(paired.mean)))) + share
-    if not (paired.mean or paired.margin):
-        return (
-            f"Against {comparison.baseline}, {difference.combination.label} leaves {title_of(metric)} exactly as it is."
-        )
-    if difference.p is None:
-        test = "one pair is too few to test"
-    elif not paired.margin:
-        test = "the same for every seed"
-    else:
+    change += in_points(format_estimate(metric, replace(paired, mean=abs(paired.mean))))
+    if share := format_share(difference):
+        change += f" ({share})"
+    test = difference.result
+    if difference.p is not None:
         verdict = "significant" if difference.is_significant else "not significant, so chance may explain it"
         test = f"{verdict} (p {format_p(difference.p)}, {counted(paired.count, 'pair')})"
-    return f"Against {comparison.baseline}, {difference.combination.label} {change}: {test}."
+    return f"{subject} {change}: {test}."
 
 
 def _bottlenecks(comparison: Comparison) -> Iterator[str]:

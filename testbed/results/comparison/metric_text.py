@@ -1,6 +1,7 @@
 """The titles of metrics, and their values as text with units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from testbed.model.units import (
     format_duration,
@@ -8,7 +9,10 @@ from testbed.model.units import (
     format_rate,
     format_size,
 )
+from testbed.results.comparison.comparison import Combination, Difference
 from testbed.results.comparison.statistics import Estimate
+from testbed.results.judged_run import JudgedRun
+from testbed.results.metrics.resolution import last_digit
 
 _TITLES = {
     "makespan_s": "makespan",
@@ -37,13 +41,54 @@ def format_metric(metric: str, value: float | None) -> str:
     return ("\N{MINUS SIGN}" if value < 0 else "") + formats.get(metric.rpartition("_")[2], format_number)(abs(value))
 
 
+def format_resolved(metric: str, value: float | None, resolution: float) -> str:
+    """Return a value with no digit finer than its resolution."""
+    if not value or not resolution:
+        return format_metric(metric, value)
+    step = last_digit(resolution)
+    if not (steps := round(value / step)):
+        return f"under {format_metric(metric, step)}"
+    return format_metric(metric, steps * step)
+
+
 def format_estimate(metric: str, estimate: Estimate | None) -> str:
     if estimate is None:
         return format_metric(metric, None)
-    text = format_metric(metric, estimate.mean)
-    if estimate.margin is not None:
-        text += f" \N{PLUS-MINUS SIGN} {format_metric(metric, estimate.margin)}"
-    return text
+    if estimate.margin is None:
+        return format_resolved(metric, estimate.mean, estimate.resolution)
+    mean, margin = estimate.mean, estimate.margin
+    if estimate.resolution:
+        step = last_digit(estimate.resolution)
+        mean, margin = round(mean / step) * step, round(margin / step) * step
+    return f"{format_metric(metric, mean)} \N{PLUS-MINUS SIGN} {format_metric(metric, margin)}"
+
+
+def format_of_run(metric: str, run: JudgedRun) -> str:
+    """Return one run's value of a metric, as a table or a sentence shows it."""
+    return format_resolved(metric, run.metric(metric), run.resolution(metric)) + _other_traffic_mark(metric, [run])
+
+
+def format_of_combination(metric: str, combination: Combination, *, with_margin: bool = True) -> str:
+    """Return a combination's mean of a metric, as a table or a sentence shows it."""
+    estimate = combination.estimate(metric)
+    if estimate and not with_margin:
+        estimate = replace(estimate, margin=None)
+    return format_estimate(metric, estimate) + _other_traffic_mark(metric, combination.sound)
+
+
+def _other_traffic_mark(metric: str, runs: Sequence[JudgedRun]) -> str:
+    """Return the mark that keeps the bytes of files from being read as all that crossed the WAN."""
+    if metric == "wan_bytes" and any(run.other_traffic and run.metric(metric) is not None for run in runs):
+        return " + other"
+    return ""
+
+
+def format_share(difference: Difference) -> str:
+    """Return a difference as a percentage of the baseline, or nothing if there is no such figure to trust."""
+    if difference.share is None or not difference.is_resolved:
+        return ""
+    resolution_share = difference.paired.resolution * abs(difference.share / difference.paired.mean)
+    return f"{difference.share:+.0%}" if resolution_share >= 0.0099 else f"{difference.share:+.1%}"
 
 
 def format_p(p: float | None) -> str:

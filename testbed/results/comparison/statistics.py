@@ -13,26 +13,30 @@ class Estimate:
     """The mean of `count` values, with its uncertainty.
 
     `margin` is half the width of the mean's confidence interval. `p` is the chance of a mean this far from 0 if the
-    true mean is 0. A single value gives neither.
+    true mean is 0. A single value gives neither, and nor do values that are not independent samples.
+
+    `resolution` is the least difference that the engine can resolve. No margin is narrower than the resolution, so a
+    smaller mean is never significant.
     """
 
     count: int
     mean: float
     margin: float | None
     p: float | None
+    resolution: float = 0.0
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Estimate":
-        mean = statistics.fmean(values)
-        if len(values) < 2:
-            return cls(len(values), mean, None, None)
+    def of(cls, values: Sequence[float], resolution: float = 0.0, *, are_independent: bool = True) -> "Estimate":
+        count, mean = len(values), statistics.fmean(values)
+        if count < 2 or not are_independent:
+            return cls(count, mean, None, None, resolution)
         from scipy.special import stdtr, stdtrit  # SciPy takes a while to load.
 
-        freedom, error = len(values) - 1, statistics.stdev(values) / math.sqrt(len(values))
-        p = 1.0 if mean == 0 else 0.0  # Equal values leave no doubt.
-        if error:
-            p = 2 * stdtr(freedom, -abs(mean) / error)
-        return cls(len(values), mean, float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * error), float(p))
+        quantile = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2))
+        error = max(statistics.stdev(values) / math.sqrt(count), resolution / quantile)
+        if not error:  # The t test is not defined for values that are all equal.
+            return cls(count, mean, 0.0, None)
+        return cls(count, mean, quantile * error, float(2 * stdtr(count - 1, -abs(mean) / error)), resolution)
 
     @property
     def interval(self) -> tuple[float, float] | None:

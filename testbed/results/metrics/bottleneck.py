@@ -8,12 +8,17 @@ from testbed.results.metrics import traffic
 _BUSY = 0.6
 
 
-def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
-    """Return a phrase for what held the run back, or None if the log cannot tell. `heaviest` is the busiest link."""
+def bottleneck(run: SavedRun, heaviest: traffic.Load | None, *, has_other_traffic: bool) -> str | None:
+    """Return a phrase for what held the run back, or None if the log cannot tell. `heaviest` is the busiest link.
+
+    `has_other_traffic` says that the links carried more than the logged transfers.
+    """
     busy_s = sum(attempt.busy_s for attempt in run.finished)
     if run.outcome != "complete" or not busy_s:
         return None
     makespan_s = max(attempt.finished_s for attempt in run.finished)
+    if has_other_traffic and _commands_may_have_sent(run):
+        return _link_by_counters(run, makespan_s)
     io_share = sum(attempt.io_s for attempt in run.finished) / busy_s
     had_faults = (
         any(event.kill or event.freeze for event in run.entry.events)
@@ -51,4 +56,20 @@ def bottleneck(run: SavedRun, heaviest: traffic.Load | None) -> str | None:
     return (
         f"where and when jobs could start: they spent {waiting_share:.0%} of their response time waiting, "
         f"while the workers were only {utilization:.0%} busy"
+    )
+
+
+def _commands_may_have_sent(run: SavedRun) -> bool:
+    return bool(run.manifest.command_entries) and not run.engine_facts.is_modelled
+
+
+def _link_by_counters(run: SavedRun, makespan_s: float) -> str | None:
+    """Name a link only if it was busy. A command's wait for its own connection looks like computing in the log."""
+    busiest = max(traffic.sampled_loads(run), key=lambda load: load.least_s, default=None)
+    if busiest is None or busiest.least_s < _BUSY * makespan_s:
+        return None
+    return (
+        f"{'probably ' if any(event.traffic for event in run.entry.events) else ''}the link {busiest.channel}, which "
+        f"needs {format_duration(busiest.least_s)} of the run's {format_duration(makespan_s)} to carry "
+        f"{format_size(busiest.file_bytes)}, traffic outside /chirp included"
     )

@@ -63,7 +63,7 @@ def overtaking_in(run: SavedRun) -> str | None:
     )
 
 
-def likely_mistakes_in(run: SavedRun) -> Iterator[str]:
+def likely_mistakes_in(run: SavedRun, *, has_other_traffic: bool) -> Iterator[str]:
     """Yield a warning for each thing that the user wrote, or their program did, and they most likely did not mean."""
     if run.entry.warm_up and run.warmed_up_s is None and run.outcome == "complete":
         total = counted(run.manifest.job_count, "job")
@@ -72,10 +72,11 @@ def likely_mistakes_in(run: SavedRun) -> Iterator[str]:
         yield f"A warm_up of {100 * run.entry.warm_up:g}% of {total} {cause}, so every job counts."
     commands = [attempt.end for attempt in run.finished if attempt.end.is_command]
     own = [(name, each) for name, each in run.entry.datasets.items() if each.folder is not None]
-    if own and commands and not any(attempt.end.bytes_read for attempt in run.finished):
+    read_nothing = not any(attempt.end.bytes_read for attempt in run.finished)
+    if own and commands and read_nothing and not has_other_traffic:
         name, dataset = own[0]
         path = f"/chirp/{run.network.site((dataset.at or dataset.spread)[0]).name}/{name}"
-        yield f"No job read a file under /chirp, so none of the data crossed a link. Your folder is at {path}."
+        yield f"No job read a file under /chirp, so none of their reading was measured. Your folder is at {path}."
     written = (each for end in commands for each in end.transfers if each.source == end.worker and each.file)
     if lost := next((each for each in written if dataset_of(each.file) != OUTPUTS), None):
         yield f"What jobs wrote outside $TESTBED_OUT, such as /chirp/{lost.destination}/{lost.file}, was not kept."

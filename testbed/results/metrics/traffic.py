@@ -75,6 +75,19 @@ def loads(run: SavedRun) -> list[Load]:
     """Return the load on each link that carried files, the link that needs longest first."""
     if not run.engine_facts.enforces_links:
         return []
+    carried = carried_bytes(run)
+    factor = run.entry.header_factor
+    channels = {key: channel_named(run, key) for key in carried if run.has_steady_network or not is_between_sites(key)}
+    found = [
+        Load(channel, carried[key], carried[key] * 8 * factor / channel.rate_bps) for key, channel in channels.items()
+    ]
+    if carried and not run.has_steady_network:  # Only the counters know what went where, and at what rate.
+        found += (load for load in sampled_loads(run) if is_between_sites(load.channel.key))
+    return sorted(found, key=lambda load: -load.least_s)
+
+
+def carried_bytes(run: SavedRun) -> Counter[str]:
+    """Return the bytes of the logged transfers on each channel of their declared routes, by the channel's key."""
     between: Counter[tuple[str, str]] = Counter()
     for transfer in run.transfers:
         between[transfer.source, transfer.destination] += transfer.size_bytes
@@ -83,17 +96,10 @@ def loads(run: SavedRun) -> list[Load]:
         route = run.network.route(run.site_of[source].name, run.site_of[target].name)
         for key in (*(f"{link.source}>{link.target}" for link in route.links), f"{source}>", f">{target}"):
             carried[key] += size_bytes
-    factor = run.entry.header_factor
-    channels = {key: channel_named(run, key) for key in carried if run.has_steady_network or not _is_between_sites(key)}
-    found = [
-        Load(channel, carried[key], carried[key] * 8 * factor / channel.rate_bps) for key, channel in channels.items()
-    ]
-    if carried and not run.has_steady_network:  # Only the counters know what went where, and at what rate.
-        found += (load for load in sampled_loads(run) if _is_between_sites(load.channel.key))
-    return sorted(found, key=lambda load: -load.least_s)
+    return carried
 
 
-def _is_between_sites(key: str) -> bool:
+def is_between_sites(key: str) -> bool:
     return all(key.split(">"))
 
 

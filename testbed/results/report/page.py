@@ -12,7 +12,15 @@ from testbed.model.errors import counted
 from testbed.results.comparison.comparison import Comparison
 from testbed.results.comparison.expectations import outcomes
 from testbed.results.comparison.findings import findings
-from testbed.results.comparison.metric_text import format_estimate, format_metric, format_p, in_points, title_of
+from testbed.results.comparison.metric_text import (
+    format_estimate,
+    format_of_combination,
+    format_of_run,
+    format_p,
+    format_share,
+    in_points,
+    title_of,
+)
 from testbed.results.judged_run import JudgedRun
 from testbed.results.judging import MOST_DRAWN_RUNS
 from testbed.results.report import charts, reservation_charts, sweep_charts
@@ -49,6 +57,7 @@ def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
         "title_of": title_of,
         "drawn_as": drawn_as,
         "p": format_p,
+        "share": format_share,
         "in_points": in_points,
     }
     runs = comparison.runs
@@ -66,7 +75,8 @@ def render(comparison: Comparison) -> tuple[str, dict[str, bytes]]:
             notes=list(dict.fromkeys(note for run in runs for note in run.saved.manifest.notes)),
             same_topology=all(run.saved.entry.topology == runs[0].saved.entry.topology for run in runs),
             with_bars=len(runs) > 1 and len(comparison.combinations) <= _MOST_BARS,
-            format_metric=format_metric,
+            format_of_run=format_of_run,
+            format_of_combination=format_of_combination,
             expectations=outcomes(runs),
             tables=_tables(runs),
             charts=charts,

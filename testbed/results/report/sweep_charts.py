@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from testbed.results.comparison.comparison import Combination, Comparison
-from testbed.results.comparison.metric_text import format_metric, in_points, title_of
+from testbed.results.comparison.metric_text import format_metric, format_of_combination, in_points, title_of
 from testbed.results.report.style import COLOURS, MARKERS, line_style, new_figure, shortened
 
 _MOST_TICKS = 10
@@ -42,7 +42,7 @@ def comparison_chart(comparison: Comparison) -> Figure:
             end = max([estimate.mean + (estimate.margin or 0) if estimate else 0, *apart])
             text = "set apart" if apart else ""
             if estimate:
-                text = format_metric(metric, estimate.mean)
+                text = format_of_combination(metric, each, with_margin=False)
             axes.annotate(text, (end, row), xytext=(5, 0), textcoords="offset points", va="center")
         axes.update_datalim([(0, 0)])
         axes.margins(x=0.3)
