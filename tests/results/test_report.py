@@ -63,11 +63,12 @@ def test_a_run_that_left_jobs_undone_never_wins(load, tmp_path):
     assert "Against allocator=slow, makespan: honest -50%." in printed
 
 
-def test_a_slight_lead_is_not_given_as_none(load, tmp_path):
+def test_a_lead_that_the_engine_cannot_resolve_is_not_given_as_one(load, tmp_path):
     for name, compute_s in (("near", 999), ("far", 1002)):
         happened = job("j", "a-w0", 0, 0, 1, compute_s) + job("k", "b-w0", 0, 0, 0, 1) + ending()
         save(tmp_path, load(GRID), happened, name, {"allocator": name})
-    assert "with near, within 1% of the highest" in " ".join(cli("report", tmp_path).stdout.split())
+    printed = " ".join(cli("report", tmp_path).stdout.split())
+    assert "was 1,000 s in every combination, to within the engine's resolution of 10 s" in printed
 
 
 def test_several_folders_are_compared_in_a_new_one(load, tmp_path):
