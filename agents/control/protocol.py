@@ -92,6 +92,7 @@ class StartAttemptOrder(TypedDict):
     kind: Literal["start"]
     job: str
     attempt: int
+    cpus: int
     command: str | None
     cwd: str
     env: dict[str, str]
@@ -221,6 +222,16 @@ class Usage(TypedDict):
     cache_changes: dict[str, int]
 
 
+class Waits(TypedDict):
+    """The time that an attempt spent waiting for its machine. The log's `OwnCost` explains each field."""
+
+    late_start_s: float
+    cpu_wait_s: float | None
+    disk_wait_s: float
+    agent_wait_s: float
+    reader_s: float
+
+
 class Finished(TypedDict):
     """A worker's report that an attempt has ended, with all that was measured of the attempt."""
 
@@ -239,6 +250,7 @@ class Finished(TypedDict):
     cpu_s: float
     peak_memory_bytes: int | None
     usage: Usage
+    waits: Waits
 
 
 class Wanted(TypedDict):

@@ -1,5 +1,6 @@
 """A worker's /chirp: the mount, and the answers to the worker's questions about its jobs."""
 
+import os
 from contextlib import suppress
 
 from agents.mount.mount import Mount
@@ -27,6 +28,6 @@ def serve_mount(settings: MountSettings, worker: Channel) -> None:
                     worker.send(mount.accounts.close(request["leader"]).usage(mount.cache.take_changes()))
                 else:
                     mount.accounts.led_by(request["leader"]).guard(request["guarded"])
-                    worker.send({"kind": "ready"})
+                    worker.send({"kind": "ready", "pid": os.getpid()})
 
     mount.serve(on_mounted=lambda: in_background(answer_worker))

@@ -1,5 +1,6 @@
 """The worker agent, which starts the attempts that the broker orders and reports on them. It decides nothing."""
 
+import os
 import selectors
 import time
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from functools import partial
 from agents.control import protocol
 from agents.control.protocol import Heartbeat, Held, StartAttemptOrder, Started, Wanted
 from agents.system.channel import Channel
+from agents.system.scheduling import thread_times
 from agents.worker.attempt import Attempt
 from agents.worker.messages import ReceiverAddress
 
@@ -49,6 +51,8 @@ class _Worker:
         self._selector = selectors.PollSelector()
         self._selector.register(broker.socket, selectors.EVENT_READ, self._take_orders)
         self._heard_at, self._silence_limit_s = time.monotonic(), protocol.SILENCE_LIMIT_S
+        # This process's times when it last began to wait for something to happen.
+        self._times_when_idle = thread_times(os.getpid())
 
     def serve(self) -> None:
         self._mount.send({"kind": "held"})
@@ -57,6 +61,7 @@ class _Worker:
         next_heartbeat = self._heard_at + self._settings.broker.heartbeat_s
         while time.monotonic() - self._heard_at < self._silence_limit_s:
             wake_at = min([next_heartbeat, *(attempt.next_check for attempt in self.attempts.values())])
+            self._times_when_idle = thread_times(os.getpid())
             for key, _events in self._selector.select(wake_at - time.monotonic()):
                 handle: Callable[[], None] = key.data
                 if self._selector.get_map().get(key.fd) is key:  # An earlier handler may have ended its attempt.
@@ -86,8 +91,9 @@ class _Worker:
                     raise ValueError(f"a worker takes no order of the kind {unknown!r}")
 
     def _start(self, order: StartAttemptOrder) -> None:
+        late_s = thread_times(os.getpid()).since(self._times_when_idle).waited_s
         attempt = self.attempts[order["job"], order["attempt"]] = Attempt(
-            order, self._mount, self._settings.log_folder, self._settings.receivers
+            order, self._mount, self._settings.log_folder, self._settings.receivers, late_s
         )
         self._selector.register(attempt.exit_fd, selectors.EVENT_READ, partial(self._finish, attempt))
         if attempt.source_requests:

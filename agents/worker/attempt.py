@@ -11,27 +11,36 @@ from typing import IO, Any
 
 import psutil
 
-from agents.control.protocol import Finished, Source, StartAttemptOrder, Usage
+from agents.control.protocol import Finished, Source, StartAttemptOrder, Usage, Waits
 from agents.system.channel import Channel
 from agents.system.processes import family, fork, kill_family
+from agents.system.scheduling import kernel_counts_waits
 from agents.worker import synthetic
 from agents.worker.command import run_command
 from agents.worker.messages import ReceiverAddress
+from agents.worker.waits import AgentWaits, CommandWaits
 
 _FIRST_SAMPLE_S = 0.02
 _LONGEST_SAMPLE_GAP_S = 1.0
+_KERNEL_COUNTS_WAITS = kernel_counts_waits()
 
 
 class Attempt:
     """A running attempt at a job. The constructor forks the job's process, and `finish` collects it.
 
-    `exit_fd` becomes readable when the process ends.
+    `exit_fd` becomes readable when the process ends. `late_s` is how long the worker waited for a CPU before it could
+    act on the order.
     """
 
     def __init__(
-        self, order: StartAttemptOrder, mount: Channel, log_folder: str, receivers: Mapping[str, ReceiverAddress]
+        self,
+        order: StartAttemptOrder,
+        mount: Channel,
+        log_folder: str,
+        receivers: Mapping[str, ReceiverAddress],
+        late_s: float,
     ) -> None:
-        self.order = order
+        self.order, self._late_s = order, late_s
         self.started_at = time.monotonic()
         self._mount = mount
         self._timed_out = False
@@ -58,9 +67,11 @@ class Attempt:
         planned = order["reads"] if order["command"] is None else []
         concerns = {"planned": planned, "guarded": order["guarded"], "fallbacks": order["fallbacks"]}
         mount.send({"kind": "begin", "leader": self._pid, **concerns})
-        mount.receive()
-        self._start_signal.send(b"!")
+        self._agent_waits = AgentWaits(mount.receive()["pid"])
+        # The clock is read first, since the job may take this process's CPU as soon as it is told to start.
         self._answered_at = time.monotonic()
+        self._start_signal.send(b"!")
+        self._command_waits = CommandWaits(self._pid, order["cpus"], self._answered_at)
         self._launch_s = self._answered_at - self.started_at
 
     @property
@@ -68,14 +79,16 @@ class Attempt:
         return min(self._deadline, self._next_sample)
 
     def check(self, now: float) -> None:
-        """Kill the attempt if it is past its deadline, or sample its memory if a sample is due."""
+        """Kill the attempt if it is past its deadline, or sample its waits and its memory if a sample is due."""
         if now >= self._deadline:
             self._timed_out, self._deadline = True, math.inf
             self.kill()
         elif now >= self._next_sample:
-            self._next_sample = now + min(now - self.started_at, _LONGEST_SAMPLE_GAP_S)
+            self._next_sample = now + min((now - self.started_at) / 2, _LONGEST_SAMPLE_GAP_S)
+            pids = family(self._pid)
+            self._command_waits.sample(pids, now)
             resident_bytes = 0
-            for pid in family(self._pid)[1:]:  # The first process is our own.
+            for pid in pids[1:]:  # The first process is our own.
                 with suppress(psutil.Error):
                     resident_bytes += psutil.Process(pid).memory_info().rss
             self._peak_memory_bytes = max(self._peak_memory_bytes or 0, resident_bytes) or None
@@ -95,8 +108,9 @@ class Attempt:
     def finish(self) -> Finished:
         """Collect the process, which has ended or been killed."""
         finished_at = time.monotonic()
-        cpu = psutil.Process(self._pid).cpu_times()
-        exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        self._command_waits.stop(finished_at)
+        _, status, used = os.wait4(self._pid, 0)
+        exit_code = os.waitstatus_to_exitcode(status)
         os.close(self.exit_fd)
         if self.source_requests:
             self.source_requests.socket.close()
@@ -117,6 +131,16 @@ class Attempt:
         usage["transfers"] += outcome.pop("sent", ())
         exit_code = outcome.pop("exit_code", exit_code)
         frozen_s = outcome.pop("frozen_s", 0.0)
+        cpu_wait_s = disk_wait_s = 0.0
+        if is_command:
+            cpu_wait_s, disk_wait_s = self._command_waits.totals_s(used, usage["read_s"] + usage["write_s"])
+        waits = Waits(
+            late_start_s=self._late_s,
+            cpu_wait_s=cpu_wait_s if _KERNEL_COUNTS_WAITS else None,
+            disk_wait_s=disk_wait_s,
+            agent_wait_s=self._agent_waits.total_s(usage["agent_cpu_s"]),
+            reader_s=outcome.pop("reader_s", 0.0),
+        )
         phases.update(outcome)
         accounted_s = phases["read_s"] + phases["compute_s"] + phases["write_s"] + frozen_s
         return Finished(
@@ -128,9 +152,10 @@ class Attempt:
             timed_out=self._timed_out,
             launch_s=max(0.0, finished_at - self.started_at - accounted_s),
             overrun_s=0.0 if is_command or exit_code else max(0.0, phases["compute_s"] - self.order["compute_s"]),
-            cpu_s=cpu.user + cpu.system + cpu.children_user + cpu.children_system,
+            cpu_s=used.ru_utime + used.ru_stime,
             peak_memory_bytes=self._peak_memory_bytes,
             usage=usage,
+            waits=waits,
             **phases,
         )
 

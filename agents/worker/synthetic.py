@@ -1,5 +1,6 @@
 """Synthetic jobs, which have no command: they read, compute, send and write as their order says."""
 
+import os
 import signal
 import time
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from typing import TypedDict
 from agents.control.protocol import Read, StartAttemptOrder, Transfer
 from agents.system.channel import Channel
 from agents.system.folders import MOUNT_POINT
+from agents.system.scheduling import thread_times
 from agents.worker import messages
 
 _CHUNK_BYTES = 128 << 10
@@ -24,10 +26,14 @@ class Phases(TypedDict):
 
 
 class Performed(Phases):
-    """A synthetic job's own account of its phases, the messages that it sent, and the time that it was frozen."""
+    """A synthetic job's own account of its phases, the messages that it sent, and the time that it was frozen.
+
+    `reader_s` is the part of its reading and writing that it spent on a CPU or waiting for one.
+    """
 
     sent: list[Transfer]
     frozen_s: float
+    reader_s: float
 
 
 def perform(
@@ -36,6 +42,7 @@ def perform(
     """Do a synthetic job. With `source_requests`, ask there for each input's site before reading the input."""
     marks, sent, frozen_s = [time.monotonic()], [], 0.0
     path = error = None
+    ready_before_s, ready_computing_s = _ready_s(), 0.0
     try:
         for index, read in enumerate(order["reads"]):
             site = read["sources"][0]
@@ -47,7 +54,9 @@ def perform(
         if source_requests:
             source_requests.send(len(order["reads"]))  # This tells the broker that the last input has been read.
         marks.append(time.monotonic())
+        ready_after_reading_s = _ready_s()
         frozen_s = _compute(order["compute_s"], order["burn"], may_freeze=order["may_freeze"])
+        ready_computing_s = _ready_s() - ready_after_reading_s
         marks.append(time.monotonic())
         for message in order["sends"]:
             path = message["worker"]
@@ -60,7 +69,20 @@ def perform(
         marks.append(time.monotonic())
     began_at, read_at, computed_at, ended_at = marks
     read_s, compute_s, write_s = read_at - began_at, computed_at - read_at - frozen_s, ended_at - computed_at
-    return Performed(read_s=read_s, compute_s=compute_s, write_s=write_s, error=error, sent=sent, frozen_s=frozen_s)
+    return Performed(
+        read_s=read_s,
+        compute_s=compute_s,
+        write_s=write_s,
+        error=error,
+        sent=sent,
+        frozen_s=frozen_s,
+        reader_s=_ready_s() - ready_before_s - ready_computing_s,
+    )
+
+
+def _ready_s() -> float:
+    """Return the time that this process has spent on a CPU or waiting for one."""
+    return time.process_time() + thread_times(os.getpid()).waited_s
 
 
 def _read(path: str, read: Read) -> None:

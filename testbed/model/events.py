@@ -80,16 +80,25 @@ class Transfer(msgspec.Struct, frozen=True, gc=False):
 
 
 class OwnCost(msgspec.Struct, frozen=True, gc=False):
-    """The real time that the testbed's own machinery spent on an attempt."""
+    """The real time that an attempt spent on the testbed's own machinery, or waiting for its machine."""
 
-    # Starting the attempt, and whatever else was not its reading, computing or writing.
+    # Starting the job's process and collecting it.
     launch_real_s: float
-    # How much longer than asked the computing of a job without a command took.
+    # By how much a synthetic job's computing took longer than it was told to.
     overrun_real_s: float
-    # The CPU time of the /chirp agent for looking paths up.
+    # The CPU time of the worker's /chirp agent: in calls that move no data, and in all.
     lookup_cpu_real_s: float
-    # The CPU time of the /chirp agent for the attempt as a whole.
     agent_cpu_real_s: float
+    # By how much waits for a CPU delayed a command. None says that no wait was measured, here or below.
+    cpu_wait_real_s: float | None = None
+    # How long a command was blocked on the machine's own disk.
+    disk_wait_real_s: float = 0.0
+    # How long the agent's threads waited for a CPU.
+    agent_wait_real_s: float = 0.0
+    # How long a synthetic job ran, or waited for a CPU, while it read and wrote.
+    reader_real_s: float = 0.0
+    # How long the broker and the worker took to act on the decision to start the attempt, travel excluded.
+    late_start_real_s: float = 0.0
 
 
 class FileRead(msgspec.Struct, frozen=True, gc=False):
@@ -428,6 +437,14 @@ class MachineSampled(Event, frozen=True):
     lateness_real_s: float
     # Packets that the machine dropped although no queue or `loss` asked for that.
     stray_drops: int
+    # The share of the interval in which the delay line or a software switch had no time to spare.
+    forwarder_full_share: float = 0.0
+    # Of the CPU time that the machine wanted, the share that its hypervisor withheld.
+    stolen_share: float = 0.0
+    # By site, the share of the interval that its appliance spent on a CPU or on the disk. Idle ones are left out.
+    appliance_shares: dict[str, float] = {}
+    # The appliances' share of the bytes that went to or from the machine's disks.
+    appliance_disk_share: float = 0.0
 
 
 class RunEnded(Event, frozen=True):

@@ -52,7 +52,7 @@ class JudgedRun:
             added = reservation_metrics(saved.reservations) | saved.ending.policy_metrics
         policy_metrics = {f"policy_{key}" if key in taken else key: value for key, value in added.items()}
         verdict = judge(saved)
-        overloaded = any(item.overload > 1 for item in verdict.concerns)
+        overloaded = any(item.overload > 1 or item.needs_cores for item in verdict.concerns)
         heaviest = next(iter(loads(saved)), None)
         other = other_traffic(saved)
         limit = bottleneck(saved, heaviest, has_other_traffic=other is not None)

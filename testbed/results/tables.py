@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.results.comparison.comparison import Comparison
+from testbed.results.fidelity.lost_time import job_losses
 from testbed.results.judged_run import JudgedRun
 from testbed.results.log.files import replacing
 from testbed.results.log.saved_run import JobRecord, SavedRun
 
 _JOB_COLUMNS = (
     *("job", "state", "reason", "site", "worker", "attempts", "submitted_s", "started_s", "finished_s"),
-    *("io_s", "bytes_read", "exit_code", "compute_s", "cpu_real_s", "peak_memory_bytes"),
+    *("io_s", "bytes_read", "exit_code", "compute_s", "cpu_real_s", "peak_memory_bytes", "lost_s"),
 )
 _TRANSFER_COLUMNS = ("job", "file", "source", "destination", "bytes", "started_s", "finished_s")
 _COMPARISON_COLUMNS = (
@@ -89,7 +90,8 @@ def comparison(compared: Comparison) -> Table:
 
 def jobs(run: SavedRun) -> Table:
     """Return a run's jobs.csv, which has a row for each job."""
-    return Table(_JOB_COLUMNS, (_job_row(run, job) for job in run.jobs.values()))
+    lost_s = {loss.name: loss.lost_s for loss in job_losses(run)}
+    return Table(_JOB_COLUMNS, (_job_row(run, job, lost_s.get(job.name)) for job in run.jobs.values()))
 
 
 def transfers(run: SavedRun) -> Table:
@@ -101,7 +103,7 @@ def transfers(run: SavedRun) -> Table:
     return Table(_TRANSFER_COLUMNS, rows)
 
 
-def _job_row(run: SavedRun, job: JobRecord) -> Sequence[object]:
+def _job_row(run: SavedRun, job: JobRecord, lost_s: float | None) -> Sequence[object]:
     site = run.site_of[job.worker].name if job.worker else None
     row = (job.name, job.state, job.reason, site, job.worker, job.attempts, job.submitted_s, job.started_s)
     if (attempt := job.final_attempt) is None:
@@ -116,6 +118,7 @@ def _job_row(run: SavedRun, job: JobRecord) -> Sequence[object]:
         end.compute_s,
         end.cpu_real_s,
         end.peak_memory_bytes,
+        lost_s,
     )
 
 

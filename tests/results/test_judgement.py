@@ -52,9 +52,8 @@ def test_the_bottleneck_is_named(load, tmp_path, jobs, named):
 @pytest.mark.parametrize(
     ("settings", "happened", "subject", "advice"),
     [
-        ((), two_jobs() + ending(saturated_share=0.5), "CPU", "time: 0.2, data: 1"),
-        ((), two_jobs() + ending(foreign_cores=99, saturated_share=0.5), "CPU", "Other programs"),
-        ((), two_jobs() + ending(lateness_real_s=1), "Delay line", "time: 0.2"),
+        ((), two_jobs() + ending(saturated_share=0.5), "Machine", "time: 0.2, data: 1"),
+        ((), two_jobs() + ending(foreign_cores=99, saturated_share=0.5), "Machine", "Other programs"),
         ((), two_jobs() + ending(stray_drops=3), "Packets", "time: 0.2"),
         ((), [*two_jobs(), events.WorkerLost(3, "a-w0", "gone"), *ending()], "Hosts", ""),
         (

@@ -207,5 +207,9 @@ class EmulatedHosts:
                 frames=sample.frames,
                 lateness_real_s=sample.lateness_s,
                 stray_drops=sample.stray_drops,
+                forwarder_full_share=sample.forwarder_full_share,
+                stolen_share=sample.stolen_share,
+                appliance_shares=sample.appliance_shares,
+                appliance_disk_share=sample.appliance_disk_share,
             )
         )

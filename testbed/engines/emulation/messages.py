@@ -253,7 +253,7 @@ class Sample:
     """A measurement of the links and of the machine's load, over the `interval_s` up to `at`.
 
     `frames` and `lateness_s` are the delay line's. `stray_drops` counts packets lost that the experiment did not ask
-    for.
+    for. The log's `MachineSampled` explains the shares.
     """
 
     at: float
@@ -263,6 +263,10 @@ class Sample:
     frames: int
     lateness_s: float
     stray_drops: int
+    forwarder_full_share: float
+    stolen_share: float
+    appliance_shares: dict[str, float]
+    appliance_disk_share: float
     sent_bytes: dict[str, int]
     last: bool
 

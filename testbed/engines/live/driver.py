@@ -172,7 +172,7 @@ class _Driver:
         self._busy_s += time.monotonic() - began
 
     def _carry_out(self, output: Iterable[Output]) -> None:
-        happened = []
+        happened, began = [], time.monotonic()
         for item in output:
             if isinstance(item, KeepAttempt):
                 self._hosts.keep_attempt(item.order)
@@ -181,6 +181,8 @@ class _Driver:
             elif isinstance(item, Command):
                 if isinstance(item, StartAttempt) and (item.spec.command or item.spec.writes) and not item.spool:
                     self._hosts.make_output_folder(item)
+                if isinstance(item, StartAttempt) and self._translator:
+                    self._translator.note_order(item.spec.job.name, item.attempt, time.monotonic() - began)
                 self._control_server.send(*self._orders.message_for(item))
             else:
                 happened.append(item)

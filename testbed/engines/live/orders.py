@@ -96,6 +96,7 @@ class Orders:
             kind="start",
             job=job.name,
             attempt=order.attempt,
+            cpus=job.cpus,
             command=self._command(order, [sites[0] for sites in order.sources]),
             cwd=self._hosts.start_folder(order.worker, spec.command.cwd) if spec.command else "/",
             env=env,

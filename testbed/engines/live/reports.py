@@ -21,6 +21,11 @@ class ReportTranslator:
         self._timeouts = {spec.job.name: spec.entry.timeout for spec in experiment.specs if spec.entry.timeout}
         self._commands = {spec.job.name for spec in experiment.specs if spec.command}
         self._site_of = {name: site.name for site in experiment.network.sites.values() for name in site.worker_names}
+        self._orders_late_s: dict[tuple[str, int], float] = {}
+
+    def note_order(self, job: str, attempt: int, late_s: float) -> None:
+        """Note that the order to start an attempt was sent this many real seconds after the broker gave it."""
+        self._orders_late_s[job, attempt] = late_s
 
     def time_of(self, reading: float) -> float:
         """Return the experiment's time at a reading of this machine's clock."""
@@ -80,12 +85,25 @@ class ReportTranslator:
             cpu_real_s=message["cpu_s"],
             peak_memory_bytes=message["peak_memory_bytes"],
             transfers=(*fetches, *(self._transfer(worker, transfer) for transfer in usage["transfers"])),
-            own_cost=events.OwnCost(
-                message["launch_s"], message["overrun_s"], usage["lookup_cpu_s"], usage["agent_cpu_s"]
-            ),
+            own_cost=self._own_cost(message),
             site_miss_bytes=self._size(usage["site_miss_bytes"]),
             reads=tuple(map(self._read, usage["reads"])),
             is_command=message["job"] in self._commands,
+        )
+
+    def _own_cost(self, message: protocol.Finished) -> events.OwnCost:
+        usage, waits = message["usage"], message["waits"]
+        order_late_s = self._orders_late_s.pop((message["job"], message["attempt"]), 0.0)
+        return events.OwnCost(
+            launch_real_s=message["launch_s"],
+            overrun_real_s=message["overrun_s"],
+            lookup_cpu_real_s=usage["lookup_cpu_s"],
+            agent_cpu_real_s=usage["agent_cpu_s"],
+            cpu_wait_real_s=waits["cpu_wait_s"],
+            disk_wait_real_s=waits["disk_wait_s"],
+            agent_wait_real_s=waits["agent_wait_s"],
+            reader_real_s=waits["reader_s"],
+            late_start_real_s=order_late_s + waits["late_start_s"],
         )
 
     def _read(self, read: protocol.FileRead) -> events.FileRead:

@@ -218,10 +218,10 @@ def _overtakings(runs: Sequence[JudgedRun]) -> Iterator[str]:
 
 def _warnings(runs: Sequence[JudgedRun]) -> Iterator[str]:
     return (
-        f"Fidelity is degraded{f' in run {run.name}' if len(runs) > 1 else ''}, so its times may be wrong: "
+        f"Fidelity is {run.verdict.status}{f' in run {run.name}' if len(runs) > 1 else ''}, so its times may be wrong: "
         f"{'; '.join(item.finding for item in run.verdict.concerns)}. {run.verdict.advice}".rstrip()
         for run in runs
-        if run.verdict.status == "degraded"
+        if run.verdict.status != "ok" and run.saved.outcome == "complete"
     )
 
 

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from testbed.model import events
-from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
+from testbed.model.constants import SEGMENT_BYTES
 from testbed.model.errors import counted
 from testbed.model.units import format_duration, format_size
 from testbed.results.fidelity.evidence import Evidence
+from testbed.results.fidelity.lost_time import has_measured_waits
+from testbed.results.fidelity.lost_time_checks import LOST_SHARE_LIMIT, NEGLIGIBLE_S
 from testbed.results.fidelity.scale_advice import overload_of
-from testbed.results.log.saved_run import AttemptRecord, SavedRun
-from testbed.results.metrics import traffic
+from testbed.results.fidelity.spread import Spread
+from testbed.results.log.saved_run import SavedRun
 
 SATURATED_LIMIT = 0.10
-# Sound runs stay near 0.1 ms; throughput and round trips go wrong from here on.
-LATENESS_LIMIT_S = 0.00025
-OWN_COST_LIMIT = 0.05
+DETOUR_LIMIT = 0.05
 # Wider than the other limits, since it bounds an error that only a path with all its delay one way would reach.
 CLOCK_ERROR_LIMIT = 0.10
 # The limit is a hundredth of the run if that is more.
@@ -26,52 +26,38 @@ CHANGE_LATENESS_LIMIT_S = 0.15
 SHORTEST_SCALED_DELAY_S = 0.001
 # Under this size, slow start's ten packets and the links' bursts decide a transfer's time, and they do not scale.
 SMALLEST_SCALED_TRANSFER_BYTES = 100 * SEGMENT_BYTES
-# Fewer frames than this cannot overload the delay line, and one late wake-up would decide their mean.
-_FEW_FRAMES = 200
-_BULK_BYTES = 4 << 20
 
 
 def check_measured_run(run: SavedRun) -> Iterator[Evidence]:
     """Make the checks that apply wherever jobs really ran."""
     yield from _losses(run)
-    yield from _own_cost(run)
+    yield from _unmeasured_waits(run)
     yield from _scaling(run)
     yield from _commands(run)
 
 
-def _check(subject: str, failed: bool, finding: str, **relief: float) -> Evidence:
-    """Return a check's evidence. `relief` holds the factors by which the scale must change if the check `failed`."""
-    return Evidence(subject, "degraded", finding, **relief) if failed else Evidence(subject, "ok", finding)
+def _check(
+    subject: str, failed: bool, finding: str, *, overload: float = 1.0, too_fast: float = 1.0, too_small: float = 1.0
+) -> Evidence:
+    """Return a check's evidence. The factors say how the scale must change if the check `failed`."""
+    if failed:
+        return Evidence(subject, "degraded", finding, overload, too_fast, too_small)
+    return Evidence(subject, "ok", finding)
 
 
 def check_emulating_machine(run: SavedRun) -> Iterator[Evidence]:
-    """Check that the machine kept up with an emulated run."""
+    """Check an emulated run for the failings of its machine that no job's lost time shows."""
     overload = overload_of(run)
-    of_run, of_transfers = _saturated_shares(run)
-    yield _check(
-        "CPU",
-        max(of_run, of_transfers) > SATURATED_LIMIT,
-        f"the machine's {counted(run.manifest.cores, 'core')} had no time to spare for {of_run:.0%} of the run and "
-        f"{of_transfers:.0%} of the time in transfers (limit {SATURATED_LIMIT:.0%})",
-        overload=overload,
-    )
-    if frames := sum(sample.frames for sample in run.machine_samples):
-        lateness_s = sum(sample.lateness_real_s for sample in run.machine_samples)
+    if not all(map(has_measured_waits, run.finished)):
+        of_run, of_transfers = _saturated_shares(run)
         yield _check(
-            "Delay line",
-            lateness_s / max(frames, _FEW_FRAMES) > LATENESS_LIMIT_S,
-            f"{counted(frames, 'frame')} left {lateness_s / frames * 1e3:.2f} ms late on average "
-            f"(limit {LATENESS_LIMIT_S * 1e3:.2f} ms)",
+            "Machine",
+            max(of_run, of_transfers) > SATURATED_LIMIT,
+            f"the jobs' own waits were not measured; the machine's {counted(run.manifest.cores, 'core')} had no time "
+            f"to spare for {of_run:.0%} of the run and {of_transfers:.0%} of the time in transfers "
+            f"(limit {SATURATED_LIMIT:.0%})",
             overload=overload,
         )
-    bound_share = _share_of_busy_time(run, sum(attempt.io_s for attempt in run.finished if _agent_bound(run, attempt)))
-    yield _check(
-        "/chirp agents",
-        bound_share > OWN_COST_LIMIT,
-        f"the agents' CPU, not the links, set the pace for {bound_share:.0%} of the jobs' time "
-        f"(limit {OWN_COST_LIMIT:.0%})",
-        overload=overload,
-    )
     if drops := sum(sample.stray_drops for sample in run.machine_samples):
         yield Evidence(
             "Packets", "degraded", f"the machine dropped {counted(drops, 'packet')} unasked", overload=overload
@@ -92,9 +78,9 @@ def check_real_machines(run: SavedRun) -> Iterator[Evidence]:
     share = _share_of_busy_time(run, detour_s * len(run.finished))
     yield _check(
         "Broker's place",
-        share > OWN_COST_LIMIT,
+        share > DETOUR_LIMIT,
         f"this command ran {format_duration(detour_s)} of round trip from the broker's site, which adds {share:.1%} "
-        f"to the jobs' time (limit {OWN_COST_LIMIT:.0%}; running it at that site adds least)",
+        f"to the jobs' time (limit {DETOUR_LIMIT:.0%}; running it at that site adds least)",
     )
     error_s = max(machine["clock_error_s"] for machine in facts["machines"].values())
     share = error_s * len(run.finished) / (sum(attempt.response_s for attempt in run.finished) or math.inf)
@@ -127,44 +113,21 @@ def _saturated_shares(run: SavedRun) -> tuple[float, float]:
     return of_run, float(np.diff(np.interp(ends, times, saturated_s)).sum() / np.diff(ends).sum())
 
 
-def _agent_bound(run: SavedRun, attempt: AttemptRecord) -> bool:
-    """Return whether the attempt's agent was busy for most of the I/O, and the I/O was slower than its path allows."""
-    moved_bytes = sum(transfer.size_bytes for transfer in attempt.end.transfers)
-    scale = run.entry.scale
-    if attempt.end.own_cost is None or scale.real_bytes(moved_bytes) < _BULK_BYTES:
-        return False
-    least_s = 0.0
-    for transfer in attempt.end.transfers:
-        rates_bps = [
-            traffic.channel_named(run, key).rate_bps for key in (f"{transfer.source}>", f">{transfer.destination}")
-        ]
-        route = run.network.route(run.site_of[transfer.source].name, run.site_of[transfer.destination].name)
-        least_s += transfer.size_bytes * 8 * FRAME_BYTES / SEGMENT_BYTES / min(route.rate_bps, *rates_bps)
-    return attempt.end.own_cost.agent_cpu_real_s > 0.6 * scale.real_s(attempt.io_s) and least_s < 0.9 * attempt.io_s
-
-
 def _share_of_busy_time(run: SavedRun, duration_s: float) -> float:
     return duration_s / (sum(attempt.busy_s for attempt in run.finished) or math.inf)
 
 
-def _own_cost(run: SavedRun) -> Iterator[Evidence]:
-    stretch = run.entry.scale.time
-    own_s = run.ending.broker_cpu_real_s if run.ending else 0.0
-    overrun_s = 0.0
-    for attempt in run.finished:
-        if cost := attempt.end.own_cost:
-            cached_share = attempt.end.bytes_from_cache / (attempt.end.bytes_read or 1)
-            own_s += cost.launch_real_s + cost.lookup_cpu_real_s + cached_share * cost.agent_cpu_real_s
-            overrun_s += cost.overrun_real_s
-    # Unscaled, starting a job costs what it would on a real grid. Only the magnified part is an error.
-    share = _share_of_busy_time(run, own_s * max(stretch - 1, 0) + overrun_s * stretch)
-    yield _check(
-        "Own overhead",
-        share > OWN_COST_LIMIT,
-        f"magnified start-up and bookkeeping, and computing that overran, make {share:.1%} of the jobs' time "
-        f"(limit {OWN_COST_LIMIT:.0%})",
-        too_fast=min(2 * share / (OWN_COST_LIMIT * max(1 - share, 0.01)), max(stretch, 1)),
-    )
+def _unmeasured_waits(run: SavedRun) -> Iterator[Evidence]:
+    """Say so if commands ran side by side, and spent time off the CPU that the log does not explain."""
+    commands = [attempt for attempt in run.finished if attempt.end.is_command and not has_measured_waits(attempt)]
+    running_s = Spread((attempt.started_s, attempt.end.t, attempt.busy_s) for attempt in commands)
+    for attempt in commands:
+        off_cpu_s = attempt.end.compute_s - (attempt.end.cpu_real_s or 0.0) * run.entry.scale.time
+        beside_others_s = running_s.between(attempt.started_s, attempt.end.t) - attempt.busy_s
+        if min(off_cpu_s, beside_others_s) > max(NEGLIGIBLE_S, LOST_SHARE_LIMIT * attempt.busy_s):
+            finding = f"the log does not say whether {attempt.end.job} slept, or waited for a CPU or for the disk"
+            yield Evidence("Record", "unknown", finding)
+            return
 
 
 def _scaling(run: SavedRun) -> Iterator[Evidence]:

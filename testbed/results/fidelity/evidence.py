@@ -11,7 +11,8 @@ class Evidence:
     """What one fidelity check found in a run.
 
     For the check to pass, `scale.time / scale.data` must be divided by `overload`, `scale.time` by `too_fast`, and
-    `scale.data` by `too_small`.
+    `scale.data` by `too_small`. Where no scale helps, `remedy` is a sentence that says what does, and `needs_cores`
+    says that the run had more busy programs than cores.
     """
 
     subject: str
@@ -20,3 +21,5 @@ class Evidence:
     overload: float = 1.0
     too_fast: float = 1.0
     too_small: float = 1.0
+    remedy: str = ""
+    needs_cores: bool = False

@@ -4,11 +4,13 @@ import math
 
 from testbed.model.units import format_duration
 from testbed.results.fidelity.evidence import Evidence
+from testbed.results.fidelity.lost_time import Cause
 from testbed.results.log.saved_run import SavedRun
 from testbed.results.metrics import traffic
 
 # What the delay line carries when many flows leave it only single packets.
 _EASY_RATE_BPS = 150e6
+_SLOWED_BY_OTHERS = {cause.value for cause in Cause if cause is not Cause.DISK}
 
 
 def overload_of(run: SavedRun) -> float:
@@ -29,22 +31,33 @@ def overload_of(run: SavedRun) -> float:
 
 
 def advice_for(run: SavedRun, evidence: list[Evidence]) -> str:
-    """Return a sentence that suggests a scale or says why none fits, or "" if there is nothing to suggest."""
-    scale, jobs = run.entry.scale, run.entry.jobs
+    """Return the sentences that say how to make a degraded run sound, or "" if there is nothing to suggest."""
+    sentences = []
+    is_short_of_cpu = any(item.overload > 1 or item.needs_cores for item in evidence)
+    is_crowded = run.ending and run.ending.foreign_cores > max(0.5, 0.25 * run.manifest.cores)
+    if run.ending and is_crowded and is_short_of_cpu:
+        sentences.append(f"Other programs used {run.ending.foreign_cores:.1f} cores; no scale fits until they stop.")
+        # The time that jobs lost beside those programs says nothing of the scale that would fit without them.
+        evidence = [item for item in evidence if item.overload == 1 and item.subject not in _SLOWED_BY_OTHERS]
+    sentences += dict.fromkeys(item.remedy for item in evidence)
+    if run.engine_facts.enforces_links:
+        sentences.append(_scale_advice(run, evidence))
+    return " ".join(filter(None, sentences))
+
+
+def _scale_advice(run: SavedRun, evidence: list[Evidence]) -> str:
+    """Return a sentence that suggests a scale or says why none fits, or "" if the scale is not at fault."""
+    scale = run.entry.scale
     overload, too_fast, too_small = (
         max((getattr(item, name) for item in evidence), default=1) for name in ("overload", "too_fast", "too_small")
     )
-    if overload > 1 and run.ending and run.ending.foreign_cores > max(0.5, 0.25 * run.manifest.cores):
-        rest = advice_for(run, [item for item in evidence if item.overload == 1])
-        blame = f"Other programs used {run.ending.foreign_cores:.1f} cores; no scale fits until they stop."
-        return f"{blame} {rest}".strip()
     if run.command_entries:
         if (scale.time, scale.data) != (1, 1):
             return "Only scale: {time: 1, data: 1} fits real commands."
-        relief = "run fewer at once, ask for lower rates, or use a larger machine"
-        return f"No other scale fits real commands: {relief}." if overload > 1 else ""
-    if overload > 1 and any(entry.burn for entry in jobs):
-        return "No scale fits more burning jobs than there are cores: let them sleep, or use a larger machine."
+        relief = "run fewer or longer jobs, ask for lower rates, or use a larger machine"
+        return f"No other scale fits real commands: {relief}." if max(overload, too_fast) > 1 else ""
+    if any(item.needs_cores for item in evidence):
+        return ""
     if math.isinf(overload):
         return "No scale fits a path with no limit, which only measures this machine: give it a rate."
     # Stretching time leaves TCP exactly as it is, so data is never shrunk further to make room.

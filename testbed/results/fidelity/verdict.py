@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from testbed.model.engines import EngineName
 from testbed.results.fidelity.checks import check_emulating_machine, check_measured_run, check_real_machines
 from testbed.results.fidelity.evidence import Evidence, Status
+from testbed.results.fidelity.lost_time_checks import check_lost_time
 from testbed.results.fidelity.scale_advice import advice_for
 from testbed.results.log.saved_run import SavedRun
 
@@ -37,14 +38,11 @@ def _judge_simulated(_run: SavedRun) -> Verdict:
 def _judge_emulated(run: SavedRun) -> Verdict:
     if not run.machine_samples:
         return _unknown(run, "the machine was not sampled")
-    verdict = _weighed([*check_emulating_machine(run), *check_measured_run(run)])
-    if verdict.concerns:
-        return replace(verdict, advice=advice_for(run, verdict.evidence))
-    return verdict
+    return _advised(run, [*check_lost_time(run), *check_emulating_machine(run), *check_measured_run(run)])
 
 
 def _judge_on_real_machines(run: SavedRun) -> Verdict:
-    return _weighed([*check_real_machines(run), *check_measured_run(run)])
+    return _advised(run, [*check_lost_time(run), *check_real_machines(run), *check_measured_run(run)])
 
 
 _JUDGES: Mapping[EngineName, Callable[[SavedRun], Verdict]] = {
@@ -55,7 +53,15 @@ _JUDGES: Mapping[EngineName, Callable[[SavedRun], Verdict]] = {
 
 
 def _weighed(evidence: list[Evidence]) -> Verdict:
-    return Verdict("ok" if all(item.status == "ok" for item in evidence) else "degraded", evidence)
+    statuses = {item.status for item in evidence}
+    if "degraded" in statuses:
+        return Verdict("degraded", evidence)
+    return Verdict("unknown" if "unknown" in statuses else "ok", evidence)
+
+
+def _advised(run: SavedRun, evidence: list[Evidence]) -> Verdict:
+    verdict = _weighed(evidence)
+    return replace(verdict, advice=advice_for(run, evidence)) if verdict.concerns else verdict
 
 
 def _unknown(run: SavedRun, cause: str) -> Verdict:

@@ -28,13 +28,13 @@ class AgentProcesses:
         codecs.lookup("idna")
         gc.freeze()  # A collection in a child would otherwise touch, and so copy, every shared page.
         self._network, self._plan = network, plan
-        self._appliance_pids: dict[str, int] = {}
+        self.appliance_pids: dict[str, int] = {}
         self._start(plan.appliances, plan.workers)
 
     @property
     def vital(self) -> dict[int, str]:
         """The processes that must not end unasked, each with a description."""
-        return {pid: f"the appliance at {host}" for host, pid in self._appliance_pids.items()}
+        return {pid: f"the appliance at {host}" for host, pid in self.appliance_pids.items()}
 
     def switch(self, order: SwitchHosts) -> None:
         """Start, freeze, thaw or kill all that runs on some hosts."""
@@ -56,7 +56,7 @@ class AgentProcesses:
                     with suppress(ChildProcessError):
                         os.waitpid(pid, 0)
                 for host in order.hosts:
-                    self._appliance_pids.pop(host, None)
+                    self.appliance_pids.pop(host, None)
             case unknown:
                 raise ValueError(f"the emulator cannot {unknown} a host")
 
@@ -64,7 +64,7 @@ class AgentProcesses:
         host, starting, mounts = self._network.host, {}, {}
         for each in appliances:
             pid, channel = launch.start(partial(launch.serve_appliance, each), host(each.host).move_in)
-            self._appliance_pids[each.host] = pid
+            self.appliance_pids[each.host] = pid
             starting[f"the appliance at {each.host}"] = channel
         for plan in workers:
             _, mounts[plan.host] = launch.start(partial(launch.mount_afresh, plan.mount), host(plan.host).move_in)

@@ -94,7 +94,7 @@ class _RequestHandler:
                 self._captures = [
                     Capture(own, network.fabric.end(*ends)) for ends, own in network.plan.captures.items()
                 ]
-                self._monitor = Monitor(network)
+                self._monitor = Monitor(network, self._agents.appliance_pids if self._agents else {})
                 if self._services_start_fd is not None:
                     os.close(self._services_start_fd)
             case messages.StopSampling() if self._monitor:
