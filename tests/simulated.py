@@ -1,5 +1,6 @@
 """Simulates a study's first run in this process, and checks that a run's jobs and bytes add up."""
 
+import itertools
 from collections import Counter, defaultdict
 
 from testbed.formats.experiment.study import Study
@@ -43,10 +44,14 @@ def audit(experiment, saved):
         fetched = sum(each.size_bytes for each in span.transfers if each.destination == worker)
         written = [each for each in span.transfers if each.source == worker and each.file.startswith("outputs/")]
         delivered = sum(each.size_bytes for each in span.transfers if each.destination == experiment.broker)
-        assert span.end.bytes_read == sum(read.size_bytes for read in job.inputs)
+        opens = specs[job.name].replayed.opens if specs[job.name].replayed else ()
+        asked = [sum(run.size_bytes for run in opened.runs) for opened in opens]
+        pairs = itertools.zip_longest(asked, job.inputs)
+        assert span.end.bytes_read == sum(size_bytes or read.size_bytes for size_bytes, read in pairs)
         # A real reader that fails over has lost what it had read ahead.
         wasted = fetched + span.end.bytes_from_cache - span.end.bytes_read
-        assert wasted == 0 or (wasted > 0 and experiment.has_faults and not saved.engine_facts.is_modelled)
+        if not any(asked):  # A replayed program reads ahead in vain, and may read the same bytes again.
+            assert wasted == 0 or (wasted > 0 and experiment.has_faults and not saved.engine_facts.is_modelled)
         assert delivered >= job.output_bytes == sum(each.size_bytes for each in written)
         assert job.site in (None, saved.site_of[worker].name)
         assert all(saved.jobs[parent].final_attempt.finished_s <= span.started_s for parent in job.after)

@@ -70,6 +70,12 @@ class Read(TypedDict):
     length: int | None
     # If `file` is a symbolic link: the file that the mount will be asked to open.
     link_target: NotRequired[str]
+    # For a replayed program: the `ReadRun`s to make in place of the range, with their computing in seconds. The mount
+    # is not told of these beforehand, as it was not told by the program.
+    runs: NotRequired[list[tuple[int, int, int, float]]]
+    # For a replayed program: whether to list the file's folder first, and how many other requests to make of its site.
+    lists_folder: NotRequired[bool]
+    requests: NotRequired[int]
 
 
 class Message(TypedDict):
@@ -101,6 +107,8 @@ class StartAttemptOrder(TypedDict):
     burn: bool
     sends: list[Message]
     writes: dict[str, int]
+    # For a replayed program: how many other requests to make of each site, before the writes.
+    requests: dict[str, int]
     timeout_s: float | None
     log: str
     located: bool
@@ -193,12 +201,15 @@ class Transfer(TypedDict):
 
 
 class FileRead(TypedDict):
-    """A range that a job read of a file whose whole size is `file_bytes`."""
+    """What a job read of one open file. The log's `FileRead` explains each field."""
 
     file: str
     file_bytes: int
     offset: int
     size_bytes: int
+    runs: list[tuple[int, int, int, float]]
+    listed: bool
+    requests: int
 
 
 class Usage(TypedDict):
@@ -212,6 +223,8 @@ class Usage(TypedDict):
     site_fetches: list[Transfer]
     site_miss_bytes: int
     reads: list[FileRead]
+    other_requests: int
+    side_by_side_s: float
     vanished: str | None
     read_s: float
     write_s: float

@@ -1,9 +1,13 @@
 """How far a Chirp client reads ahead and writes behind: far enough to fill the path, and no further."""
 
+from typing import NamedTuple
+
 from agents.datapath.ranges import ByteRange
 
 # This much is asked for together with an open, which saves a small file a round trip.
 FIRST_BLOCK_BYTES = 64 << 10
+# Another open drops the pages that the kernel had read ahead, and the kernel then asks for them again.
+KEPT_BEHIND_BYTES = 256 << 10
 
 _MIN_WINDOW_BYTES = 256 << 10
 _MAX_WINDOW_BYTES = 128 << 20
@@ -14,7 +18,23 @@ _ROUND_TRIPS_AHEAD = 4
 _SCHEDULING_SLACK_S = 0.002
 # A program that has not declared its read may stop at any time, so the lead is at most this many times what it has
 # read in sequence. A peek or a seek then wastes little.
-_LEAD_PER_BYTE_READ = 4
+LEAD_PER_BYTE_READ = 4
+
+
+class ReadRun(NamedTuple):
+    """A number of `reads` of one open file, each of which began where the one before had ended.
+
+    `compute` is the program's own time between those reads, during which reading ahead goes on.
+    """
+
+    offset: int
+    size_bytes: int
+    reads: int
+    compute: float
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size_bytes
 
 
 def window_bytes(bytes_per_s: float, round_trip_s: float) -> int:
@@ -78,7 +98,7 @@ class ReadAheadPlan:
     def next_blocks(self, needed_to: int, limit: int, window_bytes: int) -> list[ByteRange]:
         """Return the blocks to request for a read that ends at `needed_to`. No block goes past `limit`."""
         if self._declared_end is None:
-            window_bytes = min(window_bytes, _LEAD_PER_BYTE_READ * self._sequential_bytes)
+            window_bytes = min(window_bytes, LEAD_PER_BYTE_READ * self._sequential_bytes)
         else:
             limit = max(needed_to, min(self._declared_end, limit))
         block_bytes = min(max(window_bytes // _BLOCKS_PER_WINDOW, needed_to - self.requested_to), _MAX_BLOCK_BYTES)

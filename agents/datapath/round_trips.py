@@ -15,6 +15,10 @@ CHIRP_READ_LINK = 1
 CHIRP_OPEN = 1
 # The rest is asked for once the open has been answered.
 CHIRP_READ_REST = 1
+# A read that was not declared, and that does not follow on from what has been requested.
+CHIRP_SEEK = 1
+# A folder's names with their attributes, which are then remembered.
+CHIRP_LIST = 1
 # Finding that the name is free, and creating the file.
 CHIRP_CREATE = 2
 # Waiting for the last write to be confirmed.

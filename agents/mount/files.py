@@ -146,7 +146,8 @@ class Files:
             if self._cache.capacity_bytes and rules.worker_may_cache(dataset, declared=planned is not None):
                 cache = self._cache
         file = OpenFile.at(remote, path, flags, mode, call.account, planned, cache)
-        file.direct = planned is not None  # The kernel would read ahead, past the end of the declared range.
+        file.is_declared = planned is not None
+        file.direct = file.is_declared  # The kernel would read ahead, past the end of the declared range.
         return file
 
     def _register(self, call: Call, inode: Inode, file: OpenFile, asked_tick: int) -> Handle:

@@ -21,10 +21,16 @@ from agents.protocols.chirp.locks import Lock, LockKind, LockMode
 from agents.protocols.chirp.wire import NS_PER_S, TIME_NOW, Stat, os_error
 from agents.remotes.accounts import Accounts
 from agents.remotes.remote import AttributeChange
+from agents.remotes.trace import Asked
 
 # The requests whose time counts as a job's writing.
 _WRITING = {Opcode.CREATE, Opcode.WRITE, Opcode.FLUSH, Opcode.FSYNC, Opcode.MKDIR, Opcode.RENAME}
 _MOVING_DATA = {Opcode.READ, Opcode.WRITE}
+# The requests that take a round trip whatever they are about, beyond those of reading and writing whole files.
+_ASKING = {
+    *(Opcode.READLINK, Opcode.STATFS, Opcode.SETATTR, Opcode.MKDIR, Opcode.SYMLINK, Opcode.LINK, Opcode.UNLINK),
+    *(Opcode.RMDIR, Opcode.RENAME, Opcode.FSYNC, Opcode.GETLK, Opcode.SETLK),
+}
 _MODE_OF_LOCK_TYPE = {
     fcntl.F_RDLCK: LockMode.SHARED,
     fcntl.F_WRLCK: LockMode.EXCLUSIVE,
@@ -82,13 +88,20 @@ class FileSystem:
             call = Call(request.thread, self._accounts.of(request.thread), self._last_lookups.pop(request.thread, None))
         account = call.account
         account.call_began(writing=request.opcode in _WRITING or _truncates(request))
+        caller = file if moves_data else request.thread
+        account.trace.call_began(caller)
+        has_failed = False
         try:
             return action(call, request)
         except OSError as error:
+            has_failed = True
             self._abort_if_hopeless(call, error)
             raise
         finally:
             account.call_ended()
+            account.trace.call_ended(caller)
+            if call.subject and not moves_data and (asked := _asked_by(request, has_failed=has_failed)):
+                account.trace.note_request(asked, call.subject[0].name, call.subject[1][1:])
             if not moves_data:
                 account.lookup_cpu_s += time.thread_time() - cpu_before_s
 
@@ -326,6 +339,17 @@ class FileSystem:
 def _inode_number(host: str, found: Stat) -> int:
     """Programs tell hard links by inode number, so the numbers of two hosts must not coincide."""
     return (found.ino ^ zlib.crc32(os.fsencode(host), found.dev & 0xFFFFFFFF) << 31) & 0xFFFFFFFFFFFFFFFF
+
+
+def _asked_by(request: Request, *, has_failed: bool) -> Asked | None:
+    """Return what a request has asked of its server, for the job's trace."""
+    if request.opcode == Opcode.LOOKUP:
+        return Asked.MISSING if has_failed else Asked.LOOKUP
+    if request.opcode == Opcode.READDIR:  # Only the first request of a listing has a subject.
+        return Asked.LISTING
+    if request.opcode == Opcode.OPEN and not FLAGS.unpack_from(request.body)[0] & os.O_ACCMODE:
+        return Asked.OPEN
+    return Asked.OTHER if request.opcode in _ASKING else None
 
 
 def _truncates(request: Request) -> bool:

@@ -29,6 +29,8 @@ class OpenFile:
         self.path, self.stat = file.path, file.stat
         # Whether reads and writes bypass the kernel's page cache.
         self.direct = False
+        # Whether the job said beforehand which range it would read.
+        self.is_declared = False
         # The job, or else the session, of the process that opened the file.
         self.session = 0
         self._file = file
@@ -109,11 +111,11 @@ class OpenFile:
             return data
 
     def _count(self, offset: int, size_bytes: int) -> None:
+        trace = self.account.trace
         if self._read is None:
-            self._read = FileRead(file=self.path[1:], file_bytes=self.stat.size, offset=offset, size_bytes=0)
-            self.account.reads.append(self._read)
-        self._read["offset"] = min(self._read["offset"], offset)
-        self._read["size_bytes"] += size_bytes
+            server, path = self.remote.name, self.path[1:]
+            self._read = trace.first_read(server, path, self.stat.size, offset, is_declared=self.is_declared)
+        trace.note_read(self._read, offset, size_bytes)
         self.account.bytes_read += size_bytes
 
     def write(self, offset: int, data: bytes, *, appending: bool) -> None:

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 import psutil
 
-from agents.control.protocol import FileRead, Read, Transfer, Usage
+from agents.control.protocol import Read, Transfer, Usage
+from agents.remotes.trace import Trace
 from agents.system.processes import kill_family
 
 
@@ -24,7 +25,7 @@ class Account:
         self.guarded: set[tuple[str, str]] = set()
         self.site_fetches: list[Transfer] = []
         self.site_miss_bytes = 0
-        self.reads: list[FileRead] = []
+        self.trace = Trace()
         self._vanished: str | None = None
         self.transfers: list[Transfer] = []
         self.bytes_read = 0
@@ -79,11 +80,14 @@ class Account:
             blocked_s = dict(self._blocked_s)
             if self._calls:
                 blocked_s[self._writing] += time.monotonic() - self._since
+        reads, other_requests = self.trace.summary(self.transfers)
         return Usage(
             transfers=[transfer.copy() for transfer in self.transfers if transfer["size_bytes"]],
             site_fetches=[transfer for transfer in self.site_fetches if transfer["size_bytes"]],
             site_miss_bytes=self.site_miss_bytes,
-            reads=[read.copy() for read in self.reads if read["size_bytes"]],
+            reads=reads,
+            other_requests=other_requests,
+            side_by_side_s=self.trace.side_by_side_s,
             vanished=self._vanished,
             read_s=blocked_s[False],
             write_s=blocked_s[True],

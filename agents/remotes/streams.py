@@ -7,12 +7,10 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from agents.control.protocol import Transfer
-from agents.datapath.read_ahead import RateEstimate, ReadAheadPlan
+from agents.datapath.read_ahead import KEPT_BEHIND_BYTES, RateEstimate, ReadAheadPlan
 from agents.protocols.chirp.client import Connection
 from agents.protocols.chirp.wire import ConnectionLost, os_error
 
-# Another open drops the pages that the kernel had read ahead, and the kernel then asks for them again.
-_KEPT_BEHIND_BYTES = 256 << 10
 _MOST_UNCONFIRMED = 8192
 
 
@@ -80,7 +78,7 @@ class ReadAhead:
         else:
             self._blocks.clear()
             self._plan.restart_at(offset)
-        while self._blocks and self._blocks[0].end <= offset - _KEPT_BEHIND_BYTES:
+        while self._blocks and self._blocks[0].end <= offset - KEPT_BEHIND_BYTES:
             self._blocks.popleft()
         for block_start, block_end in self._plan.next_blocks(end, file_size, self._session.window_bytes):
             reply = self._session.connection.pread(self._fd, block_end - block_start, block_start)

@@ -64,7 +64,7 @@ class Attempt:
         for end in child_sockets:
             end.close()
         self.exit_fd = os.pidfd_open(self._pid)
-        planned = order["reads"] if order["command"] is None else []
+        planned = [read for read in order["reads"] if "runs" not in read] if order["command"] is None else []
         concerns = {"planned": planned, "guarded": order["guarded"], "fallbacks": order["fallbacks"]}
         mount.send({"kind": "begin", "leader": self._pid, **concerns})
         self._agent_waits = AgentWaits(mount.receive()["pid"])

@@ -11,6 +11,7 @@ from agents.system.channel import Channel
 from agents.system.folders import MOUNT_POINT
 from agents.system.scheduling import thread_times
 from agents.worker import messages
+from agents.worker.replay import Replayer
 
 _CHUNK_BYTES = 128 << 10
 _SLICE_S = 0.01
@@ -43,6 +44,15 @@ def perform(
     marks, sent, frozen_s = [time.monotonic()], [], 0.0
     path = error = None
     ready_before_s, ready_computing_s = _ready_s(), 0.0
+
+    def compute(duration_s: float) -> float:
+        nonlocal ready_computing_s
+        before_s = _ready_s()
+        lost_s = _compute(duration_s, order["burn"], may_freeze=order["may_freeze"])
+        ready_computing_s += _ready_s() - before_s
+        return lost_s
+
+    replayer = Replayer(compute)
     try:
         for index, read in enumerate(order["reads"]):
             site = read["sources"][0]
@@ -50,17 +60,22 @@ def perform(
                 source_requests.send(index)
                 site = source_requests.receive()["site"]
             path = f"{MOUNT_POINT}/{site}/{read['file']}"
-            _read(path, read)
+            if "runs" in read:
+                replayer.read(path, read)
+            else:
+                _read(path, read)
+            replayer.make_requests(site, read.get("requests", 0))
         if source_requests:
             source_requests.send(len(order["reads"]))  # This tells the broker that the last input has been read.
-        marks.append(time.monotonic())
-        ready_after_reading_s = _ready_s()
-        frozen_s = _compute(order["compute_s"], order["burn"], may_freeze=order["may_freeze"])
-        ready_computing_s = _ready_s() - ready_after_reading_s
+        marks.append(time.monotonic() - replayer.paused_s)  # What was computed between reads is not reading.
+        computed_s = replayer.paused_s - replayer.frozen_s
+        frozen_s = replayer.frozen_s + compute(max(0.0, order["compute_s"] - computed_s))
         marks.append(time.monotonic())
         for message in order["sends"]:
             path = message["worker"]
             sent.append(messages.send(message, receivers[path], order["peer_timeout_s"]))
+        for path, count in order["requests"].items():
+            replayer.make_requests(path, count)
         for path, size_bytes in order["writes"].items():
             _write(path, size_bytes)
     except OSError as failure:

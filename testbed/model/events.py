@@ -101,16 +101,32 @@ class OwnCost(msgspec.Struct, frozen=True, gc=False):
     late_start_real_s: float = 0.0
 
 
-class FileRead(msgspec.Struct, frozen=True, gc=False):
+class LoggedRun(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """A run of sequential reads of one open file, and the program's own time between those reads."""
+
+    offset: int
+    size_bytes: int
+    reads: int
+    compute_s: float
+
+
+class FileRead(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """The bytes that a job read between opening a file and closing it, from a cache or not.
 
-    The job read `size_bytes`, beginning at `offset`. `file_bytes` is the size of the whole file.
+    The job read `size_bytes`, none of them before `offset`. `file_bytes` is the size of the whole file.
     """
 
     file: str
     file_bytes: int
     offset: int
     size_bytes: int
+    # In order. Empty for a declared read, and in a log of the first release. They add up to less than `size_bytes` if
+    # the attempt made more runs than are recorded.
+    runs: tuple[LoggedRun, ...] = ()
+    # Whether the job had listed the file's folder.
+    listed: bool = False
+    # In the job's first read from a site: its round trips to that site that were for no file that it read or wrote.
+    requests: int = 0
 
 
 class AttemptEnded(Event, frozen=True):
@@ -138,6 +154,10 @@ class AttemptEnded(Event, frozen=True):
     reads: tuple[FileRead, ...] = ()
     # Whether a real program ran, and not a stand-in for declared work.
     is_command: bool = False
+    # As `FileRead.requests`, for the sites from which the job read nothing.
+    other_requests: int = 0
+    # How much longer the job's calls to /chirp would have lasted one after another.
+    side_by_side_s: float = 0.0
 
     def aborted(self, reason: str) -> "AttemptAborted":
         """Return the same measurements as those of an attempt that does not count."""

@@ -13,6 +13,7 @@ from testbed.model.events import Event
 from testbed.model.resolved.experiment import Experiment
 from testbed.plugins.loader import load_policy, load_replication
 from testbed.results.log.recording import Recorder
+from testbed.studies.replay_sources import judge_replay_sources
 
 
 def execute_run(
@@ -27,6 +28,6 @@ def execute_run(
     folder = results / RUNS / run.name
     forget_scripts()
     broker = Broker(experiment, load_policy(experiment), load_replication(experiment))
-    manifest = Manifest.of(experiment, study.name, run.name, run.varied, run.values)
+    manifest = Manifest.of(experiment, study.name, run.name, run.varied, run.values, judge_replay_sources(experiment))
     with Recorder(folder, manifest, on_events, on_ready) as recorder:
         engine_named(experiment.entry.engine).run(experiment, broker, recorder, folder)

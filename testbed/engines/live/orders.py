@@ -26,6 +26,7 @@ from testbed.model.resolved import commands
 from testbed.model.resolved.datasets import OUTPUTS, dataset_of
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.host_names import broker_name
+from testbed.model.resolved.replayed import ReplayedOpen
 
 
 class Orders:
@@ -81,6 +82,11 @@ class Orders:
             reads.append(protocol.Read(file=read.file, sources=list(sources), offset=start, length=length))
             if target := self._link_targets.get(read.file):
                 reads[-1]["link_target"] = target
+        requests = {}
+        if spec.replayed:
+            for planned, opened in zip(reads, spec.replayed.opens, strict=False):
+                self._add_replay(planned, opened, order.compute_s)
+            requests = {order.spool or self._broker_site: spec.replayed.requests}
         if order.spool:
             out = f"{MOUNT_POINT}/{order.spool}/{SITE_FOLDER}/{spool_of(order)}"
         else:
@@ -107,6 +113,7 @@ class Orders:
                 protocol.Message(job=to, worker=at, size_bytes=scale.real_bytes(size)) for to, at, size in order.sends
             ],
             writes={f"{out}/{name}": scale.real_bytes(size_bytes) for name, size_bytes in spec.writes.items()},
+            requests=requests,
             timeout_s=None if spec.entry.timeout is None else scale.real_s(spec.entry.timeout),
             log=log_of(order),
             located=self._located and bool(reads),
@@ -116,6 +123,15 @@ class Orders:
             may_freeze=order.worker in self._frozen,
             peer_timeout_s=self._timeout_s,
         )
+
+    def _add_replay(self, read: protocol.Read, opened: ReplayedOpen, compute_s: float) -> None:
+        scale, runs = self._scale, []
+        for run in opened.runs:
+            start, end = scale.real_bytes(run.offset), scale.real_bytes(run.end)
+            runs.append((start, end - start, run.reads, scale.real_s(compute_s * run.compute)))
+        if runs:
+            read["runs"] = runs
+        read["lists_folder"], read["requests"] = opened.lists_folder, opened.requests
 
     def _command(self, order: StartAttempt, sources: Sequence[str]) -> str | None:
         """Return the text of the job's real command, if it has one. `sources` gives each input's site."""

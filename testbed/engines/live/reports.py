@@ -89,6 +89,8 @@ class ReportTranslator:
             site_miss_bytes=self._size(usage["site_miss_bytes"]),
             reads=tuple(map(self._read, usage["reads"])),
             is_command=message["job"] in self._commands,
+            other_requests=usage["other_requests"],
+            side_by_side_s=usage["side_by_side_s"] * time_scale,
         )
 
     def _own_cost(self, message: protocol.Finished) -> events.OwnCost:
@@ -107,8 +109,22 @@ class ReportTranslator:
         )
 
     def _read(self, read: protocol.FileRead) -> events.FileRead:
-        sizes = map(self._size, (read["file_bytes"], read["offset"], read["size_bytes"]))
-        return events.FileRead(_printable(proper_name(read["file"])), *sizes)
+        runs = tuple(
+            events.LoggedRun(self._size(offset), self._size(size_bytes), reads, round(compute_s * self._scale.time, 6))
+            for offset, size_bytes, reads, compute_s in read["runs"]
+        )
+        size_bytes = self._size(read["size_bytes"])
+        if sum(run[1] for run in read["runs"]) == read["size_bytes"]:
+            size_bytes = sum(run.size_bytes for run in runs)  # Rounding must not pass for runs that are missing.
+        return events.FileRead(
+            file=_printable(proper_name(read["file"])),
+            file_bytes=self._size(read["file_bytes"]),
+            offset=self._size(read["offset"]),
+            size_bytes=size_bytes,
+            runs=runs,
+            listed=read["listed"],
+            requests=read["requests"],
+        )
 
     def _size(self, real_bytes: int) -> int:
         return round(real_bytes * self._scale.data)

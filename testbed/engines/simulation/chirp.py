@@ -1,14 +1,22 @@
 """The model of a Chirp session: the round trips of its requests, and how the requests wait behind each other."""
 
 import math
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any
+
+import simpy
 
 from agents.datapath import read_ahead, round_trips
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable
+from testbed.engines.simulation.undeclared_reads import Stream
 from testbed.model.resolved.network import Site
 
 # A request that waits behind data looks again at most this often in a round trip.
 _LOOKS_PER_ROUND_TRIP = 4
+# A stream that speeds up evenly ends at twice its mean rate.
+_PEAK_OVER_MEAN_RATE = 2
 
 
 class ChirpSession:
@@ -18,7 +26,17 @@ class ChirpSession:
     for what the other jobs have already asked for.
     """
 
-    __slots__ = ("_client", "_is_connected", "_network", "_server", "_worker", "download", "upload")
+    __slots__ = (
+        "_client",
+        "_is_connected",
+        "_network",
+        "_read_rate",
+        "_server",
+        "_unwanted",
+        "_worker",
+        "download",
+        "upload",
+    )
 
     def __init__(self, network: SimulatedNetwork, server: Site, client: Site, worker: str = "") -> None:
         self._network, self._server, self._client, self._worker = network, server, client, worker
@@ -26,6 +44,10 @@ class ChirpSession:
         # Made at the first write, since most sessions only read.
         self.upload: Connection | None = None
         self._is_connected = False
+        # The bytes a second that undeclared reads have reached, which sets how far they read ahead.
+        self._read_rate = 0.0
+        # The sending of what was read ahead in vain, behind which the next answer waits.
+        self._unwanted: simpy.Process | None = None
 
     @property
     def _is_shared(self) -> bool:
@@ -45,6 +67,8 @@ class ChirpSession:
             self._is_connected = False
             raise
         self._is_connected = True
+        if self._unwanted and self._unwanted.is_alive and download.path.round_trip_s:
+            yield self._unwanted
 
     def read(self, sending: Sending) -> Steps:
         """Open a file and fetch a range of it."""
@@ -55,6 +79,67 @@ class ChirpSession:
         except Unreachable:
             self._is_connected = False
             raise
+
+    def read_ahead_window(self, stream_bytes: int) -> int:
+        """Return the read-ahead window of an undeclared read that has had so many bytes in sequence."""
+        return read_ahead.window_bytes(self._rate_after(stream_bytes), self.download.path.round_trip_s)
+
+    def _rate_after(self, stream_bytes: int) -> float:
+        path = self.download.path
+        if not path.round_trip_s:
+            return 0.0
+        # In slow start, half of all that has arrived came in the last round trip.
+        rate = max(self._read_rate, stream_bytes / 2 / path.round_trip_s)
+        return min(rate, path.cap, path.window_bytes / path.round_trip_s, *(each.capacity for each in path.channels))
+
+    def read_stream(self, stream: Stream, *, came_with_open: bool) -> Generator[simpy.Event, Any, int]:
+        """Read one stream of an open file, computing meanwhile as its program did. Return the bytes that it fetched.
+
+        `came_with_open` says that the stream was asked for together with the open.
+        """
+        env, read_bytes = self._network.env, stream.misses[0].read_bytes
+        needed_bytes, first_bytes = stream.needed_to - stream.start, stream.first_requested_to - stream.start
+        if not came_with_open:
+            yield from self.request(round_trips.CHIRP_SEEK)
+        began_s = first_read_s = env.now
+        if first_bytes == read_bytes < needed_bytes and not came_with_open:
+            # After a jump nothing is read ahead until a second read has followed on from the first.
+            yield from self._receive(read_bytes, math.inf)
+            first_read_s = env.now
+            yield from self.request(round_trips.CHIRP_READ_REST)
+            lead_bytes = min(read_ahead.LEAD_PER_BYTE_READ * read_bytes, self.read_ahead_window(read_bytes))
+            yield from self._receive(needed_bytes - read_bytes, read_bytes + lead_bytes)
+        elif stream.compute_s > self.download.path.round_trip_s:
+            # The program cannot begin to compute before its first read has arrived.
+            yield from self._receive(read_bytes, math.inf)
+            first_read_s = env.now
+            yield from self._receive(needed_bytes - read_bytes, math.inf)
+        else:
+            yield from self._receive(needed_bytes, math.inf if came_with_open else first_bytes)
+        rate = self._rate_after(needed_bytes)
+        if env.now > began_s:  # Other connections may have taken most of the links.
+            rate = min(rate, _PEAK_OVER_MEAN_RATE * needed_bytes / (env.now - began_s))
+        self._read_rate = max(rate, self._read_rate)
+        most_ahead_bytes = read_ahead.window_bytes(self._read_rate, self.download.path.round_trip_s)
+        if unwanted_bytes := min(stream.requested_to - stream.needed_to, most_ahead_bytes + read_bytes):
+            self._unwanted = env.process(self._receive_unwanted(unwanted_bytes))
+        if (computing_s := first_read_s + stream.compute_s - env.now) > 0:
+            yield env.timeout(computing_s)
+        return needed_bytes + unwanted_bytes
+
+    def _receive(self, size_bytes: int, first_round_bytes: float) -> Steps:
+        try:
+            yield from self.download.send(Sending(size_bytes), math.inf if self._network.ideal else first_round_bytes)
+        except Unreachable:
+            self._is_connected = False
+            raise
+
+    def _receive_unwanted(self, size_bytes: int) -> Steps:
+        env, began_s = self._network.env, self._network.env.now
+        with suppress(Unreachable):
+            yield from self._receive(size_bytes, math.inf)
+            if elapsed_s := max(env.now - began_s, self.download.path.round_trip_s):
+                self._read_rate = max(self._read_rate, size_bytes / elapsed_s)
 
     def write(self, sending: Sending) -> Steps:
         """Create a file, send its bytes and close it."""

@@ -1,6 +1,8 @@
 """The simulated /chirp of a worker. It carries out the same decisions as the real mount, from `agents.datapath`."""
 
+from collections import deque
 from collections.abc import Generator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +13,7 @@ from agents.datapath.cache_index import CacheChanges, CacheIndex
 from agents.datapath.connections import SharedConnections
 from agents.datapath.failover import FailedSites, ReplicaSearch, Retries
 from agents.datapath.lookups import RememberedPaths, parts_of
+from agents.datapath.read_ahead import first_block
 from agents.datapath.read_plan import CacheRules, plan_read
 from agents.datapath.site_cache import Decision
 from testbed.broker.commands import Fallbacks
@@ -18,11 +21,13 @@ from testbed.engines.simulation.appliances import Appliances
 from testbed.engines.simulation.chirp import ChirpSession
 from testbed.engines.simulation.network import SimulatedNetwork
 from testbed.engines.simulation.tcp import Sending, Steps, Unreachable
+from testbed.engines.simulation.undeclared_reads import Miss, misses_of, next_stream
 from testbed.model import events
 from testbed.model.constants import REMEMBER_ATTRIBUTES_S
 from testbed.model.resolved.datasets import dataset_of
 from testbed.model.resolved.jobs import Input
 from testbed.model.resolved.network import Site
+from testbed.model.resolved.replayed import ReplayedOpen
 
 
 class DataGone(Exception):
@@ -41,11 +46,17 @@ class Usage:
     bytes_read: int = 0
     bytes_from_cache: int = 0
     site_miss_bytes: int = 0
+    # The computing that a replayed program did between its reads.
+    computed_s: float = 0.0
 
 
 @dataclass(slots=True, eq=False)
 class _Fetch:
-    """A piece of a file that a job is fetching. `start` moves on as the bytes arrive, even if the source changes."""
+    """A piece of a file that a job is fetching. `start` moves on as the bytes arrive, even if the source changes.
+
+    For a replayed open, the piece is the whole file, and `misses` holds the reads that are still to be made. `start`
+    then counts the bytes that have been read.
+    """
 
     file: str
     start: int
@@ -53,6 +64,7 @@ class _Fetch:
     usage: Usage
     is_kept: bool
     sending: Sending | None = None
+    misses: deque[Miss] | None = None
 
 
 class SimulatedMount:
@@ -101,10 +113,7 @@ class SimulatedMount:
         cache = self.cache
         if cache and not self._rules.worker_may_cache(dataset_of(file), declared=True):
             cache = None
-        # A real cache is filled as bytes arrive, so other jobs' fetches count as far as they have come.
-        for other in self._fetches:
-            if other.sending and (arrived_bytes := int(other.sending.sent_bytes)):
-                self._keep(other.file, other.start, other.start + arrived_bytes)
+        self._keep_what_has_arrived()
         pieces, keeps = plan_read(cache, file, wanted.offset, wanted.offset + wanted.size_bytes)
         for start, end, is_cached in pieces:
             if is_cached:
@@ -114,6 +123,52 @@ class SimulatedMount:
                 yield from self._fetch_failing_over(_Fetch(file, start, end, usage, keeps), source, self._failures)
             else:
                 yield from self._fetch(_Fetch(file, start, end, usage, keeps), source)
+
+    def _keep_what_has_arrived(self) -> None:
+        """A real cache is filled as bytes arrive, so other jobs' fetches count as far as they have come."""
+        for other in self._fetches:
+            if other.sending and (arrived_bytes := int(other.sending.sent_bytes)):
+                self._keep(other.file, other.start, other.start + arrived_bytes)
+
+    def replay(self, file: str, opened: ReplayedOpen, compute_s: float, source: str, usage: Usage) -> Steps:
+        """Read a file as a program did, without declaring the reads. `compute_s` is all of the job's computing."""
+        if opened.lists_folder:
+            with suppress(Unreachable):  # The read will find another replica.
+                yield from self._list(source, file.rpartition("/")[0])
+        remembered, now = self._remembered_of(source), self._env.now
+        if remembered.get(_listing_of(file.rpartition("/")[0]), now):
+            remembered.remember(file, True, now)
+        cache = self.cache if self._rules.worker_may_cache(dataset_of(file), declared=False) else None
+        self._keep_what_has_arrived()
+        pieces, keeps = plan_read(cache, file, 0, opened.file_bytes)
+        misses = misses_of(opened.runs, pieces, compute_s)
+        hit_bytes = sum(run.size_bytes for run in opened.runs) - sum(miss.end - miss.start for miss in misses)
+        usage.bytes_read += hit_bytes
+        usage.bytes_from_cache += hit_bytes
+        if not misses:
+            return
+        fetch = _Fetch(file, 0, opened.file_bytes, usage, keeps, misses=misses)
+        if self._failures:
+            yield from self._fetch_failing_over(fetch, source, self._failures)
+        else:
+            yield from self._fetch(fetch, source)
+
+    def make_requests(self, appliance: str, count: int) -> Steps:
+        """Make a replayed program's other requests, such as `stat` and `rename`."""
+        try:
+            if count:
+                yield from self._sessions.to(appliance).request(count)
+        except Unreachable as silence:
+            raise DataGone(f"{silence.host} could not be reached") from None
+
+    def _list(self, source: str, folder: str) -> Steps:
+        if self._uses_site_cache(folder, source):
+            for part in parts_of(folder):
+                yield from self._appliances.caches[self._site.name].look_up(source, part)
+        else:
+            yield from self._look_up(source, folder)
+        yield from self._sessions.to(source).request(round_trips.CHIRP_LIST)
+        self._remembered_of(source).remember(_listing_of(folder), True, self._env.now)
 
     def _follow_link(self, source: str, link: str) -> Steps:
         if self._uses_site_cache(link, source):
@@ -160,6 +215,9 @@ class SimulatedMount:
             if may_lack_file:
                 self._require(source, file)
 
+        if fetch.misses:
+            yield from self._fetch_misses(fetch, fetch.misses, source, missed_site_cache=missed_site_cache)
+            return
         began_s = self._env.now
         sending = fetch.sending = Sending(fetch.end - fetch.start)
         if fetch.is_kept:
@@ -170,6 +228,31 @@ class SimulatedMount:
             self._note_arrival(fetch, source, round(sending.done_bytes), began_s, missed_site_cache=missed_site_cache)
             raise
         self._note_arrival(fetch, source, fetch.end - fetch.start, began_s, missed_site_cache=missed_site_cache)
+
+    def _fetch_misses(self, fetch: _Fetch, misses: deque[Miss], source: str, *, missed_site_cache: bool) -> Steps:
+        """Open a file once, and make a replayed program's reads of it."""
+        session, usage, began_s = self._sessions.to(source), fetch.usage, self._env.now
+        came_with_open, fetched_bytes = first_block(None, fetch.end) is not None, 0
+        try:
+            yield from session.request(round_trips.CHIRP_OPEN)
+            while misses:
+                stream = next_stream(misses, session.read_ahead_window, is_first=not fetched_bytes)
+                fetched_bytes += yield from session.read_stream(stream, came_with_open=came_with_open)
+                usage.computed_s += stream.compute_s
+                for _ in stream.misses:
+                    start, end, *_rest = misses.popleft()
+                    fetch.start += end - start
+                    usage.bytes_read += end - start
+                    if missed_site_cache:
+                        usage.site_miss_bytes += end - start
+                    if fetch.is_kept:
+                        self._keep(fetch.file, start, end)
+        finally:
+            if came_with_open and fetched_bytes:
+                fetched_bytes = fetch.end
+            if fetched_bytes:
+                now = self._env.now
+                usage.transfers.append(events.Transfer(fetch.file, source, self._worker, fetched_bytes, began_s, now))
 
     def _note_arrival(
         self, fetch: _Fetch, source: str, size_bytes: int, began_s: float, *, missed_site_cache: bool
@@ -213,11 +296,14 @@ class SimulatedMount:
         if not self._appliances.holds(source, file):
             raise _NotThere(f"{dataset_of(file)} had gone from {source}")
 
-    def _look_up(self, appliance: str, path: str) -> Steps:
-        """Look up each part of a path that the worker does not remember."""
+    def _remembered_of(self, appliance: str) -> RememberedPaths[bool]:
         if (remembered := self._remembered.get(appliance)) is None:
             remembered = self._remembered[appliance] = RememberedPaths(REMEMBER_ATTRIBUTES_S)
-        parts, now = parts_of(path), self._env.now
+        return remembered
+
+    def _look_up(self, appliance: str, path: str) -> Steps:
+        """Look up each part of a path that the worker does not remember."""
+        remembered, parts, now = self._remembered_of(appliance), parts_of(path), self._env.now
         unknown = [part for part in parts if part not in self._kept_folders and not remembered.get(part, now)]
         yield from self._sessions.to(appliance).request(len(unknown) * round_trips.CHIRP_LOOKUP)
         for part in unknown:
@@ -259,3 +345,8 @@ class SimulatedMount:
             note_sent(round(sending.done_bytes))
             raise
         note_sent(round(sending.size_bytes))
+
+
+def _listing_of(folder: str) -> str:
+    """Return the key under which a worker remembers that it has listed a folder."""
+    return f"{folder}/"

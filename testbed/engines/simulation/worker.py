@@ -11,6 +11,7 @@ from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachab
 from testbed.model import events
 from testbed.model.resolved.datasets import OUTPUTS
 from testbed.model.resolved.network import Site
+from testbed.model.resolved.replayed import ReplayedOpen
 from testbed.model.units import format_duration
 
 _KILLED_EXIT_CODE = -9
@@ -91,7 +92,7 @@ class SimulatedAttempt:
         env, job, mount = worker.network.env, order.spec.job, worker.mount
         # When the attempt began, and when its reading, its computing and its writing ended.
         times = [env.now]
-        reason = ""
+        reason, replayed = "", order.spec.replayed
         ending: type[events.AttemptEnded] = events.JobFinished
         worker.tell(worker.name, events.JobStarted(env.now, job.name, order.attempt, worker.name))
         try:
@@ -99,19 +100,25 @@ class SimulatedAttempt:
                 source = order.sources[index][0]
                 if worker.asks_for_sources:
                     source = yield self._ask_for_source(index)
-                yield from mount.read(wanted, source, usage)
+                if replayed and index < len(replayed.opens):
+                    yield from self._replay_input(index, replayed.opens[index], source)
+                else:
+                    yield from mount.read(wanted, source, usage)
             if worker.asks_for_sources and job.inputs:
                 self._ask_for_source(len(job.inputs))  # This tells the broker that the last input is free again.
-            times.append(env.now)
+            times.append(env.now - usage.computed_s)  # What was computed between reads is not reading.
+            compute_s = max(0.0, order.compute_s - usage.computed_s)
             if order.fallbacks:
-                yield from self._compute_unless_frozen(order.compute_s)
-            elif order.compute_s:
-                yield env.timeout(order.compute_s)
+                yield from self._compute_unless_frozen(compute_s)
+            elif compute_s:
+                yield env.timeout(compute_s)
             times.append(env.now)
             for message in order.sends:
                 yield from self._send_message(*message)
+            appliance = order.spool or worker.appliances.broker.name
+            if replayed:
+                yield from mount.make_requests(appliance, replayed.requests)
             for name, size_bytes in order.spec.writes.items():
-                appliance = order.spool or worker.appliances.broker.name
                 yield from mount.write(appliance, f"{OUTPUTS}/{job.name}", name, size_bytes, usage)
         except simpy.Interrupt as interrupt:
             reason = str(interrupt.cause)
@@ -122,6 +129,14 @@ class SimulatedAttempt:
         while len(times) < 4:
             times.append(env.now)
         self._report_end(ending, reason, *times)
+
+    def _replay_input(self, index: int, opened: ReplayedOpen, source: str) -> Steps:
+        mount, wanted = self._worker.mount, self.order.spec.job.inputs[index]
+        if opened.runs:
+            yield from mount.replay(wanted.file, opened, self.order.compute_s, source, self._usage)
+        else:
+            yield from mount.read(wanted, source, self._usage)
+        yield from mount.make_requests(source, opened.requests)
 
     def _report_end(
         self,

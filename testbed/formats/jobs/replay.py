@@ -4,7 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from agents.datapath import round_trips
+from agents.datapath.read_ahead import ReadRun
 from testbed.formats.files.user_files import note_use
+from testbed.formats.jobs.replay_doubts import doubts_about
 from testbed.formats.saved_runs.run_files import EVENTS, MANIFEST, RUNS, Manifest, read_events
 from testbed.model import events
 from testbed.model.errors import InputError, counted
@@ -14,10 +17,13 @@ from testbed.model.file.jobs import ReadEntry
 from testbed.model.file.schema import validate
 from testbed.model.resolved.datasets import OUTPUTS, DatasetContents
 from testbed.model.resolved.network import Network
+from testbed.model.resolved.replayed import ReplayedOpen, ReplayedWork, ReplaySource
 from testbed.model.resolved.workload.job_list import JobList, ListedJob
 
 # The dataset for files that were read and are neither in a dataset nor an earlier job's output.
 _OTHER = "other-files"
+# The size of each read that was not recorded. It is the most that the kernel asks for at once.
+_READ_BYTES = 128 << 10
 
 
 def read_replay(folder: Path, first: int | None = None) -> JobList:
@@ -58,7 +64,8 @@ class _Replay:
             elif isinstance(event, events.RunEnded):
                 self._complete = event.outcome == "complete"
         self._job_count = manifest.job_count
-        sites = Network.of(self._entry.topology).sites.values()
+        self._network = Network.of(self._entry.topology)
+        sites = self._network.sites.values()
         self._speeds = {name: site.speed_of(number) for site in sites for number, name in enumerate(site.worker_names)}
         self._sizes: dict[str, dict[str, int]] = defaultdict(dict)
         self._writes: dict[str, dict[str, int]] = {}
@@ -69,13 +76,15 @@ class _Replay:
             raise InputError(f"no job succeeded in {self._folder}, so there is nothing to replay")
         jobs = tuple(map(self._job, names))
         skipped = self._job_count - len(self._ends)
-        notes = [f"replays {counted(len(jobs), 'job')}; each reads all its input, then computes, then writes"]
+        notes = [f"replays {counted(len(jobs), 'job')}; each reads as its program did, then writes"]
         if skipped:
             notes.append(f"{counted(skipped, 'job')} that did not succeed skipped")
         if not self._complete:
             notes.append("the run was cut short, so its jobs may be no fair sample")
         datasets = {name: DatasetContents(sizes, place=self._place_of(name)) for name, sizes in self._sizes.items()}
-        return JobList(jobs, skipped, tuple(f"run {self._folder.name}: {note}" for note in notes), datasets)
+        source = ReplaySource(self._folder, doubts_about(map(self._ends.__getitem__, names), self._network))
+        named_notes = tuple(f"run {self._folder.name}: {note}" for note in notes)
+        return JobList(jobs, skipped, named_notes, datasets, replay_source=source)
 
     def _place_of(self, name: str) -> DatasetEntry | None:
         entry = self._entry.datasets.get(name)
@@ -85,11 +94,15 @@ class _Replay:
 
     def _job(self, name: str) -> ListedJob:
         end, submitted = self._ends[name], self._submitted[name]
-        reads = tuple(entry for read in end.reads for entry in self._reads(read, self._started_s[name, end.attempt]))
+        reads, opens = self._inputs(end)
         written: Counter[str] = Counter()
+        requests = end.other_requests
         for transfer in end.transfers:
             if transfer.source == end.worker and transfer.destination not in self._speeds:  # Not to another worker.
-                written[_flattened(transfer.file.removeprefix(f"{OUTPUTS}/{name}/"))] += transfer.size_bytes
+                output = _flattened(transfer.file.removeprefix(f"{OUTPUTS}/{name}/"))
+                if output in written:  # The replay writes the file at once, but the program opened it again.
+                    requests += round_trips.CHIRP_OPEN + round_trips.CHIRP_CLOSE_WRITTEN
+                written[output] += transfer.size_bytes
         self._writes[name] = dict(written)
         after = tuple(parent for parent in submitted.after if parent in self._writes)
         # A job that waited for others was submitted when they had ended, unless its own time came later still.
@@ -106,10 +119,34 @@ class _Replay:
             reads=reads,
             writes=dict(written),
             after=after,
+            replayed=ReplayedWork(opens, requests),
         )
 
-    def _reads(self, read: events.FileRead, started_s: float) -> Iterator[ReadEntry]:
-        """Yield the entries for one logged read. A read that went over a file several times gives several entries."""
+    def _inputs(self, end: events.JobFinished) -> tuple[tuple[ReadEntry, ...], tuple[ReplayedOpen, ...]]:
+        """Return the job's inputs as a policy sees them, and for each input how the program read it."""
+        entries, opens, listed_folders = [], [], set()
+        # The clock of the runs is not quite the clock of the job, and the runs' shares must not add up to over 1.
+        compute_s = max(end.compute_s, sum(run.compute_s for read in end.reads for run in read.runs))
+        for read in end.reads:
+            file, file_bytes = self._file_of(read, self._started_s[end.job, end.attempt])
+            folder = file.rpartition("/")[0]
+            lists_folder = read.listed and folder not in listed_folders
+            if lists_folder:
+                listed_folders.add(folder)
+            if runs := _runs_of(read, file_bytes, compute_s):
+                # One range stands for the runs. It ends where they do, so a file that is too short is refused.
+                furthest = max(run.end for run in runs)
+                length = min(read.size_bytes, furthest)
+                entries.append(ReadEntry.model_construct(file=file, offset=furthest - length, length=length))
+                opens.append(ReplayedOpen(runs, file_bytes, lists_folder, read.requests))
+                continue
+            for offset, length in _passes(read.offset, read.size_bytes, file_bytes):
+                entries.append(ReadEntry.model_construct(file=file, offset=offset, length=length))
+                opens.append(ReplayedOpen((), file_bytes, lists_folder=False, requests=read.requests))
+        return tuple(entries), tuple(opens)
+
+    def _file_of(self, read: events.FileRead, started_s: float) -> tuple[str, int]:
+        """Return the name and the size that a file which was read has in the replay."""
         dataset, _, path = read.file.partition("/")
         writer, _, output = path.partition("/")
         file_bytes = self._writes.get(writer, {}).get(_flattened(output), 0) if dataset == OUTPUTS else 0
@@ -118,11 +155,32 @@ class _Replay:
         else:
             if not path or dataset == OUTPUTS or dataset.startswith("."):
                 dataset, path = _OTHER, _flattened(read.file)
-            file, file_bytes = f"{dataset}/{path}", max(read.file_bytes, 1)
+            file, file_bytes = (
+                f"{dataset}/{path}",
+                max(read.file_bytes, 1, *(run.offset + run.size_bytes for run in read.runs)),
+            )
             file_bytes = self._sizes[dataset][path] = max(file_bytes, self._sizes[dataset].get(path, 0))
-        for done_bytes in range(0, read.size_bytes, file_bytes):
-            length = min(read.size_bytes - done_bytes, file_bytes)
-            yield ReadEntry.model_construct(file=file, offset=min(read.offset, file_bytes - length), length=length)
+        return file, file_bytes
+
+
+def _runs_of(read: events.FileRead, file_bytes: int, compute_s: float) -> tuple[ReadRun, ...]:
+    """Return a logged read's runs, each within the file. What was read but not recorded follows as sequential reads."""
+    runs = []
+    for run in read.runs:
+        if size_bytes := min(run.size_bytes, file_bytes):
+            share = run.compute_s / compute_s if compute_s else 0.0
+            runs.append(ReadRun(min(run.offset, file_bytes - size_bytes), size_bytes, max(1, run.reads), share))
+    if runs:
+        rest = _passes(read.offset, read.size_bytes - sum(run.size_bytes for run in runs), file_bytes)
+        runs += (ReadRun(offset, length, -(-length // _READ_BYTES), 0.0) for offset, length in rest)
+    return tuple(runs)
+
+
+def _passes(offset: int, size_bytes: int, file_bytes: int) -> Iterator[tuple[int, int]]:
+    """Yield the offset and the length of each pass over a file that it takes to read `size_bytes`."""
+    for done_bytes in range(0, size_bytes, file_bytes):
+        length = min(size_bytes - done_bytes, file_bytes)
+        yield min(offset, file_bytes - length), length
 
 
 def _flattened(path: str) -> str:

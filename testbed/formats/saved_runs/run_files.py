@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
@@ -24,6 +24,15 @@ class _Versioned(msgspec.Struct, frozen=True):
     """The one field that the manifests of all releases share."""
 
     format_version: int
+
+
+class ReplayedRun(msgspec.Struct, frozen=True):
+    """A run that this run replays: its verdict with the findings against it, and what a replay cannot reproduce."""
+
+    run: str
+    verdict: str
+    concerns: list[str]
+    doubts: list[str]
 
 
 class Manifest(_Versioned, frozen=True):
@@ -50,10 +59,17 @@ class Manifest(_Versioned, frozen=True):
     experiment: dict[str, Any]
     command_entries: list[int] = []
     varied_values: dict[str, str] = {}
+    replayed: list[ReplayedRun] = []
 
     @classmethod
     def of(
-        cls, experiment: Experiment, study: str, run: str, varied: dict[str, str], values: dict[str, str]
+        cls,
+        experiment: Experiment,
+        study: str,
+        run: str,
+        varied: dict[str, str],
+        values: dict[str, str],
+        replayed: Sequence[ReplayedRun] = (),
     ) -> "Manifest":
         facts = experiment.entry.engine_facts
         packages = {name: metadata.version(name) for name in ("grid-testbed", *facts.libraries, "htcondor")}
@@ -66,6 +82,7 @@ class Manifest(_Versioned, frozen=True):
             seed=experiment.entry.seed,
             varied=varied,
             varied_values=values,
+            replayed=list(replayed),
             began="" if facts.is_modelled else datetime.now().astimezone().isoformat(timespec="seconds"),
             job_count=len(experiment.specs),
             broker=experiment.broker,

@@ -14,6 +14,7 @@ from testbed.model.resolved.durations import check_durations
 from testbed.model.resolved.jobs import Job, JobSpec
 from testbed.model.resolved.link_changes import LinkTimeline, RateTrace
 from testbed.model.resolved.network import Network
+from testbed.model.resolved.replayed import ReplaySource
 from testbed.model.resolved.timed_events import resolve_event
 from testbed.model.resolved.workflows import generate
 from testbed.model.resolved.workload.expansion import expand, name_of
@@ -43,6 +44,7 @@ class Experiment:
     rate_traces: Mapping[int, RateTrace]
     skipped_jobs: int
     notes: Sequence[str]
+    replay_sources: Sequence[ReplaySource]
 
     @classmethod
     def of(
@@ -76,8 +78,9 @@ class Experiment:
             with under("events", position):
                 events.append(resolve_event(event, network, datasets, _appliances(network, broker)))
         skipped = sum(job_list.skipped for job_list in job_lists.values())
+        sources = list(dict.fromkeys(each.replay_source for each in job_lists.values() if each.replay_source))
         experiment = cls(
-            entry, folder, network, broker, list(datasets.values()), specs, events, rate_traces, skipped, notes
+            entry, folder, network, broker, list(datasets.values()), specs, events, rate_traces, skipped, notes, sources
         )
         experiment._check_space()
         experiment._check_events()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from testbed.model.file.ads import JobAd
 from testbed.model.file.jobs import JobEntry
+from testbed.model.resolved.replayed import ReplayedWork
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,3 +77,5 @@ class JobSpec:
     command: Command | None
     ad: JobAd
     entry: JobEntry
+    # For a job that replays a measured one: how its program used /chirp.
+    replayed: ReplayedWork | None = None

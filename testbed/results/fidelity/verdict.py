@@ -7,6 +7,7 @@ from testbed.model.engines import EngineName
 from testbed.results.fidelity.checks import check_emulating_machine, check_measured_run, check_real_machines
 from testbed.results.fidelity.evidence import Evidence, Status
 from testbed.results.fidelity.lost_time_checks import check_lost_time
+from testbed.results.fidelity.replay_checks import check_replays
 from testbed.results.fidelity.scale_advice import advice_for
 from testbed.results.log.saved_run import SavedRun
 
@@ -28,7 +29,8 @@ def judge(run: SavedRun) -> Verdict:
     """Return the verdict on a run, by the checks that apply to its engine."""
     if run.outcome != "complete":
         return _unknown(run, f"the run was {run.outcome}")
-    return _JUDGES[run.manifest.engine](run)
+    verdict = _JUDGES[run.manifest.engine](run)
+    return replace(_weighed([*check_replays(run), *verdict.evidence]), advice=verdict.advice)
 
 
 def _judge_simulated(_run: SavedRun) -> Verdict:

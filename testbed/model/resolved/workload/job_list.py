@@ -7,6 +7,7 @@ from testbed.model.file.ads import JobAd
 from testbed.model.file.jobs import ReadEntry
 from testbed.model.resolved.datasets import DatasetContents
 from testbed.model.resolved.jobs import Command
+from testbed.model.resolved.replayed import ReplayedWork, ReplaySource
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,7 @@ class ListedJob:
     command: Command | None = None
     ad: JobAd | None = None
     site: str | None = None
+    replayed: ReplayedWork | None = None
 
 
 @dataclass(frozen=True)
@@ -39,3 +41,4 @@ class JobList:
     notes: tuple[str, ...]
     datasets: Mapping[str, DatasetContents] = field(default_factory=dict)
     is_workflow: bool = False
+    replay_source: ReplaySource | None = None
