@@ -53,7 +53,7 @@ def test_a_study_resumes_only_once_its_process_has_died(write, tmp_path):
 # For each bundled experiment: the settings that cut it down to a few seconds, and leave its expectations as they are.
 # None marks one whose expectations hold only at full size.
 QUICK_SETTINGS = {
-    "hello": ["engine=simulate", "jobs.near.reads=events", "jobs.far.reads=events"],
+    "hello": [],
     "demo": ["engine=simulate"],
     "cms": ["engine=simulate", "vary.case=[both-local]"],
     "zones": ["vary.grid=[4-small, '4']"],
@@ -65,7 +65,9 @@ QUICK_SETTINGS = {
 
 
 @pytest.mark.parametrize("name", [path.stem for path in bundled.experiments()])
-def test_a_bundled_experiment_gives_status_0(name, tmp_path):
+def test_a_bundled_experiment_gives_status_0(name, tmp_path, request):
+    if name == "hello":
+        request.getfixturevalue("emulator")
     settings = [] if os.environ.get("TESTBED_FULL_SIZE") else QUICK_SETTINGS[name]
     if settings is None:
         pytest.skip("it takes minutes; set TESTBED_FULL_SIZE=1")
