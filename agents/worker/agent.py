@@ -119,4 +119,8 @@ class _Worker:
         if attempt.source_requests and attempt.source_requests.socket in self._selector.get_map():
             self._selector.unregister(attempt.source_requests.socket)
         del self.attempts[attempt.order["job"], attempt.order["attempt"]]
-        self._broker.send(attempt.finish())
+        finished = attempt.finish()
+        if attempt.lost_its_command:
+            # The command's fate is unknown, and its processes can no longer be found, so this worker counts as lost.
+            raise ProcessLookupError("the parent of a job's command was killed")
+        self._broker.send(finished)

@@ -43,7 +43,9 @@ class Attempt:
         self.order, self._late_s = order, late_s
         self.started_at = time.monotonic()
         self._mount = mount
-        self._timed_out = False
+        self._timed_out = self._killed = False
+        # Whether someone else killed the command's parent, which is part of the worker. `finish` finds that out.
+        self.lost_its_command = False
         self._peak_memory_bytes: int | None = None
         self._deadline = self.started_at + (math.inf if order["timeout_s"] is None else order["timeout_s"])
         # A job without a command is our own code, whose memory says nothing.
@@ -103,6 +105,7 @@ class Attempt:
             self.source_requests.send(source)
 
     def kill(self) -> None:
+        self._killed = True
         kill_family(self._pid)
 
     def finish(self) -> Finished:
@@ -117,6 +120,7 @@ class Attempt:
         self._mount.send({"kind": "end", "leader": self._pid})
         usage: Usage = self._mount.receive()
         is_command = self.order["command"] is not None
+        self.lost_its_command = is_command and exit_code < 0 and not (self._killed or usage["vanished"])
         ran_s = finished_at - self.started_at - self._launch_s
         # A command starts only once all its inputs have been located, which counts as reading.
         located_s = self._answered_at - self.started_at - self._launch_s if is_command else 0.0
