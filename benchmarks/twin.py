@@ -1,15 +1,14 @@
-"""How close the simulator comes to the emulator, on unlike scenarios.
+"""How close the simulator comes to the emulator, on chosen scenarios or on a sweep of random ones."""
 
-`--cms` adds the CMS cases, which take long. A WfFormat file among the arguments is run over three sites, by itself.
-"""
-
+import argparse
 import itertools
-import sys
+import tempfile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from benchmarks.harness import Scorecard, run
+from benchmarks.sweep import sweep
 
 _CMS_CASES = ("uw-remote", "uw-stage", "uw-local", "both-remote", "both-stage", "both-local", "uw-cache")
 # One run says little here: which worker falls idle first decides what each cache holds, and the share of the link
@@ -104,16 +103,27 @@ def compare(score: Scorecard, name: str, experiment: dict[str, Any] | Path, *set
 
 
 def main() -> None:
-    score = Scorecard()
-    workflows = [Path(argument).absolute() for argument in sys.argv[1:] if argument != "--cms"]
-    for path, allocator in itertools.product(workflows, ("load-balancing", "reservations")):
-        compare(
-            score, f"{path.name}, {allocator}", _THREE_SITES | {"jobs": [{"from": str(path)}]}, f"allocator={allocator}"
-        )
-    for name, experiment in () if workflows else SCENARIOS.items():
-        compare(score, name, experiment, seeds=3 if name in _LEFT_TO_CHANCE else 1)
-    for case in _CMS_CASES if "--cms" in sys.argv else ():
-        compare(score, f"CMS {case}", Path("cms"), f"case={case}", "expect=[]")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workflows", nargs="*", type=Path, help="run only these WfFormat files, over three sites")
+    parser.add_argument("--cms", action="store_true", help="add the CMS cases, which take long")
+    parser.add_argument("--sweep", type=int, metavar="N", help="run only the first N random scenarios")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the sweep's emulated runs here, to use again")
+    arguments, score = parser.parse_args(), Scorecard()
+    if arguments.sweep:
+        with tempfile.TemporaryDirectory() as scratch:
+            sweep(score, arguments.sweep, arguments.keep or Path(scratch, "emulated"), Path(scratch))
+    elif arguments.workflows:
+        for path, allocator in itertools.product(arguments.workflows, ("load-balancing", "reservations")):
+            experiment = _THREE_SITES | {"jobs": [{"from": str(path.absolute())}]}
+            # Under load-balancing, the time depends on where the last few tasks happen to fall.
+            seeds = 4 if allocator == "load-balancing" else 1
+            compare(score, f"{path.name}, {allocator}", experiment, f"allocator={allocator}", seeds=seeds)
+    else:
+        for name, experiment in SCENARIOS.items():
+            compare(score, name, experiment, seeds=3 if name in _LEFT_TO_CHANCE else 1)
+    if arguments.cms:
+        for case in _CMS_CASES:
+            compare(score, f"CMS {case}", Path("cms"), f"case={case}", "expect=[]")
     score.exit()
 
 

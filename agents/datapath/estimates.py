@@ -1,22 +1,8 @@
 """Estimates of how long a read or a copy takes, for allocators and for the choice of a replica."""
 
-import math
 from typing import NamedTuple
 
-from agents.datapath import round_trips
-
-# TCP's payload in a 1500-byte packet with timestamps.
-SEGMENT_BYTES = 1448
-# Mathis and others (1997): a loss rate of p holds the mean window to this many segments over the root of p.
-_MATHIS_SEGMENTS = math.sqrt(1.5)
-
-
-def window_limit_bytes(tcp_window_bytes: int | None, loss: float) -> float:
-    """Return the most that one TCP connection sends in a round trip, given its window and its route's loss."""
-    limit_bytes = tcp_window_bytes or math.inf
-    if loss:
-        return min(limit_bytes, SEGMENT_BYTES * _MATHIS_SEGMENTS / math.sqrt(loss))
-    return limit_bytes
+from agents.datapath import round_trips, tcp
 
 
 class IdlePath(NamedTuple):
@@ -26,11 +12,16 @@ class IdlePath(NamedTuple):
     bytes_per_s: float
 
     @classmethod
-    def of(cls, round_trip_s: float, link_bytes_per_s: float, window_bytes: float) -> "IdlePath":
-        """Describe a path by the payload that its slowest link carries, and by its `window_limit_bytes`."""
-        if not round_trip_s:
-            return cls(0.0, link_bytes_per_s)
-        return cls(round_trip_s, min(link_bytes_per_s, window_bytes / round_trip_s))
+    def of(
+        cls, round_trip_s: float, link_bytes_per_s: float, tcp_window_bytes: int | None, loss: float, back_loss: float
+    ) -> "IdlePath":
+        """Describe a path by the payload that its slowest link carries, TCP's window, and the loss each way."""
+        bytes_per_s = link_bytes_per_s
+        if round_trip_s:
+            bytes_per_s = min(bytes_per_s, tcp.window_limit_bytes(tcp_window_bytes, loss) / round_trip_s)
+        if loss:
+            bytes_per_s = 1 / (1 / bytes_per_s + tcp.stall_s_per_byte(loss, back_loss, round_trip_s))
+        return cls(round_trip_s, bytes_per_s)
 
     def read_s(self, size_bytes: int) -> float:
         """Return the time to look a file up, open it and read this much of it over Chirp."""

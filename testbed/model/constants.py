@@ -3,12 +3,11 @@
 The emulator's sealed process reads these constants too, so this module imports nothing heavy.
 """
 
-from agents.datapath.estimates import SEGMENT_BYTES as SEGMENT_BYTES
+from agents.datapath.tcp import SEGMENT_BYTES as SEGMENT_BYTES
+from agents.datapath.tcp import SHORTEST_TIMEOUT_S as SHORTEST_TIMEOUT_S
 
 # The size of a 1500-byte packet as a link counts it.
 FRAME_BYTES = 1514
-# What Linux adds to the round trip, at least, before it takes silence for loss.
-SHORTEST_TIMEOUT_S = 0.2
 # How long a worker trusts what it has learnt of a file's path, unless another job starts there first.
 REMEMBER_ATTRIBUTES_S = 30.0
 # Samples of the links lengthen as a run goes on, so that a long run's log stays small.

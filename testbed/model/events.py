@@ -312,6 +312,18 @@ class CaptureEnded(Event, frozen=True):
     missed: int
 
 
+class TcpSpreadEstimated(Event, frozen=True):
+    """The simulator's estimate, at a run's end, of how far chance could move the transfers over one link.
+
+    `largest_s` is for the connection that chance affects most, and `total_s` for the sum of all their times.
+    """
+
+    source: str
+    target: str
+    largest_s: float
+    total_s: float
+
+
 class WorkerLeft(Event, frozen=True):
     """The event that a worker left the grid, by a `leave:` event or by its site's `comes_and_goes`."""
 
@@ -506,6 +518,7 @@ AnyEvent = (
     | RoutesChanged
     | ChangeApplied
     | CaptureEnded
+    | TcpSpreadEstimated
     | WorkerLeft
     | WorkerJoined
     | WarmUpEnded

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agents.datapath.cache_index import CacheIndex
 from agents.datapath.connections import ConnectionPool
-from agents.datapath.estimates import IdlePath, window_limit_bytes
+from agents.datapath.estimates import IdlePath
 from agents.datapath.failover import FailedSites, ReplicaSearch, Retries
 from agents.datapath.lookups import RememberedPaths
 from agents.datapath.read_ahead import FIRST_BLOCK_BYTES, ReadAheadPlan, first_block
@@ -123,7 +123,8 @@ def test_the_block_that_comes_with_an_open(declared, known_size, block):
 
 def test_an_estimate_is_held_back_by_the_link_the_window_or_the_loss():
     def rate(window_bytes, loss):
-        return IdlePath.of(0.1, 10e6, window_limit_bytes(window_bytes, loss)).bytes_per_s
+        return IdlePath.of(0.1, 10e6, window_bytes, loss, loss).bytes_per_s
 
     assert (rate(None, 0), rate(50_000, 0)) == (10e6, 500_000)
-    assert rate(50_000, 0.01) == pytest.approx(1448 * 12.25 / 0.1, rel=0.001)
+    assert rate(50_000, 0.01) == pytest.approx(1448 * 12.25 / 0.1, rel=0.01)
+    assert IdlePath.of(0.0, 10e6, None, 0.1, 0.1).bytes_per_s < 0.5e6

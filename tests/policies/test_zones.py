@@ -15,7 +15,7 @@ import simpy
 
 from benchmarks.zone_selection import EXPECTED, mean_ratios
 from testbed.engines.live.http_services import serve
-from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.network.paths import SimulatedNetwork
 from testbed.engines.simulation.services import SimulatedServices
 from testbed.plugins.service import MESSAGE_LIMIT_BYTES
 from testbed.policies.zones.applications import Application, Node, Process

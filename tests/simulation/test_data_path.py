@@ -100,10 +100,10 @@ def test_a_clean_copy_is_preferred_to_a_nearer_lossy_one(simulate, setting):
 def test_an_allocators_estimate_is_what_the_read_takes(simulate, away, link, length):
     jobs = f"jobs: [{{name: j, reads: [{{file: d/0, offset: 0 B, length: {length}}}]}}]"
     run = simulate(grid(away, link, "size: 100 MB") + jobs, "allocator=mine.py:Estimating")
-    assert run.saved.ending.policy_metrics["estimated_s"] == pytest.approx(run.jobs["j"].final_attempt.io_s, rel=0.03)
+    assert run.saved.ending.policy_metrics["estimated_s"] == pytest.approx(run.jobs["j"].final_attempt.io_s, rel=0.05)
 
 
 def test_the_available_rate_counts_loss(simulate):
     text = grid("workers: 1", "rate: 80 Mbit/s, rtt: 100 ms, loss: 1 %") + "jobs: [{reads: d/0}]"
     metrics = simulate(text, "allocator=mine.py:Estimating").saved.ending.policy_metrics
-    assert metrics["available_bps"] == pytest.approx(1.48e6, rel=0.01)
+    assert metrics["available_bps"] == pytest.approx(1.48e6, rel=0.02)

@@ -4,7 +4,7 @@ import random
 import pytest
 import simpy
 
-from testbed.engines.simulation.flows import Channel, Flows
+from testbed.engines.simulation.network.flows import Channel, FlowKind, Flows
 
 
 def rates_from_scratch(flows):
@@ -42,7 +42,7 @@ def play(flows):
 
     def send(flow):
         yield env.timeout(flow[0])
-        yield sharing.start(flow[1], flow[2], flow[3], 0)
+        yield sharing.start(FlowKind(flow[1], flow[2]), flow[3], 0)
         ends[flow] = env.now
 
     for flow in flows:

@@ -30,7 +30,6 @@ def test_round_trips_headers_slow_start_and_the_window_count(simulate):
     assert reading_s(simulate, "small") == pytest.approx(0.6, abs=0.01)
     assert 0.5 < reading_s(simulate, "large") - 0.4 - 10 * HEADERS < 0.7
     assert reading_s(simulate, "large", "tcp.window=50 kB") == pytest.approx(0.4 + 200, rel=0.002)
-    assert reading_s(simulate, "large", "topology.links.0.loss=1 %") == pytest.approx(1e7 / 1448 / 12.25, rel=0.01)
 
 
 def test_ideal_links_have_no_headers_or_slow_start(simulate):

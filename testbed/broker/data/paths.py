@@ -4,7 +4,7 @@ import functools
 import math
 from collections import Counter
 
-from agents.datapath.estimates import IdlePath, window_limit_bytes
+from agents.datapath.estimates import IdlePath
 from testbed.model import events
 from testbed.model.resolved.network import Network, Route
 
@@ -55,10 +55,11 @@ class Paths:
         return self._limited_by_tcp(source, target, math.inf).bytes_per_s * 8 * self._header_factor
 
     def _limited_by_tcp(self, source: str, target: str, rate_bps: float) -> IdlePath:
-        route = self.route(source, target)
-        round_trip_s = route.delay_s + self.route(target, source).delay_s
-        window_bytes = window_limit_bytes(self._window_bytes, 0.0 if self._ideal_links else route.loss)
-        return IdlePath.of(round_trip_s, rate_bps / 8 / self._header_factor, window_bytes)
+        route, back = self.route(source, target), self.route(target, source)
+        losses = (0.0, 0.0) if self._ideal_links else (route.loss, back.loss)
+        return IdlePath.of(
+            route.delay_s + back.delay_s, rate_bps / 8 / self._header_factor, self._window_bytes, *losses
+        )
 
     def sampled(self, sample: events.LinksSampled) -> None:
         self._sample = sample

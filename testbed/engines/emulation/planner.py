@@ -17,6 +17,7 @@ from testbed.model.file.topology import SMALLEST_QUEUE_BYTES
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.host_names import broker_name, router_name, traffic_name
 from testbed.model.resolved.network import Link, Network, Site
+from testbed.model.resolved.queues import default_queue_bytes
 from testbed.model.units import format_duration, format_rate
 
 SITE_LIMIT, WORKER_LIMIT = 1000, 4000
@@ -29,13 +30,10 @@ _WHOLE_FRAME_BYTES = 72_000
 _LONGEST_BURST_S = 0.0025
 # The kernel's timers are late by about this, and a shorter burst would lose that share of the rate.
 _SHORTEST_BURST_S = 0.001
-_SHORTEST_QUEUE_S = 0.010
 # With a shorter retransmission timeout, TCP would take a busy machine's pauses for loss.
 _SHORTEST_REAL_RTO_S = 0.020
 # With a shorter recovery timeout, agents would take those pauses for a dead host.
 _SHORTEST_REAL_TIMEOUT_S = 0.5
-# Twice TCP's initial window.
-_SHORTEST_QUEUE_BYTES = 20 * FRAME_BYTES
 # Where each host's address lies within its site's prefix.
 _ROUTER, _APPLIANCE, _BROKER, _TRAFFIC_HOST, _FIRST_WORKER = 1, 2, 3, 4, 10
 
@@ -230,7 +228,7 @@ class NetworkPlanner:
             )
         bytes_per_s = real_bps / 8
         if queue_bytes is None:
-            queue = max(bytes_per_s * max(round_trip_s, _SHORTEST_QUEUE_S), _SHORTEST_QUEUE_BYTES)
+            queue = default_queue_bytes(bytes_per_s, round_trip_s)
         else:
             queue = max(self._scale.real_bytes(queue_bytes), SMALLEST_QUEUE_BYTES)
         burst = max(min(bytes_per_s * _LONGEST_BURST_S, _WHOLE_FRAME_BYTES), bytes_per_s * _SHORTEST_BURST_S)

@@ -10,9 +10,9 @@ import simpy
 
 from agents.datapath import round_trips
 from testbed.broker.commands import CancelCopy, CopyFiles, RemoveFiles, StartAttempt
-from testbed.engines.simulation.network import SimulatedNetwork
+from testbed.engines.simulation.network.paths import SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, Unreachable, shared_process
 from testbed.engines.simulation.site_cache import SimulatedSiteCache
-from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable, shared_process
 from testbed.model import events
 from testbed.model.resolved.datasets import Dataset, dataset_of
 from testbed.model.resolved.network import Site

@@ -8,8 +8,8 @@ from typing import Any
 import simpy
 
 from agents.datapath import read_ahead, round_trips
-from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable
+from testbed.engines.simulation.network.paths import SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, Unreachable
 from testbed.engines.simulation.undeclared_reads import Stream
 from testbed.model.resolved.network import Site
 
@@ -58,6 +58,8 @@ class ChirpSession:
         download, upload = self.download, self.upload
         if not self._is_connected:
             count += round_trips.CHIRP_CONNECT
+            if download.path.handshake_stall_s:
+                yield self._network.env.timeout(download.path.handshake_stall_s)
         try:
             while count and download.path.round_trip_s and (download.sendings or (upload and upload.sendings)):
                 yield from self._request_behind_data()

@@ -5,8 +5,8 @@ from functools import partial
 
 import simpy
 
-from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Steps, resumes_at
+from testbed.engines.simulation.network.paths import SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Steps, resumes_at
 from testbed.model import events
 from testbed.model.constants import HEARTBEATS_IN_A_TIMEOUT
 

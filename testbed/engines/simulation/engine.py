@@ -53,5 +53,5 @@ class SimulationEngine(Engine):
         )
 
     def run(self, experiment: Experiment, broker: Broker, journal: Journal, run_folder: Path) -> None:
-        journal.begin({"model": "max-min fair flows"})
+        journal.begin({"model": "CUBIC windows over shared queues"})
         Simulation(experiment, broker, journal).run()

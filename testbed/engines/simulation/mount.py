@@ -19,8 +19,8 @@ from agents.datapath.site_cache import Decision
 from testbed.broker.commands import Fallbacks
 from testbed.engines.simulation.appliances import Appliances
 from testbed.engines.simulation.chirp import ChirpSession
-from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Sending, Steps, Unreachable
+from testbed.engines.simulation.network.paths import SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Sending, Steps, Unreachable
 from testbed.engines.simulation.undeclared_reads import Miss, misses_of, next_stream
 from testbed.model import events
 from testbed.model.constants import REMEMBER_ATTRIBUTES_S

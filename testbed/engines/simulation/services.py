@@ -7,8 +7,8 @@ from typing import Any
 
 import simpy
 
-from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable
+from testbed.engines.simulation.network.paths import SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, Unreachable
 from testbed.model.resolved.network import Network
 from testbed.plugins.service import UNREACHABLE, Refusal, Service, Work
 

@@ -31,9 +31,9 @@ from testbed.broker.commands import (
 from testbed.engines.journal import Journal
 from testbed.engines.simulation.appliances import Appliances
 from testbed.engines.simulation.control_connection import ControlConnection
-from testbed.engines.simulation.network import Obstacle, SimulatedNetwork
+from testbed.engines.simulation.network.paths import Obstacle, SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, Unreachable, shared_process
 from testbed.engines.simulation.services import SimulatedServices
-from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable, shared_process
 from testbed.engines.simulation.worker import SimulatedWorker
 from testbed.model import events
 from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
@@ -90,6 +90,10 @@ class Simulation:
         cause = self._stopped_by
         self._journal.record(
             *self._unwritten,
+            *(
+                events.TcpSpreadEstimated(self._env.now, *ends, spread.largest_s, math.sqrt(spread.squares))
+                for ends, spread in self._network.spreads.items()
+            ),
             events.RunEnded(
                 self._env.now,
                 events.outcome_of(cause),

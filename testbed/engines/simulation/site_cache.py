@@ -10,8 +10,8 @@ from agents.datapath import round_trips
 from agents.datapath.connections import ConnectionPool
 from agents.datapath.site_cache import Decision, SiteCacheState
 from testbed.engines.simulation.chirp import ChirpSession
-from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Sending, Steps, Unreachable, shared_process
+from testbed.engines.simulation.network.paths import SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Sending, Steps, Unreachable, shared_process
 from testbed.model import events
 from testbed.model.resolved.network import Site
 

@@ -6,8 +6,8 @@ from agents.datapath.read_plan import CacheRules
 from testbed.broker.commands import StartAttempt
 from testbed.engines.simulation.appliances import Appliances, Tell
 from testbed.engines.simulation.mount import DataGone, SimulatedMount, Usage
-from testbed.engines.simulation.network import SimulatedNetwork
-from testbed.engines.simulation.tcp import Connection, Sending, Steps, Unreachable
+from testbed.engines.simulation.network.paths import SimulatedNetwork
+from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, Unreachable
 from testbed.model import events
 from testbed.model.resolved.datasets import OUTPUTS
 from testbed.model.resolved.network import Site

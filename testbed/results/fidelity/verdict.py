@@ -7,6 +7,7 @@ from testbed.model.engines import EngineName
 from testbed.results.fidelity.checks import check_emulating_machine, check_measured_run, check_real_machines
 from testbed.results.fidelity.evidence import Evidence, Status
 from testbed.results.fidelity.lost_time_checks import check_lost_time
+from testbed.results.fidelity.model_checks import MODEL_ADVICE, check_model
 from testbed.results.fidelity.replay_checks import check_replays
 from testbed.results.fidelity.scale_advice import advice_for
 from testbed.results.log.saved_run import SavedRun
@@ -33,8 +34,9 @@ def judge(run: SavedRun) -> Verdict:
     return replace(_weighed([*check_replays(run), *verdict.evidence]), advice=verdict.advice)
 
 
-def _judge_simulated(_run: SavedRun) -> Verdict:
-    return Verdict("ok", [Evidence("Simulation", "ok", "times are modelled, whatever the machine's speed")])
+def _judge_simulated(run: SavedRun) -> Verdict:
+    verdict = _weighed(check_model(run))
+    return replace(verdict, advice=MODEL_ADVICE) if verdict.concerns else verdict
 
 
 def _judge_emulated(run: SavedRun) -> Verdict:

@@ -103,6 +103,7 @@ class SavedRun:
         self.interventions: list[events.Intervened] = []
         self.link_changes: list[events.LinkChanged] = []
         self.changes_late_real_s: list[float] = []
+        self.tcp_spreads: list[events.TcpSpreadEstimated] = []
         self.captures: list[events.CaptureEnded] = []
         self.reservations = Reservations()
         self.warmed_up_s: float | None = None
@@ -173,6 +174,8 @@ class SavedRun:
                 self.link_changes.append(event)
             case events.ChangeApplied():
                 self.changes_late_real_s.append(event.late_real_s)
+            case events.TcpSpreadEstimated():
+                self.tcp_spreads.append(event)
             case events.CaptureEnded():
                 self.captures.append(event)
             case events.ScheduleSampled() | events.GroupBooked() | events.GroupRejected():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from testbed.model.engines import EngineName
 from testbed.model.errors import counted
 from testbed.model.units import format_duration, format_size
+from testbed.results.fidelity.model_checks import FIRST_MODEL
 from testbed.results.log.saved_run import SavedRun
 
 _MOST_LISTED = 12
@@ -27,11 +28,14 @@ def _simulated(run: SavedRun) -> Iterator[str]:
         f"Simulated by Grid Testbed {versions['grid-testbed']} "
         f"(SimPy {versions['simpy']}, Python {versions['python']})."
     )
-    links = (
-        "Links are ideal, with no headers or slow start" if run.entry.ideal_links else "Headers and slow start count"
-    )
     limit = f" A connection's window is at most {format_size(window)}." if window else ""
-    yield f"Transfers share links max-min fairly and pay their round trips. {links}.{limit}"
+    if run.entry.ideal_links:
+        links = "Transfers share ideal links max-min fairly, with no headers, slow start or loss"
+    elif run.manifest.network.get("model") == FIRST_MODEL:
+        links = "Transfers share links max-min fairly, with headers and slow start"
+    else:
+        links = "Transfers follow a model of TCP CUBIC, with headers, slow start, queues and loss"
+    yield f"{links}, and pay their round trips.{limit}"
     if run.entry.fabric.name == "openflow" or run.entry.capture:
         yield "No switch was run and no packet captured: only the emulator does those."
     if run.command_entries:

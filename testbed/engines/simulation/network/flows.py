@@ -1,6 +1,6 @@
-"""How transfers share links: max-min fairly, as flows over channels.
+"""How transfers share links: by weighted max-min fairness, as flows over channels.
 
-Flows over the same channels with the same cap form a bundle and all move at one rate. So a bundle needs only one timer
+Flows with the same channels, cap and weight form a bundle and all move at one rate. So a bundle needs only one timer
 and one count of the bytes that each of its flows has been served. A change is followed only through the channels that
 are full, since the other channels hold no flow back.
 """
@@ -10,24 +10,69 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable
 from functools import partial
+from typing import NamedTuple
 
 import simpy
 
+from testbed.model.resolved.queues import default_queue_bytes
+
 _ROUNDING = 1e-9
+# A receiver sends a frame of 66 bytes for every two full frames of 1514.
+ACKNOWLEDGEMENT_SHARE = 66 / (2 * 1514)
+# Acknowledgements that would fill a link are lost in part, and leave this share of it to the data.
+_LEAST_DATA_SHARE = 0.1
 
 
 class Channel:
     """One direction of a link. Its `capacity`, and how much of that is `used`, are in bytes of payload a second."""
 
-    __slots__ = ("_carried_bytes", "_counted_s", "bundles", "capacity", "full", "in_flight_bytes", "used")
+    __slots__ = (
+        "_carried_bytes",
+        "_counted_s",
+        "acknowledged_on",
+        "bundles",
+        "burst_bytes",
+        "capacity",
+        "connections",
+        "full",
+        "given_queue_bytes",
+        "in_flight_bytes",
+        "link_capacity",
+        "longest_round_trip_s",
+        "overflows",
+        "used",
+    )
 
     def __init__(self, capacity: float) -> None:
-        self.capacity = capacity
+        # The first is what the acknowledgements of the other direction leave of the second.
+        self.capacity = self.link_capacity = capacity
+        # The other direction, if that is slow enough for this direction's acknowledgements to matter there.
+        self.acknowledged_on: Channel | None = None
+        self.given_queue_bytes: float | None = None
+        self.longest_round_trip_s = 0.0
         self.bundles: dict[Bundle, None] = {}
+        self.connections = 0
         self.used = 0.0
         self.full = False
+        # The sum of the flows' windows.
         self.in_flight_bytes = 0.0
+        # What bursts have put into the queue for the moment, though their windows may not fill the link.
+        self.burst_bytes = 0.0
+        # How often the queue has overflowed. Every connection that is sending then may lose a packet.
+        self.overflows = 0
         self._carried_bytes = self._counted_s = 0.0
+
+    @property
+    def queue_bytes(self) -> float:
+        return self.given_queue_bytes or default_queue_bytes(self.link_capacity, self.longest_round_trip_s)
+
+    def on_wire_bytes(self) -> float:
+        """Return how much of the flows' windows is on its way, and not in the queue."""
+        return sum([bundle.rate * bundle.connections * bundle.kind.round_trip_s for bundle in self.bundles])
+
+    def queue_delay_s(self) -> float:
+        """Return how long a packet waits behind what the flows keep queued at a full channel."""
+        return min(max(self.in_flight_bytes - self.on_wire_bytes(), 0.0), self.queue_bytes) / self.capacity
 
     def carried_bytes(self, now: float) -> float:
         """Return all that the channel has carried. This must be called before `used` changes."""
@@ -58,28 +103,26 @@ class Flow(simpy.Event):
         return max(0.0, self.size_bytes - max(0.0, self.goal_bytes - served_bytes))
 
 
+class FlowKind(NamedTuple):
+    """What the flows of one bundle have in common."""
+
+    channels: tuple[Channel, ...]
+    # The most bytes a second that one connection sends.
+    cap: float = math.inf
+    # On a full channel, the connections' rates are in proportion to their weights.
+    weight: float = 1.0
+    round_trip_s: float = 0.0
+    # The connection, if several flows may divide its rate. Otherwise each flow has a connection of its own.
+    shared_connection: Hashable = None
+
+
 class Bundle:
-    """The flows that have the same channels and the same cap.
+    """The flows of one kind. `rate` is what each of their connections gets, and `flow_rate` what each flow does."""
 
-    Links are shared between TCP connections, and `rate` is what one connection gets. Each flow has a connection of its
-    own, unless the bundle is that of a `shared_connection`, whose flows divide one connection's rate.
-    """
+    __slots__ = ("channels", "connections", "flow_rate", "flows", "kind", "rate", "served_bytes", "served_s", "timer")
 
-    __slots__ = (
-        "cap",
-        "channels",
-        "connections",
-        "flow_rate",
-        "flows",
-        "rate",
-        "served_bytes",
-        "served_s",
-        "shared_connection",
-        "timer",
-    )
-
-    def __init__(self, channels: tuple[Channel, ...], cap: float, shared_connection: Hashable, now: float) -> None:
-        self.channels, self.cap, self.shared_connection = channels, cap, shared_connection
+    def __init__(self, kind: FlowKind, now: float) -> None:
+        self.kind, self.channels = kind, kind.channels
         # A heap by goal. The serial number breaks ties.
         self.flows: list[tuple[float, int, Flow]] = []
         self.connections = 0
@@ -97,23 +140,16 @@ class Flows:
 
     def __init__(self, env: simpy.Environment) -> None:
         self._env = env
-        self._bundles: dict[tuple[tuple[Channel, ...], float, Hashable], Bundle] = {}
+        self._bundles: dict[FlowKind, Bundle] = {}
         self._serial = itertools.count()
         self.bundles_solved = 0
 
-    def start(
-        self,
-        channels: tuple[Channel, ...],
-        cap: float,
-        size_bytes: float,
-        in_flight_bytes: float,
-        shared_connection: Hashable = None,
-    ) -> Flow:
-        """Start a flow. Its connection sends at most `cap` bytes a second, and it queues at most `in_flight_bytes`."""
-        key = channels, cap, shared_connection
-        bundle = self._bundles.get(key)
+    def start(self, kind: FlowKind, size_bytes: float, in_flight_bytes: float) -> Flow:
+        """Start a flow that keeps `in_flight_bytes` on its way or in queues."""
+        channels = kind.channels
+        bundle = self._bundles.get(kind)
         if bundle is None:
-            bundle = self._bundles[key] = Bundle(channels, cap, shared_connection, self._env.now)
+            bundle = self._bundles[kind] = Bundle(kind, self._env.now)
             for channel in channels:
                 channel.bundles[bundle] = None
         bundle.advance(self._env.now)
@@ -137,11 +173,23 @@ class Flows:
             self._share(bundle)
         return sent_bytes
 
-    def resize(self, channel: Channel, capacity: float) -> None:
+    def resize(self, channel: Channel, link_capacity: float) -> None:
+        """Change a channel's rate. What acknowledgements take of it is counted again at their next change."""
+        channel.link_capacity = link_capacity
+        self._set_capacity(channel, link_capacity)
+
+    def _set_capacity(self, channel: Channel, capacity: float) -> None:
         channel.capacity = capacity
         if channel.bundles:
             channel.full = True  # This makes `_share` look at every bundle on the channel.
             self._share(next(iter(channel.bundles)))
+
+    def _make_room_for_acknowledgements(self, channel: Channel, back: Channel) -> None:
+        capacity = max(
+            back.link_capacity - ACKNOWLEDGEMENT_SHARE * channel.used, _LEAST_DATA_SHARE * back.link_capacity
+        )
+        if abs(capacity - back.capacity) > back.link_capacity / 100:
+            self._set_capacity(back, capacity)
 
     def _leave(self, flow: Flow) -> None:
         for channel in flow.bundle.channels:
@@ -161,9 +209,12 @@ class Flows:
     def _share(self, changed: Bundle) -> None:
         """Work out the rates anew, for a bundle whose flows have changed and for the bundles that this affects."""
         now = self._env.now
-        changed.connections = 1 if changed.shared_connection else len(changed.flows)
+        connections = min(1, len(changed.flows)) if changed.kind.shared_connection else len(changed.flows)
+        for channel in changed.channels:
+            channel.connections += connections - changed.connections
+        changed.connections = connections
         if not changed.flows:
-            del self._bundles[changed.channels, changed.cap, changed.shared_connection]
+            del self._bundles[changed.kind]
             changed.timer = None
             for channel in changed.channels:
                 del channel.bundles[changed]
@@ -192,9 +243,12 @@ class Flows:
             if bundle is changed or rate != bundle.rate:
                 bundle.advance(now)
                 bundle.rate = rate
-                bundle.flow_rate = rate / len(bundle.flows) if bundle.shared_connection else rate
+                bundle.flow_rate = rate / len(bundle.flows) if bundle.kind.shared_connection else rate
                 bundle.timer = self._env.timeout(max(0.0, bundle.flows[0][0] - bundle.served_bytes) / bundle.flow_rate)
                 bundle.timer.callbacks.append(partial(self._on_timer, bundle))
+        for channel in loads:
+            if channel.acknowledged_on:
+                self._make_room_for_acknowledgements(channel, channel.acknowledged_on)
 
 
 def _gather(members: dict[Bundle, None], reached: list[Channel]) -> None:
@@ -210,28 +264,28 @@ def _gather(members: dict[Bundle, None], reached: list[Channel]) -> None:
 
 
 def _fair_rates(members: Iterable[Bundle]) -> dict[Bundle, float]:
-    """Raise all rates together, and fix each bundle's when it meets its cap or one of its channels fills."""
+    """Raise all rates in proportion to their weights. A bundle stops at its cap, or when one of its channels fills."""
     rising = dict.fromkeys(members)
     spare: dict[Channel, float] = {}
-    connections: dict[Channel, int] = {}
+    weights: dict[Channel, float] = {}
     for bundle in rising:
         for channel in bundle.channels:
             if channel not in spare:
                 others = sum(other.rate * other.connections for other in channel.bundles if other not in rising)
-                spare[channel], connections[channel] = channel.capacity - others, 0
-            connections[channel] += bundle.connections
+                spare[channel], weights[channel] = channel.capacity - others, 0.0
+            weights[channel] += bundle.connections * bundle.kind.weight
     rates: dict[Bundle, float] = {}
     while rising:
-        shares = {channel: spare[channel] / count for channel, count in connections.items() if count}
-        level = min(shares.values(), default=math.inf)
-        fixed = [bundle for bundle in rising if bundle.cap <= level]
+        levels = {channel: spare[channel] / weight for channel, weight in weights.items() if weight > _ROUNDING}
+        level = min(levels.values(), default=math.inf)
+        fixed = [bundle for bundle in rising if bundle.kind.cap <= level * bundle.kind.weight]
         if not fixed:
-            tightest = (channel for channel, share in shares.items() if share <= level + abs(level) * _ROUNDING)
+            tightest = (channel for channel, own in levels.items() if own <= level + abs(level) * _ROUNDING)
             fixed = list({bundle: None for channel in tightest for bundle in channel.bundles if bundle in rising})
         for bundle in fixed:
             del rising[bundle]
-            rates[bundle] = min(bundle.cap, level)
+            rates[bundle] = min(bundle.kind.cap, level * bundle.kind.weight)
             for channel in bundle.channels:
                 spare[channel] -= rates[bundle] * bundle.connections
-                connections[channel] -= bundle.connections
+                weights[channel] -= bundle.connections * bundle.kind.weight
     return rates

@@ -3,18 +3,26 @@
 import enum
 import math
 import random
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 import simpy
 
-from agents.datapath.estimates import window_limit_bytes
-from testbed.engines.simulation.flows import Channel, Flows
+from agents.datapath import tcp
+from testbed.engines.simulation.network.flows import ACKNOWLEDGEMENT_SHARE, Channel, Flows
+from testbed.engines.simulation.network.losses import LossGaps
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.network import Network, Route, Site
+from testbed.model.resolved.network import Link, Network, Route, Site
 
 # No two real round trips are equal. If they were, like jobs would stay in step for ever, which no real jobs do.
 # The size of the spread hardly matters.
 _ROUND_TRIP_SPREAD = 0.001
+
+
+# Acknowledgements that take less than this share of a link, as they do of a symmetric one, are left out.
+_NOTICEABLE_SHARE = 0.03
+# The hosts' own round trip, which counts only on a lossy path with no delay.
+_HOST_ROUND_TRIP_S = 1e-4
 
 
 class Obstacle(enum.Enum):
@@ -33,14 +41,32 @@ class Path:
     # The most bytes a second, for the links that only one flow can be using and that therefore need no channel.
     cap: float
     round_trip_s: float
+    # The receiver's window.
     window_bytes: float
-    # For each channel out and back, the most that can wait in its queue. None means a round trip's worth.
-    queues: tuple[tuple[Channel, int | None], ...]
+    # The channels between sites, out and back, in whose queues a packet or its acknowledgement may wait.
+    queues: tuple[Channel, ...]
+    # The rate at which a burst leaves the sender.
+    sender_rate: float
+    loss: float = 0.0
+    # The mean time that timeouts after random losses add to a request, a handshake, and each byte of a transfer.
+    request_stall_s: float = 0.0
+    handshake_stall_s: float = 0.0
+    stall_s_per_byte: float = 0.0
+    # The ends of the link that a doubt about this path is put down to: the lossiest, or else the slowest.
+    weakest_link: tuple[str, str] | None = None
     obstacle: Obstacle | None = None
     # The host that is blamed for the obstacle.
     culprit: str = ""
     # An event that succeeds when the path changes. It is None in an experiment whose paths never do.
     changed: simpy.Event | None = field(default=None, compare=False)
+
+
+@dataclass(slots=True)
+class LinkSpread:
+    """How far chance could move the connections over one link: the largest spread, and the sum of their squares."""
+
+    largest_s: float = 0.0
+    squares: float = 0.0
 
 
 # Stands for any worker of a site, where all the site's workers can share one Path.
@@ -64,6 +90,8 @@ class SimulatedNetwork:
             host for event in experiment.events for host in event.kill or event.freeze or event.restart or ()
         }
         self._rng = random.Random(f"{experiment.entry.seed}/round-trips")
+        self.spreads: dict[tuple[str, str], LinkSpread] = defaultdict(LinkSpread)
+        self.loss_gaps = LossGaps()
         self._channels: dict[str, Channel] = {}
         self._sampled_bytes: dict[str, float] = {}
         self._paths: dict[_PathKey, Path] = {}
@@ -120,11 +148,9 @@ class SimulatedNetwork:
         if self.ideal:
             return path.round_trip_s
         delay_s = path.round_trip_s * (1 + _ROUND_TRIP_SPREAD * self._rng.random())
-        for channel, queue_bytes in path.queues:
+        for channel in path.queues:
             if channel.full:
-                on_wire_bytes = channel.capacity * path.round_trip_s
-                waiting_bytes = max(channel.in_flight_bytes - on_wire_bytes, 0.0)
-                delay_s += min(waiting_bytes, queue_bytes or on_wire_bytes) / channel.capacity
+                delay_s += channel.queue_delay_s()
         return delay_s
 
     def _payload(self, rate_bps: float) -> float:
@@ -137,6 +163,19 @@ class SimulatedNetwork:
                 self._sampled_bytes[key] = 0.0
         return self._channels[key]
 
+    def _link_channel(self, declared: Link) -> Channel | None:
+        """Return the channel of a link between sites as the link is now, or None if its rate is unlimited."""
+        link = self.links.links[declared.source, declared.target]
+        if link.rate_bps == math.inf:
+            return None
+        channel = self._channel(f"{link.source}>{link.target}", link.rate_bps)
+        channel.given_queue_bytes = link.queue_bytes and link.queue_bytes / self._entry.header_factor
+        back = self.links.links[link.target, link.source]
+        channel.acknowledged_on = None
+        if not self.ideal and ACKNOWLEDGEMENT_SHARE * link.rate_bps > _NOTICEABLE_SHARE * back.rate_bps:
+            channel.acknowledged_on = self._channel(f"{back.source}>{back.target}", back.rate_bps)
+        return channel
+
     def _find_path(self, source: Site, sender: str | None, target: Site, receiver: str | None, cap: float) -> Path:
         route, back = self.route(source.name, target.name), self.route(target.name, source.name)
         round_trip_s = route.delay_s + back.delay_s
@@ -147,15 +186,21 @@ class SimulatedNetwork:
                 cap = min(cap, self._payload(rate_bps))
             elif worker is not None and rate_bps < math.inf:
                 channels.append(self._channel(form.format(worker or site.name), rate_bps, sampled=not worker))
-        queues = []
-        for link in (self.links.links[each.source, each.target] for each in (*route.links, *back.links)):
-            if link.rate_bps < math.inf:
-                channel = self._channel(f"{link.source}>{link.target}", link.rate_bps)
-                if link in route.links:
-                    channels.append(channel)
-                queues.append((channel, link.queue_bytes))
-        window_bytes = window_limit_bytes(self._entry.tcp.window, 0.0 if self.ideal else route.loss)
-        path = Path(tuple(channels), cap, round_trip_s, window_bytes, tuple(queues))
+        queues = {link: self._link_channel(link) for link in (*route.links, *back.links)}
+        channels += [channel for link in route.links if (channel := queues[link])]
+        for channel in channels:
+            channel.longest_round_trip_s = max(channel.longest_round_trip_s, round_trip_s)
+        sender_rate = math.inf if sender is None else self._payload(source.lan_bps if sender else source.storage_bps)
+        window_bytes = self._entry.tcp.window or math.inf
+        path = Path(tuple(channels), cap, round_trip_s, window_bytes, tuple(filter(None, queues.values())), sender_rate)
+        if route.links:
+            weakest = min(route.links, key=lambda link: (-link.loss, link.rate_bps))
+            path.weakest_link = weakest.source, weakest.target
+        if (route.loss or back.loss) and not self.ideal:
+            path.round_trip_s, path.loss = max(round_trip_s, _HOST_ROUND_TRIP_S), route.loss
+            path.request_stall_s = tcp.lone_packet_stall_s(route.loss, back.loss, tcp.SHORTEST_TIMEOUT_S + round_trip_s)
+            path.handshake_stall_s = tcp.lone_packet_stall_s(route.loss, back.loss, tcp.HANDSHAKE_TIMEOUT_S)
+            path.stall_s_per_byte = tcp.stall_s_per_byte(route.loss, back.loss, round_trip_s)
         if self._paths_may_change:
             hosts = [host or site.name for site, host in ((source, sender), (target, receiver)) if host is not None]
             if not self.links.joins(source.name, target.name):

@@ -1,0 +1,1 @@
+"""The model of the network: links, their queues, and the TCP connections that share them."""
