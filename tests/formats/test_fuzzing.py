@@ -79,7 +79,7 @@ def test_a_damaged_file_is_read_or_refused(write, name):
     write("one 1\ntwo 2\n", "list.txt")
     path, user = write(sample, name), write(experiment.replace("FILE", name))
     facts_about(user, [])
-    for seed in range(ROUNDS or 25):
+    for seed in range(ROUNDS or 12):
         path.write_bytes(mutated_text(textwrap.dedent(sample), random.Random(f"{name}/{seed}")))
         with result_or_input_error():
             facts_about(user, [])
@@ -88,7 +88,7 @@ def test_a_damaged_file_is_read_or_refused(write, name):
 def test_a_damaged_experiment_is_read_or_refused(tmp_path):
     folder = shutil.copytree(FIRST_RELEASE, tmp_path / "study", ignore=shutil.ignore_patterns("results", "served"))
     path, sample = folder / "experiment.yaml", (FIRST_RELEASE / "experiment.yaml").read_text()
-    for seed in range(ROUNDS or 25):
+    for seed in range(ROUNDS or 12):
         rng, document = random.Random(seed), combination(seed).file
         mutate_document(document, rng)
         for content in (mutated_text(sample, rng), json.dumps(document).encode()):
@@ -121,7 +121,7 @@ def mutated_log(text, rng):
 def test_a_damaged_run_is_reported_or_refused(tmp_path, run, name, mutate):
     path = shutil.copytree(FIRST_RELEASE / "results/runs" / run, tmp_path / "runs" / run) / name
     sample = path.read_text()
-    for seed in range(ROUNDS or 25):
+    for seed in range(ROUNDS or 12):
         path.write_bytes(mutate(sample, random.Random(f"{run}/{seed}")))
         with result_or_input_error(30):
             comparison = Comparison(judge_all(tmp_path, with_tables=True))

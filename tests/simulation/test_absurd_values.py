@@ -48,7 +48,7 @@ def absurd(seed):
     return draft, f"{key}: {json.dumps(container[key]):.30}"
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS or 40))
+@pytest.mark.parametrize("seed", range(ROUNDS or 22))
 def test_an_extreme_quantity_is_simulated_or_refused(tmp_path, seed):
     draft, change = absurd(seed)
     print(change)

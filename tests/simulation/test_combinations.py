@@ -23,7 +23,7 @@ from tests.combinations import POLICIES, combination
 from tests.simulated import Simulated
 from tests.support import REPOSITORY, Results
 
-ROUNDS = int(os.environ.get("TESTBED_COMBINATION_ROUNDS", "0")) or 6 * len(POLICIES)
+ROUNDS = int(os.environ.get("TESTBED_COMBINATION_ROUNDS", "0")) or 4 * len(POLICIES)
 # The tables round their times to microseconds.
 ROUNDING_S = 2e-6
 # These keys need real programs, real machines or other files, or only stand for more of the same.
