@@ -40,6 +40,12 @@ def threads_of(pids: Iterable[int]) -> Iterator[int]:
             yield from map(int, os.listdir(f"/proc/{pid}/task"))
 
 
+def ready_threads() -> int:
+    """Return how many of the machine's threads are running or waiting to run, not counting the caller."""
+    fields = _read("/proc/loadavg").split()
+    return int(fields[3].partition(b"/")[0]) - 1 if fields else 0
+
+
 def kernel_counts_waits() -> bool:
     """Return whether this kernel keeps the counts. Those of all common distributions do."""
     return _read("/proc/self/schedstat").split()[2:] not in ([], [b"0"])

@@ -1,9 +1,11 @@
 """Measures how long a job, and the /chirp agent that serves it, wait for the machine's CPUs and for its disk."""
 
+import os
 from collections.abc import Iterable
 from resource import struct_rusage
+from statistics import fmean
 
-from agents.system.scheduling import ThreadTimes, thread_state, thread_times, threads_of
+from agents.system.scheduling import ThreadTimes, ready_threads, thread_state, thread_times, threads_of
 
 _BLOCK_BYTES = 512
 # A disk that takes 40 ms for each page. A job that was blocked for longer was waiting for something else.
@@ -42,6 +44,8 @@ class CommandWaits:
 
     The kernel forgets a thread's waits when the thread ends, but adds its CPU time to its parent's. So the CPU time
     that no sample saw is known, and is taken to have been delayed as much as the CPU time that the samples did see.
+    Short-lived processes mostly wait for each other, so that delay is limited to what the machine's other ready
+    threads could have caused.
     """
 
     def __init__(self, leader: int, cpus: int, began_at: float) -> None:
@@ -49,10 +53,14 @@ class CommandWaits:
         self._threads = _Threads()
         self._seen_cpu_s = self._delay_s = self._blocked_s = 0.0
         self._is_blocked = False
+        # For each sample, the seconds that the command had to wait for each second on a CPU, by the machine's load.
+        self._crowding: list[float] = []
 
     def sample(self, pids: Iterable[int], now: float) -> None:
         thread_ids = list(threads_of(pids))
-        states = set(map(thread_state, thread_ids))
+        states = list(map(thread_state, thread_ids))
+        rivals, wanted = ready_threads() - states.count("R"), min(max(states.count("R"), 1), self._cpus)
+        self._crowding.append(max(0.0, (rivals + wanted) / len(os.sched_getaffinity(0)) - 1))
         self._is_blocked = "D" in states and "R" not in states
         self._advance(thread_ids, now)
 
@@ -75,7 +83,11 @@ class CommandWaits:
         """
         cpu_s = used.ru_utime + used.ru_stime
         off_cpu_s = max(0.0, self._sampled_at - self._began_at - cpu_s / self._cpus)
-        cpu_wait_s = min(self._delay_s * cpu_s / self._seen_cpu_s, off_cpu_s) if self._seen_cpu_s else 0.0
+        cpu_wait_s = self._delay_s
+        if self._seen_cpu_s and self._crowding:
+            unseen_cpu_s = max(0.0, cpu_s - self._seen_cpu_s)
+            cpu_wait_s += unseen_cpu_s * min(self._delay_s / self._seen_cpu_s, fmean(self._crowding))
+        cpu_wait_s = min(cpu_wait_s, off_cpu_s)
         disk_bytes = (used.ru_inblock + used.ru_oublock) * _BLOCK_BYTES
         disk_wait_s = min(self._blocked_s, off_cpu_s - cpu_wait_s - chirp_s, disk_bytes / _SLOWEST_DISK_BYTES_PER_S)
         return cpu_wait_s, max(0.0, disk_wait_s)

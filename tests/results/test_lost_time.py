@@ -122,8 +122,16 @@ def test_agents_that_work_while_a_shared_link_is_full_cost_nothing(judged):
     assert set(lost_s(judged(four)).values()) == {0}
 
 
-def test_time_that_our_code_does_not_explain_is_not_ours(judged):
-    assert not concerns(judged(reader("lossy", "b-w0", 0, 60, 10**7, agent_cpu=0.3), "topology.links.0.loss=2 %"))
+@pytest.mark.parametrize("setting", ["loss=0.1 %", "queue=15 kB"])
+@pytest.mark.parametrize("is_command", [False, True])
+def test_agents_that_work_while_tcp_sets_the_pace_cost_little(judged, setting, is_command):
+    read = job("j", "b-w0", 0, 0, 1.7, 0, 15 * 10**6, is_command=is_command, own_cost=cost(agent_cpu=0.4))
+    assert not concerns(judged(read, "topology.links.0.rtt=6 ms", f"topology.links.0.{setting}"))
+
+
+def test_agents_that_work_between_a_commands_round_trips_are_named(judged):
+    seeks = job("j", "b-w0", 0, 0, 1.5, 0, 10**6, is_command=True, own_cost=cost(agent_cpu=0.5))
+    assert list(concerns(judged(seeks, "topology.links.0.rtt=1 ms"))) == ["/chirp agents"]
 
 
 def test_a_busy_appliance_or_forwarder_is_named(judged):

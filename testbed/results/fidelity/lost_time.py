@@ -72,14 +72,18 @@ def has_measured_waits(attempt: AttemptRecord) -> bool:
     return (attempt.end.own_cost or _NO_COST).cpu_wait_real_s is not None
 
 
-def _in_transfers(times: TransferTimes, io_s: float, machinery_s: float) -> dict[Cause, float]:
+def _in_transfers(times: TransferTimes, io_s: float, machinery_s: float, *, is_stream: bool) -> dict[Cause, float]:
     """Return the part of `io_s` that the network does not explain and that the testbed's own work does.
 
     Work that overlaps with the time on the links delays nothing, and time that neither explains is TCP's own.
+    `is_stream` says that the reader asked for its bytes ahead, so that it could work while TCP made it wait.
     """
     unexplained_s = max(0.0, io_s - times.explained_s)
     forwarding_s = min(unexplained_s, times.forwarder_full_s)
     agents_s = min(unexplained_s - forwarding_s, machinery_s)
+    if agents_s and (is_stream or times.may_lose_packets_s):
+        # The less of the delay that our work could explain, the surer it is that TCP set the pace and hid that work.
+        agents_s *= (agents_s / (unexplained_s - forwarding_s)) ** 2
     if times.elapsed_s:
         paced_by_round_trips_s = max(0.0, io_s - times.link_s - forwarding_s - agents_s)
         forwarding_s += paced_by_round_trips_s * times.late_frames_s / times.elapsed_s
@@ -88,7 +92,7 @@ def _in_transfers(times: TransferTimes, io_s: float, machinery_s: float) -> dict
 
 def _between_appliances(times: TransferTimes) -> dict[Cause, float]:
     # Nobody measures an appliance's waits for a CPU, so the machine's load stands in for them.
-    return _in_transfers(times, times.elapsed_s, max(times.appliance_s, times.machine_full_s))
+    return _in_transfers(times, times.elapsed_s, max(times.appliance_s, times.machine_full_s), is_stream=True)
 
 
 class _Estimator:
@@ -113,7 +117,8 @@ class _Estimator:
         if self._accounts:
             times = self._accounts.times_of(end.transfers)
             serial_s = min(serial_real_s * stretch, max(0.0, attempt.io_s - times.link_s))
-            by_cause = _in_transfers(times, attempt.io_s, self._machinery_s(attempt, cost, times))
+            machinery_s = self._machinery_s(attempt, cost, times)
+            by_cause = _in_transfers(times, attempt.io_s, machinery_s, is_stream=not end.is_command)
             by_cause[Cause.AGENTS] = max(by_cause[Cause.AGENTS], serial_s)
             launch_s = cost.launch_real_s * stretch
         else:

@@ -36,14 +36,17 @@ class TransferTimes(NamedTuple):
     machine_full_s: float = 0.0
     # The part of `elapsed_s` that late frames would account for, if round trips alone had set the pace.
     late_frames_s: float = 0.0
+    # The time on paths whose declared loss or queue may hold TCP under the links' rates.
+    may_lose_packets_s: float = 0.0
 
 
 class _Path(NamedTuple):
-    """The channels between two hosts, the rate of the slowest, and the declared round trip."""
+    """The channels between two hosts, the rate of the slowest, and what the topology declares of the route."""
 
     channels: list[traffic.Channel]
     rate_bps: float
     round_trip_s: float
+    may_lose_packets: bool
 
 
 class TransferAccounts:
@@ -108,6 +111,7 @@ class TransferAccounts:
             forwarder_full_s=self._forwarder_full_s.between(*interval) if len(path.channels) > 2 else 0.0,
             machine_full_s=self._machine_full_s.between(*interval),
             late_frames_s=late_frames_s,
+            may_lose_packets_s=elapsed_s if path.may_lose_packets else 0.0,
         )
 
     def _round_trips(self, transfer: events.Transfer, path: _Path) -> float:
@@ -149,9 +153,15 @@ class TransferAccounts:
     def _find_path(self, source: str, destination: str) -> _Path:
         run = self._run
         sites = run.site_of[source].name, run.site_of[destination].name
-        links = (f"{link.source}>{link.target}" for link in run.network.route(*sites).links)
+        route = run.network.route(*sites)
+        links = (f"{link.source}>{link.target}" for link in route.links)
         channels = [traffic.channel_named(run, key) for key in (f"{source}>", *links, f">{destination}")]
-        return _Path(channels, min(channel.rate_bps for channel in channels), run.network.round_trip_s(*sites))
+        return _Path(
+            channels,
+            min(channel.rate_bps for channel in channels),
+            run.network.round_trip_s(*sites),
+            may_lose_packets=any(link.loss or link.queue_bytes for link in route.links),
+        )
 
 
 def sampled(run: SavedRun, amount_of: Callable[[events.MachineSampled], float]) -> Spread:
