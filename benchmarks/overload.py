@@ -40,13 +40,24 @@ def main() -> None:
     modest = transfers(4, "100 Mbit/s", "10 MB")
     row, _ = run(modest)
     score.add("4 flows at 100 Mbit/s", row["fidelity"], "ok", row["fidelity"] == "ok")
+    alone_s, cores = float(row["makespan_s"]), len(os.sched_getaffinity(0))
+    computing = {
+        "topology": {"sites": {"home": {"workers": cores}}},
+        "jobs": [{"count": cores, "compute": "1 s", "burn": True}],
+    }
     with ExitStack() as hogs:
-        for _ in range(2 * len(os.sched_getaffinity(0))):
-            hog = hogs.enter_context(subprocess.Popen(["timeout", "120", "sha256sum", "/dev/zero"]))
+        for _ in range(2 * cores):
+            # The kernel may share the CPUs out by session, and each job has a session of its own.
+            hog = subprocess.Popen(["timeout", "120", "sha256sum", "/dev/zero"], start_new_session=True)
+            hogs.enter_context(hog)
             hogs.callback(hog.terminate)
-        row, printed = run(modest)
+        row, _ = run(modest)
+        slower = float(row["makespan_s"]) / alone_s - 1
+        met = row["fidelity"] == "degraded" or slower < 0.2
+        score.add("the same beside CPU hogs", f"{row['fidelity']}, {slower:+.0%}", "within 20%, or degraded", met)
+        row, printed = run(computing)
     met = row["fidelity"] == "degraded" and "Other programs" in printed
-    score.add("the same beside CPU hogs", row["fidelity"], "degraded, and blamed on them", met)
+    score.add("computing jobs beside CPU hogs", row["fidelity"], "degraded, and blamed on them", met)
     score.exit()
 
 

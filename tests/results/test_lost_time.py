@@ -134,10 +134,11 @@ def test_agents_that_work_between_a_commands_round_trips_are_named(judged):
     assert list(concerns(judged(seeks, "topology.links.0.rtt=1 ms"))) == ["/chirp agents"]
 
 
-def test_a_busy_appliance_or_forwarder_is_named(judged):
+def test_a_slow_stream_is_blamed_on_a_busy_appliance_machine_or_forwarder(judged):
     slow = reader("slow", "b-w0", 0, 10, 10**7, agent_cpu=0.1)
     assert list(concerns(judged(slow, appliance_shares={"a": 0.95}))) == ["/chirp agents"]
     assert not concerns(judged(slow, appliance_shares={"b": 0.95}))
+    assert list(concerns(judged(slow, saturated_share=0.9))) == ["/chirp agents"]
     assert list(concerns(judged(slow, forwarder_full_share=0.9))) == ["Delay line"]
 
 

@@ -80,6 +80,10 @@ def _in_transfers(times: TransferTimes, io_s: float, machinery_s: float, *, is_s
     """
     unexplained_s = max(0.0, io_s - times.explained_s)
     forwarding_s = min(unexplained_s, times.forwarder_full_s)
+    if is_stream:
+        # Nobody measures how long an appliance's threads or the kernel's forwarding wait for a CPU. On a full machine
+        # they are the likeliest cause of a slow stream.
+        machinery_s = max(machinery_s, times.machine_full_s)
     agents_s = min(unexplained_s - forwarding_s, machinery_s)
     if agents_s and (is_stream or times.may_lose_packets_s):
         # The less of the delay that our work could explain, the surer it is that TCP set the pace and hid that work.
@@ -91,8 +95,7 @@ def _in_transfers(times: TransferTimes, io_s: float, machinery_s: float, *, is_s
 
 
 def _between_appliances(times: TransferTimes) -> dict[Cause, float]:
-    # Nobody measures an appliance's waits for a CPU, so the machine's load stands in for them.
-    return _in_transfers(times, times.elapsed_s, max(times.appliance_s, times.machine_full_s), is_stream=True)
+    return _in_transfers(times, times.elapsed_s, times.appliance_s, is_stream=True)
 
 
 class _Estimator:
