@@ -142,6 +142,13 @@ def test_a_slow_stream_is_blamed_on_a_busy_appliance_machine_or_forwarder(judged
     assert list(concerns(judged(slow, forwarder_full_share=0.9))) == ["Delay line"]
 
 
+def test_commands_that_queue_at_a_starved_appliance_are_named(judged):
+    fields = {"is_command": True, "own_cost": cost(agent_cpu=0.1, agent_wait=0.4)}
+    nine = [event for n in range(9) for event in job(f"j{n}", f"b-w{n}", 0, 0, 10, 0, 10**6, **fields)]
+    assert not concerns(judged(nine, appliance_shares={"a": 0.15}))
+    assert list(concerns(judged(nine, appliance_shares={"a": 0.15}, saturated_share=1.0))) == ["/chirp agents"]
+
+
 @pytest.mark.parametrize(("round_trip", "subjects"), [("100 ms", []), ("2 ms", ["Delay line"])])
 def test_late_frames_are_set_against_the_round_trip_in_use(judged, round_trip, subjects):
     seeks = reader("seeks", "b-w0", 0, 2.5, 900_000, agent_cpu=0.02)

@@ -80,10 +80,10 @@ def _in_transfers(times: TransferTimes, io_s: float, machinery_s: float, *, is_s
     """
     unexplained_s = max(0.0, io_s - times.explained_s)
     forwarding_s = min(unexplained_s, times.forwarder_full_s)
-    if is_stream:
+    if is_stream and times.elapsed_s:
         # Nobody measures how long an appliance's threads or the kernel's forwarding wait for a CPU. On a full machine
-        # they are the likeliest cause of a slow stream.
-        machinery_s = max(machinery_s, times.machine_full_s)
+        # they are the likeliest cause of a slow stream, and of slow answers before the stream began.
+        machinery_s = max(machinery_s, io_s * times.machine_full_s / times.elapsed_s)
     agents_s = min(unexplained_s - forwarding_s, machinery_s)
     if agents_s and (is_stream or times.may_lose_packets_s):
         # The less of the delay that our work could explain, the surer it is that TCP set the pace and hid that work.
@@ -146,7 +146,10 @@ class _Estimator:
         own_s = (cost.agent_cpu_real_s + cost.agent_wait_real_s + cost.reader_real_s) * self._stretch
         # The appliance shares its CPUs with the agent, and so is taken to have waited for them as much.
         waiting = cost.agent_wait_real_s / cost.agent_cpu_real_s if cost.agent_cpu_real_s else 0.0
-        return own_s + times.appliance_s * (1 + waiting) + self._stolen_s.between(attempt.started_s, attempt.end.t)
+        # On a full machine an appliance has no time to spare, so its work for others holds this attempt up too.
+        starved_s = min(times.machine_full_s, times.appliance_busy_s * (1 + waiting))
+        appliance_s = max(times.appliance_s * (1 + waiting), starved_s)
+        return own_s + appliance_s + self._stolen_s.between(attempt.started_s, attempt.end.t)
 
     def _cpu_s(self, attempt: AttemptRecord, cost: events.OwnCost) -> float:
         if not attempt.end.is_command or not attempt.busy_s:

@@ -30,6 +30,8 @@ class TransferTimes(NamedTuple):
     explained_s: float = 0.0
     # How long appliances worked on the transfers, or kept them waiting while working on others.
     appliance_s: float = 0.0
+    # How long those appliances worked meanwhile, for anyone.
+    appliance_busy_s: float = 0.0
     # How long the delay line or a software switch had no time to spare.
     forwarder_full_s: float = 0.0
     # How long the whole machine had no time to spare.
@@ -102,12 +104,14 @@ class TransferAccounts:
             added_s = 2 * self._lateness_s.between(*interval) / frames
             late_frames_s = elapsed_s * added_s / (path.round_trip_s + added_s)
         window_s = transfer.size_bytes / (self._run.entry.tcp.window or math.inf) * path.round_trip_s
+        appliances = [host for host in (transfer.source, transfer.destination) if host in self._appliance_busy_s]
         return TransferTimes(
             elapsed_s=elapsed_s,
             wire_s=min(link_s, self._wire_s(transfer, path.rate_bps)),
             link_s=link_s,
             explained_s=max(link_s, window_s) + self._round_trips(transfer, path) * path.round_trip_s,
-            appliance_s=max(self._appliance_s(host, *interval) for host in (transfer.source, transfer.destination)),
+            appliance_s=max((self._appliance_s(host, *interval) for host in appliances), default=0.0),
+            appliance_busy_s=max((self._appliance_busy_s[host].between(*interval) for host in appliances), default=0.0),
             forwarder_full_s=self._forwarder_full_s.between(*interval) if len(path.channels) > 2 else 0.0,
             machine_full_s=self._machine_full_s.between(*interval),
             late_frames_s=late_frames_s,
@@ -124,7 +128,7 @@ class TransferAccounts:
         return _TRIPS_PER_FILE + round_trips.CHIRP_LOOKUP + math.log2(max(1, window_bytes / _INITIAL_WINDOW_BYTES))
 
     def _appliance_s(self, host: str, start_s: float, end_s: float) -> float:
-        if host not in self._appliance_busy_s or end_s <= start_s:
+        if end_s <= start_s:
             return 0.0
         busy_s = self._appliance_busy_s[host].between(start_s, end_s)
         transfers_at_once = max(1.0, self._serving_s[host].between(start_s, end_s) / (end_s - start_s))
