@@ -1,4 +1,4 @@
-"""`testbed mount` and `testbed serve` beside cctools' chirp_fuse and chirp_server.
+"""Times `testbed mount` and `testbed serve` beside cctools' chirp_fuse and chirp_server.
 
 Usage, as root: python -m benchmarks.storage DIR, where DIR/bin holds conda-forge's ndcctools. Everything runs at
 the prompt of `testbed up`, whose network has no way out.

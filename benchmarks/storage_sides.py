@@ -17,7 +17,7 @@ from benchmarks.harness import TESTBED
 
 PORTS = {"ours": 9095, "peer": 9094}
 ROUNDS = 3
-# What `cat` and `cp` use, and what suits chirp_fuse best.
+# The block size that `cat` and `cp` use, and the one that suits chirp_fuse best.
 BLOCKS = {"128 KiB": 128 << 10, "1 MiB": 1 << 20}
 SMALL_FILES = 200
 
@@ -50,7 +50,7 @@ def quietly(*command: object) -> None:
 
 
 def serve(cctools: Path, folder: Path) -> None:
-    """Both servers outlive this process, and end with the testbed."""
+    """Make the files and start both servers, which outlive this process and end with the testbed."""
     (folder / "acl").write_text("address:* rwldax\n")
     for who in PORTS:
         root = folder / who
@@ -75,7 +75,7 @@ def serve(cctools: Path, folder: Path) -> None:
 
 @contextmanager
 def mounted(who: str, cctools: Path, folder: Path, host: str) -> Iterator[tuple[Path, int]]:
-    """A fresh mount with its connection open, and its process id."""
+    """Yield a fresh mount whose connection is open, and its process id."""
     point, server = folder / "mnt", f"{host}:{PORTS[who]}"
     point.mkdir()
     peer = [cctools / "chirp_fuse", "-f", "-D", "-t", "30", "-a", "address", "-s", server, point]
@@ -95,6 +95,7 @@ def mounted(who: str, cctools: Path, folder: Path, host: str) -> Iterator[tuple[
 
 
 def far(cctools: Path, folder: Path) -> None:
+    """Time the clients across the long link."""
     for number in range(ROUNDS):
         get = (cctools / "chirp", "-a", "address", "a-w0", "get", "/64", folder / "got")
         report("far read", "chirp get", timed(quietly, *get))
@@ -107,6 +108,7 @@ def far(cctools: Path, folder: Path) -> None:
 
 
 def near(cctools: Path, folder: Path) -> None:
+    """Time the clients on the servers' own host, and measure our agent's memory and our server's capacity."""
     for number in range(ROUNDS):
         for who in PORTS:
             with mounted(who, cctools, folder, "127.0.0.1") as (root, _):

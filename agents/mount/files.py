@@ -12,8 +12,8 @@ from typing import NamedTuple
 from agents.mount.cache import WorkerCache
 from agents.mount.fuse import messages
 from agents.mount.fuse.device import Device
-from agents.mount.inodes import Inode, tick
-from agents.mount.names import Call, Lookup, Names, renew, through_open_file
+from agents.mount.inodes import Inode, Lookup, tick
+from agents.mount.names import Call, Names, renew, through_open_file
 from agents.mount.open_file import OpenFile
 from agents.mount.settings import MountSettings
 from agents.protocols.chirp.wire import Stat, os_error
@@ -34,13 +34,15 @@ class Handle(NamedTuple):
 class _Repeat(NamedTuple):
     """An open that failed with ESTALE, so that the kernel looks its path up and opens it once more.
 
-    If the path led to another file than the kernel thought, that file is kept open as `handle`, and the second try
-    gets it. The second try then cannot fail, however often the file is replaced, and costs no round trip.
+    The kernel repeats only once, so the second try must not fail, however often others replace or remove the file.
+    Whatever file the name leads to is therefore opened no later than the second lookup, and kept as `handle`.
     """
 
     until: float
-    lookup: Lookup | None = None
-    handle: Handle | None = None
+    flags: int
+    # The first try's lookup.
+    lookup: Lookup | None
+    handle: Handle | None
 
 
 def session_of(call: Call) -> int:
@@ -67,59 +69,80 @@ class Files:
 
     # Opening
 
-    def kept_for(self, call: Call, folder: Inode, name: str) -> Inode | None:
-        """Return the inode that the thread's repeated open must find under this name, and count one lookup of it."""
-        self._end_late_repeats()
+    def lookup(self, call: Call, folder: Inode, name: str) -> Inode:
+        """Look a name up, which may be a step of a repeated open, and count one lookup of its inode."""
+        for thread, late in list(self._repeats.items()):
+            if time.monotonic() > late.until:
+                self.end_repeat(thread)
         repeat = self._repeats.get(call.thread)
-        if repeat and repeat.lookup and (repeat.lookup.folder, repeat.lookup.name) == (folder, name):
-            self._inodes.count_lookup(repeat.lookup.inode)
-            return repeat.lookup.inode
-        return None
+        if not (repeat and repeat.lookup and (repeat.lookup.folder, repeat.lookup.name) == (folder, name)):
+            return self._names.lookup(call, folder, name)
+        if (handle := repeat.handle) is None:
+            inode = self._names.lookup(call, folder, name)
+            if not stat.S_ISREG(inode.stat.mode):
+                return inode
+            try:
+                # The open may have ended without our knowing, so nothing must be changed yet.
+                handle = self._open_name(call, Lookup(folder, name, inode), repeat.flags & ~os.O_TRUNC)
+            except PermissionError:
+                return inode
+            except OSError:
+                self._inodes.forget(inode, 1)
+                raise
+            self._inodes.forget(inode, 1)
+            self._repeats[call.thread] = repeat._replace(handle=handle)
+        self._inodes.count_lookup(handle.inode)
+        return handle.inode
 
-    def _end_late_repeats(self) -> None:
-        for thread, repeat in list(self._repeats.items()):
-            if time.monotonic() > repeat.until:
-                self._end_repeat(thread)
-
-    def _end_repeat(self, thread: int) -> None:
+    def end_repeat(self, thread: int) -> None:
+        """Note that a thread is not, or no longer, repeating an open."""
         repeat = self._repeats.pop(thread, None)
         if repeat and repeat.handle:
             self.close(repeat.handle)
 
-    def _have_repeated(self, call: Call, lookup: Lookup | None = None, handle: Handle | None = None) -> OSError:
-        self._repeats[call.thread] = _Repeat(time.monotonic() + _REPEAT_WITHIN_S, lookup, handle)
-        return os_error(errno.ESTALE)
-
     def open(self, call: Call, inode: Inode, flags: int) -> Handle:
         repeat, lookup = self._repeats.pop(call.thread, None), call.lookup_of(inode)
-        if repeat and repeat.handle:
-            if repeat.handle.inode is inode:
-                return repeat.handle
-            self.close(repeat.handle)
+        if repeat and (kept := repeat.handle):
+            if kept.inode is inode and kept.file.flags == flags:
+                return kept
+            try:
+                if kept.inode is inode and inode.job is None and (reopened := self._reopen(call, inode, flags)):
+                    return reopened
+            finally:
+                self.close(kept)
         # With no lookup before it, this is an open of /dev/fd/N, which means the file and not its name.
-        if not lookup and inode.job is None and (handle := self._reopen(call, inode, flags)):
-            return handle
-        asked_tick = tick()
+        if not lookup and inode.job is None and (reopened := self._reopen(call, inode, flags)):
+            return reopened
+        handle = None
         try:
-            with self._names.located(call, inode):
-                file = self._open_subject(call, flags, 0)
-                if inode.may_have(file.stat):
-                    return self._register(call, inode, file, asked_tick)
-                if lookup and stat.S_ISREG(file.stat.mode):
-                    other = self._names.enter(call, lookup.folder, lookup.name, file.stat, asked_tick)
-                    handle = self._register(call, other, file, asked_tick)
-                    self._inodes.forget(other, 1)  # The kernel has not been told of it yet.
-                    raise self._have_repeated(call, lookup._replace(inode=other), handle)
-                file.close()
-                file.remote.forget_all()
-                raise self._have_repeated(call)
+            handle = self._open_name(call, lookup or self._inodes.last_name(inode), flags)
         except FileNotFoundError:
-            # Another client has removed the file. The kernel must look again, and create the file if asked to.
-            if call.subject:
-                call.subject[0].forget_all()
-            if repeat:
+            # The file has been removed. The kernel must look again, and create the file if asked to.
+            if repeat and not lookup:
                 raise
-            raise self._have_repeated(call) from None
+        if handle and handle.inode is inode:
+            return handle
+        self._repeats[call.thread] = _Repeat(time.monotonic() + _REPEAT_WITHIN_S, flags, lookup, handle)
+        raise os_error(errno.ESTALE)
+
+    def _open_name(self, call: Call, lookup: Lookup, flags: int) -> Handle:
+        """Open the file that a name leads to by now, which may be another than the lookup found."""
+        asked_tick = tick()
+        with self._names.located(call, lookup.folder, lookup.name) as (remote, _):
+            try:
+                file = self._open_subject(call, flags, 0)
+                if not stat.S_ISREG(file.stat.mode):
+                    file.close()
+                    raise os_error(errno.ENOENT)
+            except FileNotFoundError:
+                remote.forget_all()  # Its folders may have gone too.
+                raise
+            if lookup.inode.may_have(file.stat):
+                return self._register(call, lookup.inode, file, asked_tick)
+            other = self._names.enter(call, lookup.folder, lookup.name, file.stat, asked_tick)
+            handle = self._register(call, other, file, asked_tick)
+        self._inodes.forget(other, 1)  # The kernel has not been told of the inode yet.
+        return handle
 
     def _reopen(self, call: Call, inode: Inode, flags: int) -> Handle | None:
         asked_tick = tick()
@@ -129,7 +152,6 @@ class Files:
 
     def create(self, call: Call, folder: Inode, name: str, flags: int, mode: int) -> Handle:
         """Create a file, and count one lookup of its inode."""
-        self._end_repeat(call.thread)
         asked_tick = tick()
         with self._names.located(call, folder, name) as (remote, path):
             file = self._open_subject(call, flags | os.O_CREAT, mode)

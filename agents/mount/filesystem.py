@@ -14,9 +14,9 @@ from contextlib import suppress
 from agents.mount.files import Files, Handle, session_of
 from agents.mount.fuse import messages
 from agents.mount.fuse.messages import FLAGS, NUMBER, Opcode, Request
-from agents.mount.inodes import Inode
+from agents.mount.inodes import Inode, Lookup
 from agents.mount.locks import Locks
-from agents.mount.names import Call, Lookup, Names
+from agents.mount.names import Call, Names
 from agents.protocols.chirp.locks import Lock, LockKind, LockMode
 from agents.protocols.chirp.wire import NS_PER_S, TIME_NOW, Stat, os_error
 from agents.remotes.accounts import Accounts
@@ -31,6 +31,7 @@ _ASKING = {
     *(Opcode.READLINK, Opcode.STATFS, Opcode.SETATTR, Opcode.MKDIR, Opcode.SYMLINK, Opcode.LINK, Opcode.UNLINK),
     *(Opcode.RMDIR, Opcode.RENAME, Opcode.FSYNC, Opcode.GETLK, Opcode.SETLK),
 }
+_STEPS_OF_AN_OPEN = {Opcode.LOOKUP, Opcode.READLINK, Opcode.OPEN}
 _MODE_OF_LOCK_TYPE = {
     fcntl.F_RDLCK: LockMode.SHARED,
     fcntl.F_WRLCK: LockMode.EXCLUSIVE,
@@ -86,6 +87,8 @@ class FileSystem:
         else:
             cpu_before_s = time.thread_time()
             call = Call(request.thread, self._accounts.of(request.thread), self._last_lookups.pop(request.thread, None))
+            if request.opcode not in _STEPS_OF_AN_OPEN:
+                self._files.end_repeat(request.thread)
         account = call.account
         account.call_began(writing=request.opcode in _WRITING or _truncates(request))
         caller = file if moves_data else request.thread
@@ -152,7 +155,7 @@ class FileSystem:
 
     def _lookup(self, call: Call, request: Request) -> bytes:
         folder, [name] = self._inodes[request.node], request.names()
-        inode = self._files.kept_for(call, folder, name) or self._names.lookup(call, folder, name)
+        inode = self._files.lookup(call, folder, name)
         if len(self._last_lookups) >= _REMEMBERED_THREADS:  # A thread may end after a lookup.
             for thread in list(self._last_lookups)[: _REMEMBERED_THREADS // 2]:
                 self._last_lookups.pop(thread, None)

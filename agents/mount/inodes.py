@@ -1,5 +1,6 @@
 """The files and folders that the kernel knows under /chirp: their names, and their latest attributes."""
 
+import errno
 import itertools
 import stat
 import threading
@@ -7,10 +8,11 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from agents.mount.fuse.messages import ROOT_NODE
 from agents.mount.open_file import OpenFile
-from agents.protocols.chirp.wire import Stat
+from agents.protocols.chirp.wire import Stat, os_error
 
 # A number that orders the events of one mount: a reply that was asked for before a change may not show the change.
 tick = itertools.count(1).__next__
@@ -128,6 +130,14 @@ def _version(found: Stat) -> tuple[int, int, int]:
     return found.size, found.mtime, found.mtime_nsec
 
 
+class Lookup(NamedTuple):
+    """A name in a folder, and the inode that it led to."""
+
+    folder: Inode
+    name: str
+    inode: Inode
+
+
 class Inodes:
     """The table of a mount's inodes, by node number, by name, and by the file that each stands for."""
 
@@ -152,6 +162,13 @@ class Inodes:
                 if (above := self.path_of(folder)) is not None:
                     return f"{above}/{name}"
             return None
+
+    def last_name(self, inode: Inode) -> Lookup:
+        """Return the name by which the inode was used most recently, or raise ENOENT."""
+        with self._lock:
+            if not inode.names:
+                raise os_error(errno.ENOENT)
+            return Lookup(*inode.names[-1], inode)
 
     def names_folder(self, folder: Inode, name: str) -> bool:
         with self._lock:

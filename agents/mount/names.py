@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from agents.mount.cache import WorkerCache
 from agents.mount.hosts import Hosts
-from agents.mount.inodes import Inode, Inodes, PathGuard, tick
+from agents.mount.inodes import Inode, Inodes, Lookup, PathGuard, tick
 from agents.mount.open_file import Closed, OpenFile
 from agents.mount.settings import MountSettings
 from agents.protocols.chirp.wire import Stat, StatFs, os_error
@@ -24,14 +24,6 @@ T = TypeVar("T")
 _MOST_RENEWALS = 5
 # The folders that hold the hosts.
 _TOPS = ("", f"/{GRIDFTP_FOLDER}")
-
-
-class Lookup(NamedTuple):
-    """A name in a folder, and the inode that it led to."""
-
-    folder: Inode
-    name: str
-    inode: Inode
 
 
 @dataclass

@@ -159,3 +159,11 @@ def test_greedy_readers_share_the_server_evenly(server, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(read, [4, 4, 4, 200]))
     assert max(counts) < 4 * min(counts)
+
+
+def test_opening_a_descriptor_again_gives_no_right_that_its_opener_lacked(connection):
+    fd = connection.open("/data/hello", os.O_RDONLY, 0).fd
+    for flags in (os.O_RDWR, os.O_RDONLY | os.O_TRUNC):
+        with pytest.raises(PermissionError):
+            connection.reopen(fd, flags)
+    assert connection.pread(connection.reopen(fd, os.O_RDONLY).fd, 9, 0).result() == b"hello"

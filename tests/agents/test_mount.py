@@ -4,6 +4,7 @@ import errno
 import mmap
 import os
 import random
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -11,7 +12,8 @@ import time
 
 import pytest
 
-from tests.support import REPOSITORY, cli, wait_until
+from tests.nobody import AS_NOBODY, in_open_view
+from tests.support import COMMAND, REPOSITORY, cli, wait_until
 
 
 @pytest.fixture
@@ -146,6 +148,17 @@ def test_unmounting_works_with_a_call_stuck_on_a_frozen_server(lab, served, way)
     assert lab.agent.wait(30) in (0, -signal.SIGKILL)
     assert stuck.wait(30) == 1
     wait_until(lambda: str(point) not in open("/proc/mounts").read())  # noqa: SIM115
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
+def test_an_ordinary_user_mounts_with_the_help_of_fusermount(lab):
+    served, home = lab.serve("--allow", "address:127.0.0.1=write"), lab.folder / "home"
+    home.mkdir()
+    home.chmod(0o777)
+    use = f"read -r _; echo hello > mnt/{served.host}/f; fusermount -u mnt"
+    script = f"mkdir mnt; {shlex.join(COMMAND)} mount mnt --auth address | ({use})"
+    lab.run(*in_open_view([*AS_NOBODY, "sh", "-ec", script], home))
+    assert (served.folder / "f").read_text() == "hello\n"
 
 
 def test_fusermount_ends_the_agent_and_no_server_is_an_error_at_once(lab):

@@ -7,7 +7,7 @@ import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -65,6 +65,18 @@ def test_readers_on_any_worker_find_a_whole_file_while_it_is_replaced(workers):
             publish(number)
     assert (workers.two / "state").read_bytes()[0] == 99
     assert os.listdir(workers.stored) == ["state"]
+
+
+def test_an_open_that_may_create_succeeds_while_others_keep_removing_the_file(workers):
+    def create_and_remove(folder):
+        (folder / "marker").open("a").close()
+        with suppress(FileNotFoundError):
+            (folder / "marker").unlink()
+
+    with repeated_meanwhile(*[lambda: create_and_remove(workers.one), lambda: create_and_remove(workers.two)] * 2):
+        for _ in range(50):
+            create_and_remove(workers.one)
+    assert os.listdir(workers.stored) == []
 
 
 def test_a_rename_that_fails_leaves_its_open_target(workers, lab):

@@ -15,7 +15,7 @@ from agents.protocols.chirp import wire
 from agents.protocols.chirp.locks import Lock, LockMode
 from agents.protocols.chirp.wire import Stat, number, os_error
 
-_COPIED_READ_LIMIT_BYTES = 1 << 20
+_CHEAP_COPY_BYTES, _COPIED_READ_LIMIT_BYTES = 64 << 10, 1 << 20
 
 
 class ExtendedVerbs(Verbs):
@@ -61,11 +61,11 @@ class ExtendedVerbs(Verbs):
         super().do_close(descriptor)
 
     def do_pread(self, descriptor: str, length: str, offset: str) -> bytes:
-        file = self._file(descriptor)
-        if not (self._extended and (file.changeable or self._locking)):
+        if not self._locking and number(length) > _CHEAP_COPY_BYTES:
             return super().do_pread(descriptor, length, offset)
         # sendfile promises a length first. If another client then cut the file short, the connection would have to end,
-        # and the locks and removed files of every program on the client with it.
+        # and the client's locks with it.
+        file = self._file(descriptor)
         count = min(number(length), _COPIED_READ_LIMIT_BYTES, max(0, file.readable_size() - number(offset)))
         return counted(os.pread(file.fd, count, number(offset)))
 

@@ -50,11 +50,16 @@ class Device:
                         self._idle_threads -= 1
                 if was_last:
                     in_background(lambda: self.serve(answer, may_retire=True))
-                self._reply(request, answer)
+                code, body = _outcome(request, answer)
+                # This comes before the reply, or the program's next request would find no idle thread and start one.
                 with self._counting:
-                    if may_retire and self._idle_threads >= _MOST_IDLE_THREADS:
-                        return
-                    self._idle_threads += 1
+                    retires = may_retire and self._idle_threads >= _MOST_IDLE_THREADS
+                    if not retires:
+                        self._idle_threads += 1
+                if body is not None:
+                    self._send(request.id, code, body)
+                if retires:
+                    return
 
     def drop_pages(self, node: int, offset: int = 0, length: int = 0) -> None:
         """Have the kernel write out and drop its pages of a file, by default all of them.
@@ -78,21 +83,20 @@ class Device:
             body, data = buffer[REQUEST_HEADER.size : body_end], buffer[body_end:length]
             return Request(opcode, request_id, node, thread, body, data)
 
-    def _reply(self, request: Request, answer: Answer) -> None:
-        try:
-            body = answer(request)
-        except Exception as error:
-            code = error.errno if isinstance(error, OSError) else None
-            if not code:
-                logging.exception("FUSE request %d failed", request.opcode)
-            self._send(request.id, -(code or errno.EIO), b"")
-        else:
-            if body is not None:
-                self._send(request.id, 0, body)
-
     def _send(self, request_id: int, code: int, body: bytes) -> None:
         with suppress(FileNotFoundError):  # The request, the node or the whole mount has gone.
             os.writev(self._fd, [REPLY_HEADER.pack(REPLY_HEADER.size + len(body), code, request_id), body])
+
+
+def _outcome(request: Request, answer: Answer) -> tuple[int, bytes | None]:
+    """Return a reply's negative errno or 0, and its body."""
+    try:
+        return 0, answer(request)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            return -error.errno, b""
+        logging.exception("FUSE request %d failed", request.opcode)
+        return -errno.EIO, b""
 
 
 def _mount(mount_point: str, name: str) -> int:
