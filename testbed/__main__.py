@@ -1,3 +1,5 @@
+"""Lets `python -m testbed` run the command."""
+
 from testbed.cli.main import main
 
 main()

@@ -7,7 +7,7 @@ import msgspec
 
 from testbed.model.events import Event
 from testbed.model.resolved.jobs import JobSpec
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 
 
 class Command(msgspec.Struct, frozen=True):

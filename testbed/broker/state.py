@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from testbed.broker.commands import StartAttempt
 from testbed.model.resolved.jobs import JobSpec
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 from testbed.plugins.grid import Worker
 
 

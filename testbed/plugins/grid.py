@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 
 from testbed.model.resolved.jobs import Input, Job
-from testbed.model.resolved.network import Route
+from testbed.model.resolved.network.network import Route
 
 
 class Worker(ABC):

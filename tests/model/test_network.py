@@ -5,7 +5,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed.model.resolved.host_names import broker_name, host_names, router_name, worker_name
+from testbed.model.resolved.network.host_names import broker_name, host_names, router_name, worker_name
 
 
 def test_routes_follow_least_delay_each_way(load):

@@ -17,7 +17,7 @@ from testbed.broker.plugin_caller import PluginCaller
 from testbed.broker.state import Attempt
 from testbed.broker.timeline import Timeline
 from testbed.model.resolved.datasets import dataset_of
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 from testbed.plugins.replication import Replication
 
 

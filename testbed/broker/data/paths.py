@@ -6,7 +6,7 @@ from collections import Counter
 
 from agents.datapath.estimates import IdlePath
 from testbed.model import events
-from testbed.model.resolved.network import Network, Route
+from testbed.model.resolved.network.network import Network, Route
 
 _NO_PATH = IdlePath(math.inf, 1.0)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from testbed.broker.data.paths import Paths
 from testbed.broker.data.replicas import Replicas
 from testbed.broker.timeline import Timeline
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 from testbed.plugins.replication import Storage
 
 

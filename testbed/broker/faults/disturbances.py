@@ -15,9 +15,9 @@ from testbed.broker.timeline import Timeline
 from testbed.model import events
 from testbed.model.file.experiment import Recovery
 from testbed.model.file.timed_events import EventEntry
-from testbed.model.resolved.link_changes import LinkTimeline
-from testbed.model.resolved.network import Link, Network
-from testbed.model.resolved.routing import Ends
+from testbed.model.resolved.network.link_changes import LinkTimeline
+from testbed.model.resolved.network.network import Link, Network
+from testbed.model.resolved.network.routing import Ends
 
 # For this many timeouts after a fault has ended, its effects may still be found and its hosts may still come back.
 _AFTERMATH_TIMEOUTS = 2

@@ -18,9 +18,9 @@ from testbed.model.errors import counted
 from testbed.model.file.ads import NEAREST_STORAGE, JobAd, attributes_of, clauses_of, literal, names_in
 from testbed.model.resolved.commands import split_macro
 from testbed.model.resolved.datasets import Dataset
-from testbed.model.resolved.host_names import worker_name
 from testbed.model.resolved.jobs import JobSpec
-from testbed.model.resolved.network import Network, Site
+from testbed.model.resolved.network.host_names import worker_name
+from testbed.model.resolved.network.network import Network, Site
 
 _HOUR_S, _DAY_S = 3600, 86400
 _CLOCK_STEPS_S = {"clockmin": 60, "clockhour": _HOUR_S, "clockday": _HOUR_S}

@@ -12,7 +12,7 @@ from testbed.broker.state import WorkerState
 from testbed.broker.timeline import Timeline
 from testbed.model.resolved.datasets import OUTPUTS, dataset_of
 from testbed.model.resolved.jobs import Input, Job
-from testbed.model.resolved.network import Route
+from testbed.model.resolved.network.network import Route
 from testbed.plugins.grid import Grid, Worker
 
 

@@ -13,7 +13,7 @@ from testbed.broker.plugin_caller import PluginCaller
 from testbed.broker.state import WorkerState
 from testbed.model.errors import InputError
 from testbed.model.resolved.jobs import Job
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 from testbed.plugins.grid import Worker
 from testbed.plugins.placement import Bookings
 

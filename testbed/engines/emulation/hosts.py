@@ -30,7 +30,7 @@ from testbed.model import events
 from testbed.model.errors import Error, MachineError
 from testbed.model.resolved.datasets import Dataset
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.host_names import broker_name, traffic_name
+from testbed.model.resolved.network.host_names import broker_name, traffic_name
 from testbed.plugins.service import Service
 
 

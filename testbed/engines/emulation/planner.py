@@ -15,9 +15,9 @@ from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES, SHORTEST_TIMEOUT
 from testbed.model.errors import InputError, under
 from testbed.model.file.topology import SMALLEST_QUEUE_BYTES
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.host_names import broker_name, router_name, traffic_name
-from testbed.model.resolved.network import Link, Network, Site
-from testbed.model.resolved.queues import default_queue_bytes
+from testbed.model.resolved.network.host_names import broker_name, router_name, traffic_name
+from testbed.model.resolved.network.network import Link, Network, Site
+from testbed.model.resolved.network.queues import default_queue_bytes
 from testbed.model.units import format_duration, format_rate
 
 SITE_LIMIT, WORKER_LIMIT = 1000, 4000

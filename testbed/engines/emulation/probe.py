@@ -16,8 +16,8 @@ from testbed.engines.emulation.planner import NetworkPlanner
 from testbed.engines.emulation.seal import Seal
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.host_names import worker_name
-from testbed.model.resolved.network import Link, Network
+from testbed.model.resolved.network.host_names import worker_name
+from testbed.model.resolved.network.network import Link, Network
 
 _ECHOES = 9
 _RATE_TOLERANCE = 0.1

@@ -20,7 +20,7 @@ from testbed.engines.live.timeouts import contact_for, silence_limit_s
 from testbed.model import events
 from testbed.model.errors import MachineError, PolicyError
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.host_names import broker_name
+from testbed.model.resolved.network.host_names import broker_name
 
 # When the hosts themselves fail, their agents are lost too. The hosts' own report says more, so it is given this long.
 _HOSTS_FIRST_S = 2.0

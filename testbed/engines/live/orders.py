@@ -25,7 +25,7 @@ from testbed.engines.live.timeouts import timeout_s
 from testbed.model.resolved import commands
 from testbed.model.resolved.datasets import OUTPUTS, dataset_of
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.host_names import broker_name
+from testbed.model.resolved.network.host_names import broker_name
 from testbed.model.resolved.replayed import ReplayedOpen
 
 

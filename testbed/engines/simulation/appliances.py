@@ -15,7 +15,7 @@ from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, U
 from testbed.engines.simulation.site_cache import SimulatedSiteCache
 from testbed.model import events
 from testbed.model.resolved.datasets import Dataset, dataset_of
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 
 # Sends a host's report to the broker.
 Tell = Callable[[str, events.Event], None]

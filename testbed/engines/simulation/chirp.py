@@ -11,7 +11,7 @@ from agents.datapath import read_ahead, round_trips
 from testbed.engines.simulation.network.paths import SimulatedNetwork
 from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, Unreachable
 from testbed.engines.simulation.undeclared_reads import Stream
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 
 # A request that waits behind data looks again at most this often in a round trip.
 _LOOKS_PER_ROUND_TRIP = 4

@@ -26,7 +26,7 @@ from testbed.model import events
 from testbed.model.constants import REMEMBER_ATTRIBUTES_S
 from testbed.model.resolved.datasets import dataset_of
 from testbed.model.resolved.jobs import Input
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 from testbed.model.resolved.replayed import ReplayedOpen
 
 

@@ -40,7 +40,7 @@ from testbed.model.constants import SAMPLES_PER_DOUBLING, SHORTEST_SAMPLE_S
 from testbed.model.errors import Error
 from testbed.model.resolved.datasets import cache_rules
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 
 _EVENTS_PER_WRITE = 2000
 _ENDLESS_BYTES = 1e15

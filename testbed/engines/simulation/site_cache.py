@@ -13,7 +13,7 @@ from testbed.engines.simulation.chirp import ChirpSession
 from testbed.engines.simulation.network.paths import SimulatedNetwork
 from testbed.engines.simulation.network.tcp import Sending, Steps, Unreachable, shared_process
 from testbed.model import events
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 
 
 class SimulatedSiteCache:

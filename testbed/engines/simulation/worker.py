@@ -10,7 +10,7 @@ from testbed.engines.simulation.network.paths import SimulatedNetwork
 from testbed.engines.simulation.network.tcp import Connection, Sending, Steps, Unreachable
 from testbed.model import events
 from testbed.model.resolved.datasets import OUTPUTS
-from testbed.model.resolved.network import Site
+from testbed.model.resolved.network.network import Site
 from testbed.model.resolved.replayed import ReplayedOpen
 from testbed.model.units import format_duration
 

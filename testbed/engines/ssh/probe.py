@@ -10,7 +10,7 @@ from testbed.engines.ssh.fleet import Fleet
 from testbed.model.constants import FRAME_BYTES, SEGMENT_BYTES
 from testbed.model.resolved.experiment import Experiment
 from testbed.model.resolved.machines import machines_by_site
-from testbed.model.resolved.routing import Ends, Routing, cost_of
+from testbed.model.resolved.network.routing import Ends, Routing, cost_of
 
 # A route through other sites accounts for a path if it is this close in round trip, and in rate.
 _SAME_DELAY, _SAME_DELAY_S, _SAME_RATE = 0.1, 0.002, 0.2

@@ -7,7 +7,7 @@ from typing import Any
 
 from testbed.formats.files.yaml_file import parse_yaml
 from testbed.model.errors import InputError, Key, suggestion
-from testbed.model.resolved.host_names import host_names
+from testbed.model.resolved.network.host_names import host_names
 
 # Setting either of these keys removes the other, since a link takes only one of the two.
 _RIVALS = {"delay": "rtt", "rtt": "delay"}

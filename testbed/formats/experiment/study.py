@@ -26,7 +26,7 @@ from testbed.model.file.inventory import Inventory
 from testbed.model.file.schema import validate
 from testbed.model.resolved.datasets import Listing
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.link_changes import RateTrace
+from testbed.model.resolved.network.link_changes import RateTrace
 from testbed.model.resolved.workload.job_list import JobList
 
 _TOPOLOGY_SUFFIXES = {".py", ".graphml", ".gml", ".conf"}

@@ -16,7 +16,7 @@ from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.jobs import ReadEntry
 from testbed.model.file.schema import validate
 from testbed.model.resolved.datasets import OUTPUTS, DatasetContents
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 from testbed.model.resolved.replayed import ReplayedOpen, ReplayedWork, ReplaySource
 from testbed.model.resolved.workload.job_list import JobList, ListedJob
 

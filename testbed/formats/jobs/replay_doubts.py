@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from testbed.model import events
 from testbed.model.errors import counted
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 
 # A job is named once its replay may be wrong by this share of its time.
 _TOLERATED_SHARE = 0.15

@@ -8,7 +8,7 @@ from testbed.formats.files.text import kind_suffixes, read_text
 from testbed.formats.tables.table import Column, Table
 from testbed.model import units
 from testbed.model.errors import InputError
-from testbed.model.resolved.link_changes import RateTrace
+from testbed.model.resolved.network.link_changes import RateTrace
 
 STEP_LIMIT = 1_000_000
 

@@ -16,7 +16,7 @@ from testbed.formats.topologies.zoo import Assumptions, read_zoo
 from testbed.model.errors import InputError, counted, under
 from testbed.model.file.schema import Section, Text, validate
 from testbed.model.file.topology import LinkEntry, SiteEntry, Topology, TopologyEntry
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 
 _NESTING_LIMIT = 10
 

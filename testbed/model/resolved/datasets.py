@@ -10,7 +10,7 @@ from agents.datapath.read_plan import CacheRules
 from testbed.model.errors import InputError, under
 from testbed.model.file.ads import Attributes, attributes_of
 from testbed.model.file.datasets import DatasetEntry
-from testbed.model.resolved.network import Network, Site
+from testbed.model.resolved.network.network import Network, Site
 
 # The folder of the broker's appliance that holds each job's own folder.
 OUTPUTS = "outputs"

@@ -7,7 +7,7 @@ from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.timed_events import LinkChange
 from testbed.model.file.topology import LinkEntry
 from testbed.model.resolved.jobs import JobSpec
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 from testbed.model.units import LONGEST_DURATION_S, format_duration
 
 # About 32 years. The kernel's timers overflow at nine times this.

@@ -12,8 +12,8 @@ from testbed.model.file.timed_events import EventEntry
 from testbed.model.resolved.datasets import Dataset, DatasetContents, Listing
 from testbed.model.resolved.durations import check_durations
 from testbed.model.resolved.jobs import Job, JobSpec
-from testbed.model.resolved.link_changes import LinkTimeline, RateTrace
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.link_changes import LinkTimeline, RateTrace
+from testbed.model.resolved.network.network import Network
 from testbed.model.resolved.replayed import ReplaySource
 from testbed.model.resolved.timed_events import resolve_event
 from testbed.model.resolved.workflows import generate

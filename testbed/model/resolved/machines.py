@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from testbed.model.errors import InputError
 from testbed.model.file.inventory import Inventory, SiteMachines
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 
 
 def machines_by_site(inventory: Inventory, network: Network) -> dict[str, SiteMachines]:

@@ -8,7 +8,7 @@ from typing import Any
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.file.timed_events import EventEntry
 from testbed.model.resolved.datasets import Dataset
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 from testbed.model.units import format_size
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from testbed.model.events import AttemptEnded, Event, JobAbandoned, JobFinished, JobRequeued, TimerFired
 from testbed.model.resolved.jobs import Input, Job
-from testbed.model.resolved.network import Link
+from testbed.model.resolved.network.network import Link
 from testbed.plugins.grid import Grid, Worker
 from testbed.plugins.placement import Allocator
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from testbed.model.events import CopyEnded, CopyStarted, Event, JobAbandoned, TimerFired
 from testbed.model.resolved.datasets import dataset_of
 from testbed.model.resolved.jobs import Job
-from testbed.model.resolved.network import Link
+from testbed.model.resolved.network.network import Link
 from testbed.plugins.grid import Grid, Worker
 from testbed.plugins.placement import Allocator
 

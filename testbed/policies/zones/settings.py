@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from testbed.model.resolved.host_names import router_name
+from testbed.model.resolved.network.host_names import router_name
 from testbed.plugins.service import PORT
 from testbed.policies.zones.applications import Node
 from testbed.policies.zones.selection import Factors

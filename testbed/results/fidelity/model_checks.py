@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from testbed.model.constants import FRAME_BYTES
-from testbed.model.resolved.network import Link
+from testbed.model.resolved.network.network import Link
 from testbed.model.units import format_duration, format_size
 from testbed.results.fidelity.evidence import Evidence
 from testbed.results.log.saved_run import SavedRun

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from testbed.model import events
 from testbed.model.errors import InputError
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 
 # No figure of a real run comes near this, and squares and sums of it still fit a float.
 _LARGEST = 1e30

@@ -13,7 +13,7 @@ from testbed.model.errors import InputError
 from testbed.model.file.experiment import ExperimentEntry
 from testbed.model.file.jobs import JobEntry
 from testbed.model.file.schema import validate
-from testbed.model.resolved.network import Network, Site
+from testbed.model.resolved.network.network import Network, Site
 from testbed.results.log.consistency import EventCheck
 from testbed.results.log.reservations import Reservations
 

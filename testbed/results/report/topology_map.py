@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from testbed.model.errors import counted
-from testbed.model.resolved.network import Link, Network, Site
+from testbed.model.resolved.network.network import Link, Network, Site
 from testbed.model.units import format_duration, format_rate, format_size
 from testbed.results.report.style import COMPUTING, IO, new_figure, shortened
 

@@ -11,7 +11,7 @@ from os_ken.ofproto import ofproto_v1_3 as ofproto
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from testbed.engines.emulation.openflow_controller.counters import Counters
-from testbed.model.resolved.routing import Ends, Routing
+from testbed.model.resolved.network.routing import Ends, Routing
 
 
 class LeastDelay(Counters):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import simpy
 
-from testbed.model.resolved.queues import default_queue_bytes
+from testbed.model.resolved.network.queues import default_queue_bytes
 
 _ROUNDING = 1e-9
 # A receiver sends a frame of 66 bytes for every two full frames of 1514.

@@ -12,7 +12,7 @@ from agents.datapath import tcp
 from testbed.engines.simulation.network.flows import ACKNOWLEDGEMENT_SHARE, Channel, Flows
 from testbed.engines.simulation.network.losses import LossGaps
 from testbed.model.resolved.experiment import Experiment
-from testbed.model.resolved.network import Link, Network, Route, Site
+from testbed.model.resolved.network.network import Link, Network, Route, Site
 
 # No two real round trips are equal. If they were, like jobs would stay in step for ever, which no real jobs do.
 # The size of the spread hardly matters.

@@ -15,7 +15,7 @@ from testbed.model.file.jobs import JOB_LIMIT, JobEntry, ReadEntry
 from testbed.model.resolved.commands import macros_in, placeholders, split_macro
 from testbed.model.resolved.datasets import OUTPUTS
 from testbed.model.resolved.jobs import Command, Input, Job, JobSpec
-from testbed.model.resolved.network import Network
+from testbed.model.resolved.network.network import Network
 from testbed.model.resolved.workflows import generate, synchronous_groups
 from testbed.model.resolved.workload.job_list import JobList, ListedJob
 from testbed.model.resolved.workload.readable_files import ReadableFiles

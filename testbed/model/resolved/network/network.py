@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from testbed.model.errors import InputError, suggestion, under
 from testbed.model.file.topology import DirectionEntry, LinkEntry, SiteEntry, TopologyEntry
-from testbed.model.resolved.host_names import host_names, worker_name
-from testbed.model.resolved.routing import Ends, Routing, cost_of
+from testbed.model.resolved.network.host_names import host_names, worker_name
+from testbed.model.resolved.network.routing import Ends, Routing, cost_of
 
 
 @dataclass(frozen=True)

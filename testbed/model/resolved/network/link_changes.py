@@ -10,8 +10,8 @@ from typing import Any
 
 from testbed.model.errors import InputError
 from testbed.model.file.timed_events import EventEntry
-from testbed.model.resolved.network import Link, Network
-from testbed.model.resolved.routing import Ends
+from testbed.model.resolved.network.network import Link, Network
+from testbed.model.resolved.network.routing import Ends
 
 DAY_S = 86400.0
 
