@@ -14,24 +14,31 @@ from testbed.engines.simulation.network.queues import Bottleneck
 _WINDOW_FACTOR = 1 / 0.7
 # A window has forgotten a loss after about this many more, so longer runs of losses average out.
 _LOSSES_REMEMBERED = 3
+# Until its first loss, a window grows by 5% a round.
+_ROUNDS_TO_DOUBLE = 14
 
 
 class ConnectionSpread:
     """The seconds by which chance could move the total time of one connection's transfers."""
 
-    __slots__ = ("_chance_events", "_expected_losses", "_reported_s", "_swing_s")
+    __slots__ = ("_catching_up_s", "_expected_losses", "_losses", "_reported_s", "_swing_s")
 
     def __init__(self) -> None:
-        self._chance_events = self._expected_losses = self._swing_s = self._reported_s = 0.0
+        self._losses = self._expected_losses = self._swing_s = self._reported_s = 0.0
+        # How much time an early end of slow start may still cost.
+        self._catching_up_s = 0.0
 
-    def note_chance_event(self, count: float = 1) -> None:
-        """Note a loss, or an end of slow start that other connections brought about."""
-        self._chance_events += count
+    def note_losses(self, count: float = 1) -> None:
+        self._losses += count
+
+    def note_early_end_of_slow_start(self, round_trip_s: float) -> None:
+        """Note that other connections' packets have ended slow start, which might as well have gone on for a round."""
+        self._catching_up_s = _ROUNDS_TO_DOUBLE * round_trip_s
 
     def note_rounds(self, size_bytes: float, window_bytes: float, bottleneck: Bottleneck, loss: float) -> None:
         """Add how much longer these bytes would have taken with a less lucky window."""
         self._expected_losses += size_bytes / tcp.SEGMENT_BYTES * loss
-        if not (self._chance_events or loss):
+        if not (self._losses or loss or self._catching_up_s):
             return
         fair_rate = bottleneck.fair_window_bytes / (bottleneck.round_trip_s + bottleneck.full_queue_s)
 
@@ -41,13 +48,16 @@ class ConnectionSpread:
         def extra_s(smaller_bytes: float) -> float:
             return max(0.0, time_s(smaller_bytes) - time_s(window_bytes))
 
-        one_more_loss_s = extra_s(window_bytes / _WINDOW_FACTOR) if self._chance_events else 0.0
+        one_more_loss_s = extra_s(window_bytes / _WINDOW_FACTOR)
+        if not self._losses:
+            one_more_loss_s = min(one_more_loss_s, self._catching_up_s)
+            self._catching_up_s -= one_more_loss_s
         # A window that no loss has cut yet would have stayed small, had a loss come early.
         early_loss_s = extra_s(tcp.window_limit_bytes(None, loss)) * min(1.0, self._expected_losses) if loss else 0.0
         self._swing_s += max(one_more_loss_s, early_loss_s)
 
     def report_to(self, link: LinkSpread) -> None:
-        spread_s = self._swing_s / math.sqrt(max(1.0, self._chance_events / _LOSSES_REMEMBERED))
+        spread_s = self._swing_s / math.sqrt(max(1.0, self._losses / _LOSSES_REMEMBERED))
         link.largest_s = max(link.largest_s, spread_s)
         link.squares = max(0.0, link.squares + spread_s**2 - self._reported_s**2)
         self._reported_s = spread_s

@@ -280,14 +280,14 @@ class Connection:
             yield env.timeout(wait_s)
         self._spread.note_rounds(size_bytes, min(window.bytes, path.window_bytes), bottleneck, path.loss)
         if is_lost or bottleneck.shares_overflow:
-            self._spread.note_chance_event()
+            self._spread.note_losses()
             # In slow start, the window grows with each packet that gets through before the loss is noticed.
             window.lose(window.bytes + size_bytes * files / 2 if window.in_slow_start else window.bytes)
         elif window.in_slow_start:
             first_packets_s = max(round_trip_s, bottleneck.round_trip_s + bottleneck.burst_wait_s)
             window.slow_start(size_bytes * files, first_packets_s, sending_s)
             if bottleneck.others and not window.in_slow_start:
-                self._spread.note_chance_event()
+                self._spread.note_early_end_of_slow_start(round_trip_s)
         elif size_bytes * files >= window.bytes:
             window.grow(1, round_trip_s)
 
@@ -321,12 +321,12 @@ class Connection:
         cap = path.cap if cap >= 0.99 * bottleneck.capacity else min(_rounded(cap, _CAPS_PER_DOUBLING), path.cap)
         weight = _rounded(bottleneck.weight(step.window_bytes), _WEIGHTS_PER_DOUBLING)
         yield from self._flow(sending, step.size_bytes, cap, step.window_bytes / files, weight)
-        self._spread.note_chance_event(step.losses)
+        self._spread.note_losses(step.losses)
         self._spread.note_rounds(step.size_bytes, step.window_bytes, bottleneck, path.loss)
         if step.overflows:
             bottleneck.note_overflow()
         elif bottleneck.shares_overflow:
-            self._spread.note_chance_event()
+            self._spread.note_losses()
             self._window.lose(self._window.bytes)
         return step.size_bytes
 
