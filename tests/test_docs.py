@@ -24,6 +24,7 @@ def examples(language):
 
 
 @pytest.mark.parametrize("text", examples("yaml"), ids=lambda text: f"{len(text)} characters")
+@pytest.mark.slow
 def test_experiments_are_valid_and_all_their_jobs_can_run(load, simulate, write, text):
     jsonschema.validate(parse_yaml(text, "example"), json_schema())
     write("x", "data/a.fa")
@@ -34,6 +35,7 @@ def test_experiments_are_valid_and_all_their_jobs_can_run(load, simulate, write,
 
 
 @pytest.mark.parametrize("text", examples("python"), ids=lambda text: f"{len(text)} characters")
+@pytest.mark.slow
 def test_scripts_and_policies_work(simulate, write, tmp_path, text):
     if "testbed.run(" in text:
         subprocess.run([sys.executable, write(text, "example.py")], cwd=tmp_path, check=True)

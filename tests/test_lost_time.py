@@ -14,7 +14,7 @@ from testbed.results.fidelity.verdict import judge
 from testbed.results.log.saved_run import SavedRun
 from tests.support import run
 
-pytestmark = pytest.mark.usefixtures("emulator")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("emulator")]
 
 
 def findings(results):

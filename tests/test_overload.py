@@ -5,7 +5,7 @@ import pytest
 from tests.emulation.test_jobs import GRID
 from tests.support import run
 
-pytestmark = pytest.mark.usefixtures("emulator")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("emulator")]
 
 
 def test_asking_more_than_the_machine_can_carry_is_degraded(write):

@@ -76,6 +76,7 @@ def test_the_public_interface_is_the_pinned_one():
 
 
 @FORMATS
+@pytest.mark.slow
 def test_saved_results_give_the_tables_that_they_gave(folder, tmp_path):
     shutil.copytree(folder / "results", tmp_path / "results", ignore=shutil.ignore_patterns("*.csv"))
     cli("report", tmp_path / "results")
@@ -103,6 +104,7 @@ def test_an_appliances_folder_keeps_its_rights_and_allocations(folder, tmp_path)
 
 
 @FORMATS
+@pytest.mark.slow
 def test_a_users_program_prints_what_it_printed(folder, tmp_path):
     program = shutil.copytree(folder / "program", tmp_path / "program")
     finished = subprocess.run([sys.executable, "main.py"], cwd=program, capture_output=True, text=True)

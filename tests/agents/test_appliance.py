@@ -141,6 +141,7 @@ def test_strided_io_streams_and_attributes(server, tmp_path):
     assert converse(b"removexattr /f user.a\ngetxattr /f user.a\ngetxattr /f security.x\n") == b"0\n-3\n-23\n"
 
 
+@pytest.mark.slow
 def test_greedy_readers_share_the_server_evenly(server, tmp_path):
     (tmp_path / "data/big").write_bytes(bytes(1 << 20))
     counts, until = [], time.monotonic() + 1.5

@@ -19,6 +19,8 @@ from agents.appliance.chirp.verbs import Verbs
 from agents.appliance.store import acl
 from agents.appliance.store.store import Store, Visit
 
+pytestmark = pytest.mark.slow
+
 # These two would call whatever host a request names.
 CALLING = ("thirdput", "whoareyou")
 VERBS = [name[3:] for name in dir(CondorVerbs) if name.startswith("do_") and name[3:] not in CALLING]

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import COMMAND, cli, wait_until
 
+pytestmark = pytest.mark.slow
+
 OPEN = ("--allow", "address:127.0.0.1=admin")
 
 

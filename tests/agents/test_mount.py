@@ -15,6 +15,8 @@ import pytest
 from tests.nobody import AS_NOBODY, in_open_view
 from tests.support import COMMAND, REPOSITORY, cli, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def served(lab):

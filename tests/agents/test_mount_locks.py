@@ -18,6 +18,8 @@ import pytest
 
 from tests.support import wait_until
 
+pytestmark = pytest.mark.slow
+
 FLOCK_STRUCT = struct.Struct("hhqqi4x")
 
 

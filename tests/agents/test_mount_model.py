@@ -14,6 +14,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+pytestmark = pytest.mark.slow
+
 FILES = ["a", "é %41", "d/b", "d/e/c"]
 files = st.sampled_from(FILES)
 paths = st.sampled_from([*FILES, "d", "d/e", "f"])

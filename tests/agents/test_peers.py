@@ -66,6 +66,7 @@ def test_the_chirp_client_does_its_everyday_work(peers):
     assert os.listdir(server.folder) == []
 
 
+@pytest.mark.slow
 def test_chirps_third_party_copy_needs_rights_at_the_target(peers):
     source, closed = peers.serve(name="source"), peers.serve(name="closed")
     target = peers.serve("--allow", "hostname:localhost=write", name="target")
@@ -79,6 +80,7 @@ def test_chirps_third_party_copy_needs_rights_at_the_target(peers):
 
 
 @pytest.mark.parametrize("flags", [[], ["-p", "4"]], ids=["plain", "parallel"])
+@pytest.mark.slow
 def test_globus_url_copy_moves_whole_files_parts_trees_and_between_servers(peers, flags):
     one, two = peers.serve(*OPEN, "--quota", "14 MB", name="one"), peers.serve(*OPEN, name="two")
     here = f"file://{peers.folder}"
@@ -120,6 +122,7 @@ def test_htcondors_client_logs_in_with_the_cookie(lab):
 
 
 @pytest.mark.parametrize("login", ["unix", "hostname", "address"])
+@pytest.mark.slow
 def test_our_mount_works_against_the_real_server(peers, login):
     if not shutil.which("chirp_server"):
         pytest.skip("chirp_server is not installed; scripts/setup test installs it")

@@ -29,6 +29,7 @@ def fetched_bytes(file):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.none() | st.integers(0, 4_100_000), st.integers(1, 131_072)), max_size=30), st.booleans())
+@pytest.mark.slow
 def test_any_reads_give_the_files_bytes(open_big, tmp_path_factory, reads, cached):
     file = open_big(cache=WorkerCache(str(tmp_path_factory.mktemp("cache")), len(CONTENT)) if cached else None)
     position = 0

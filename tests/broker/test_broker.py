@@ -42,6 +42,7 @@ def job_lists(draw):
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
 @given(jobs=job_lists(), losses=st.dictionaries(st.sampled_from(["a-w0", "a-w1", "b-w0", "b-w1"]), st.floats(0, 8)))
+@pytest.mark.slow
 def test_every_job_ends_once_and_the_same_seed_repeats(load, allocator, jobs, losses):
     experiment = load(f"{GRID}allocator: {allocator}\njobs: {json.dumps(jobs)}")
     reports = [events.WorkerLost(t, worker, "gone") for worker, t in losses.items()]

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import REPOSITORY, cli
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENT = """
 topology: {sites: {Home Site: {workers: 2}, island: {}}}
 jobs: [{name: a, count: 3, compute: 2 s, cpus: 2}, {after: a}]

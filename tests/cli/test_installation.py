@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import REPOSITORY, Results
 
+pytestmark = pytest.mark.slow
+
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 

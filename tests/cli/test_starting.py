@@ -13,6 +13,7 @@ from tests.chaos import chaotic
 from tests.support import cli
 
 
+@pytest.mark.slow
 def test_init_writes_an_experiment_that_fits_its_schema_and_never_overwrites(tmp_path, simulate):
     cli("init", cwd=tmp_path)
     path = tmp_path / "experiment.yaml"

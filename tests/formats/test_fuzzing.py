@@ -74,6 +74,7 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.slow
 def test_a_damaged_file_is_read_or_refused(write, name):
     sample, experiment = SAMPLES[name]
     write("one 1\ntwo 2\n", "list.txt")
@@ -85,6 +86,7 @@ def test_a_damaged_file_is_read_or_refused(write, name):
             facts_about(user, [])
 
 
+@pytest.mark.slow
 def test_a_damaged_experiment_is_read_or_refused(tmp_path):
     folder = shutil.copytree(FIRST_RELEASE, tmp_path / "study", ignore=shutil.ignore_patterns("results", "served"))
     path, sample = folder / "experiment.yaml", (FIRST_RELEASE / "experiment.yaml").read_text()

@@ -32,6 +32,7 @@ LAUGHS = "x0: &x0 [a, a, a, a, a, a, a, a, a, a]\n" + "".join(
     ],
     ids=lambda value: value[:30],
 )
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)

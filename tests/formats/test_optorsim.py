@@ -80,6 +80,7 @@ def test_public_files(corpus, name, facts):
     assert {key: found[key] for key in facts} == facts
 
 
+@pytest.mark.slow
 def test_the_public_cms_testbed_runs_and_other_files_are_refused(corpus, simulate):
     folder = corpus / "optorsim"
     run = simulate(

@@ -92,6 +92,7 @@ def test_a_file_saved_on_windows_reads_the_same(load, tmp_path):
     assert study.experiment(study.runs[0]).entry == load(GOOD).entry
 
 
+@pytest.mark.slow
 def test_an_alias_bomb_is_refused(load):
     levels = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 10)}]\n" for n in range(1, 12))
     with pytest.raises(InputError, match="aliases expanded"):

@@ -25,6 +25,7 @@ GRID = "topology: {sites: {a: {workers: 400, storage: 1 PB}}}\ndatasets: {d: {at
         ("{hyper_exponential: [{share: 3.46 %, mean: 4902 s}, {share: 96.54 %, mean: 263.2 s}]}", 423.7, 1272),
     ],
 )
+@pytest.mark.slow
 def test_draws_have_the_laws_mean_and_spread(load, law, mean, deviation):
     experiment = load(f"{GRID}jobs: [{{count: 20000, compute: {law}, every: {law}}}]")
     gaps = [later.job.submit_s - spec.job.submit_s for spec, later in itertools.pairwise(experiment.specs)]

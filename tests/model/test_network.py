@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,6 +43,7 @@ def test_labels_become_host_names_and_valid_ones_keep_theirs():
 @given(
     st.lists(st.text(max_size=80) | st.from_regex(r"[aA](-2|-w0|-router|-broker){0,2}", fullmatch=True), unique=True)
 )
+@pytest.mark.slow
 def test_no_two_hosts_ever_share_a_name(labels):
     sites = host_names(labels).values()
     hosts = [name for site in sites for name in (site, router_name(site), broker_name(site), worker_name(site, 0))]

@@ -79,6 +79,7 @@ def test_a_new_directory_takes_only_its_own_share():
     assert 120 < len(moved) < 330
 
 
+@pytest.mark.slow
 def test_the_schemes_keep_their_order_and_ratios_in_small(simulate):
     """The experiment is smaller still than cache_aware_small, with its catalogue shrunk to match."""
     smaller = ("jobs.job.count=4000", "datasets.items.files=4300", "topology.sites.grid.workers=64")
@@ -144,6 +145,7 @@ def test_earliest_finish_weighs_speed_links_and_waiting(simulate):
 
 
 @pytest.mark.parametrize(("count", "stages"), [(3, False), (60, True)])
+@pytest.mark.slow
 def test_the_automatic_policy_is_as_good_as_the_better_fixed_choice(simulate, count, stages):
     smaller = [f"jobs.cms.count={count}", "topology.sites.uw.workers=10", "topology.links.0.rate=2 Mbit/s"]
     smaller += ["datasets.cms.files.db.files=100"]

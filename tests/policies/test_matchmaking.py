@@ -156,6 +156,7 @@ def test_like_jobs_share_their_evaluations(load):
     assert 0 < broker._pools.matchmaker.evaluations <= 4
 
 
+@pytest.mark.slow
 def test_jobs_that_differ_where_it_matters_are_told_apart(load):
     run = ScriptedRun(
         load(with_jobs({"name": "j", "count": 200, "requirements": 'Name == strcat("bare-w", ProcId % 4)'}))

@@ -110,6 +110,7 @@ def test_a_policy_that_asks_the_impossible_ends_the_run(simulate, write, method,
         reading(simulate, "mine.py:Mine", "a:x", "datasets.own={at: a, size: 2 MB}")
 
 
+@pytest.mark.slow
 def test_ehr_beats_lru_which_beats_none_where_storage_is_scarce(simulate):
     fewer = ("case=20-GB", "jobs.data.count=60", "jobs.compute.count=60")
     ehr, lru, none = (

@@ -38,6 +38,7 @@ def placed(run):
     synchronous=st.sampled_from([0, 33, 90]),
     placement=st.sampled_from(["earliest", "least-fragmenting"]),
 )
+@pytest.mark.slow
 def test_no_slot_is_overbooked_and_no_workflow_breaks_a_dependency_or_its_deadline(
     simulate, seed, gap_s, synchronous, placement
 ):
@@ -149,6 +150,7 @@ def test_booking_alone_gives_the_answers_of_a_full_run(simulate):
     assert all(one.t <= other.t for one, other in itertools.pairwise(alone.logged("group_booked")))
 
 
+@pytest.mark.slow
 def test_the_papers_workload_in_small_and_its_report(tmp_path):
     smaller = ("jobs.0.count=2500", "repeats=1", "allocator.sample_every=1", "expect=[]")
     cli("run", "fragmentation", "--out", tmp_path / "out", *(word for each in smaller for word in ("--set", each)))

@@ -15,6 +15,8 @@ from testbed.results.log.saved_run import SavedRun
 from tests.simulated import audit
 from tests.support import cli, rows
 
+pytestmark = pytest.mark.slow
+
 ALLOCATORS = sorted(
     each.name for each in entry_points(group="testbed.allocators") if issubclass(each.load(), Allocator)
 )

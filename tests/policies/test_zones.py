@@ -165,6 +165,7 @@ def test_a_summary_is_sent_only_past_the_threshold(zones):
 
 
 @pytest.mark.parametrize("seed", range(25))
+@pytest.mark.slow
 def test_overlapping_reservations_never_deadlock_or_overbook(zones, seed):
     rng, grid = random.Random(seed), zones(asked_at_once=1 + 2 * (seed % 2))
 
@@ -264,6 +265,7 @@ def test_over_http_strangers_and_hostile_xml_get_nothing(tmp_path):
     asyncio.run(exchange())
 
 
+@pytest.mark.slow
 def test_the_workload_counts_its_evaluations_and_converts_its_mapping(simulate):
     flat, zoned = (
         simulate(REPOSITORY / "workloads/zones.yaml", "grid=4", f"allocator.flat={way}") for way in ("flat", "zoned")

@@ -7,6 +7,8 @@ import pytest
 from benchmarks.browser import open_in_chromium
 from tests.support import cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "settings", [["--set", "allocator=random"], ["--set", "repeats=3"]], ids=["one run", "a study"]

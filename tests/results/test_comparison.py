@@ -53,6 +53,7 @@ def test_holms_method_gives_the_textbook_values():
     assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
+@pytest.mark.slow
 def test_a_degraded_run_is_in_no_mean_and_no_pair(runs, tmp_path):
     comparison = Comparison(runs({"base": [10, 14, 12], "other": [9, 19, 11]}, degraded=[("other", 1)]))
     publish(comparison, tmp_path)
@@ -67,6 +68,7 @@ def test_a_degraded_run_is_in_no_mean_and_no_pair(runs, tmp_path):
     assert "1 of the 6 runs are not ok" in " ".join(findings(comparison))
 
 
+@pytest.mark.slow
 def test_a_varied_number_gets_a_curve_and_every_figure_a_pdf(runs, tmp_path):
     comparison = Comparison(runs({"1 Gbit/s": [5, 6], "10 Mbit/s": [15, 17]}, key="rate"))
     assert comparison.numbers == {"rate": {"1 Gbit/s": 1e9, "10 Mbit/s": 1e7}}

@@ -6,6 +6,8 @@ from testbed.results.comparison.expectations import outcomes
 from testbed.results.judging import judge_all
 from tests.support import cli
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 engine: simulate
 topology: {sites: {a: {workers: 1}}}

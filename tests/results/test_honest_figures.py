@@ -40,6 +40,7 @@ def repeated(simulate, *settings, source=None):
     return [JudgedRun.of(simulate(FIXED, f"seed={seed}", *settings).saved, source) for seed in range(4)]
 
 
+@pytest.mark.slow
 def test_repeats_with_nothing_random_get_no_interval_and_no_test(simulate):
     runs = repeated(simulate, "allocator=round-robin", source="near")
     runs += repeated(simulate, "allocator=round-robin", "topology.links.0.rtt=200 ms", source="far")
@@ -64,6 +65,7 @@ def test_repeats_with_nothing_random_get_no_interval_and_no_test(simulate):
         (["allocator=round-robin", "topology.sites.b.speed={uniform: [1, 2]}"], False, True),
     ],
 )
+@pytest.mark.slow
 def test_repeats_are_independent_only_if_the_seed_changes_something(simulate, write, settings, drew, independent):
     write(OWN_POLICIES, "own.py")
     (combination,) = Comparison(repeated(simulate, *settings)).combinations
@@ -83,6 +85,7 @@ def test_a_noisy_machine_does_not_make_repeats_independent(load, tmp_path, drew,
     assert Comparison(runs).combinations[0].has_independent_repeats is independent
 
 
+@pytest.mark.slow
 def test_a_difference_below_the_resolution_is_never_significant(simulate):
     drawn = "allocator=round-robin", "jobs.0.compute={uniform: [100 s, 200 s]}"
     runs = repeated(simulate, *drawn, source="near")

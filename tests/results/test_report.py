@@ -12,6 +12,8 @@ from testbed.results.publish import publish
 from tests.results.saved import GRID, ending, job, save, two_jobs
 from tests.support import cli, rows
 
+pytestmark = pytest.mark.slow
+
 
 def published(folder):
     return publish(Comparison(judge_folders([folder], with_tables=True)), folder)

@@ -2,6 +2,8 @@ import pytest
 
 from tests.chaos import ROUNDS, assert_nothing_was_lost, chaotic
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(ROUNDS or 60))
 def test_random_faults_lose_no_job_and_count_none_twice(simulate, seed):

@@ -143,6 +143,7 @@ INVARIANTS = [
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.slow
 def test_the_results_of_any_combination_hold_together(tmp_path, seed):
     case = Case(combination(seed), tmp_path)
     for invariant in INVARIANTS:
@@ -153,6 +154,7 @@ def logs_of(seeds, folder):
     return [Case(combination(seed), Path(folder)).log_text for seed in seeds]
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_log_in_another_process(tmp_path):
     seeds = range(ROUNDS // 4)
     program = f"import json, {__name__} as here; print(json.dumps(here.logs_of({seeds}, {str(tmp_path / 'there')!r})))"

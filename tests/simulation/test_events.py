@@ -78,6 +78,7 @@ def test_optorsims_own_profiles_are_read(load, corpus):
             assert (len(steps), sum(step[1] for step in steps) / 48) == (48, pytest.approx(0.193950, abs=1e-6))
 
 
+@pytest.mark.slow
 def test_a_run_ends_when_a_partition_never_heals_whatever_else_goes_on(simulate, write):
     write("0.0,0.5\n12.0,0.25\n", "day.dat")
     events = [

@@ -63,6 +63,7 @@ def test_an_evicted_or_overrun_job_gives_its_link_back(simulate):
     assert run.metrics["allocated_cpu_s"] == pytest.approx(8)
 
 
+@pytest.mark.slow
 def test_workers_come_and_go_alike_under_every_policy(simulate):
     settings = ["topology.sites.away.comes_and_goes={present: 30 s, absent: 10 s}", "topology.sites.away.workers=20"]
     jobs = "jobs: [{count: 600, compute: 5 s}]"
@@ -73,11 +74,13 @@ def test_workers_come_and_go_alike_under_every_policy(simulate):
     assert 0.6 < one.metrics["utilization"] < 0.85
 
 
+@pytest.mark.slow
 def test_when_the_last_copy_has_gone_the_job_fails_naming_the_file(simulate):
     run = simulate(GRID + "events: [{at: 1 s, remove: d, from: home}]\njobs: [{name: j, submit: 2 s, reads: d/tiny}]")
     assert (run.jobs["j"].state, run.jobs["j"].reason) == ("failed", "no copy of d/tiny is left")
 
 
+@pytest.mark.slow
 def test_a_warm_up_is_left_out_and_per_job_records_give_the_same_figures(simulate):
     text = GRID + "warm_up: 25 %\njobs: [{count: 8, every: 20 s, reads: [d/large, d/tiny], compute: 1 s}]"
     cached = ("topology.sites.away.workers=1", "topology.sites.away.worker_cache=1 GB")
@@ -96,6 +99,7 @@ def test_a_command_needs_its_reads_and_computing_declared(simulate):
     assert run.finished_s("j") == pytest.approx(1.05)
 
 
+@pytest.mark.slow
 def test_one_seed_gives_the_same_bytes_under_any_hash_seed(write, tmp_path):
     vary = "vary: {allocator: [asjs, resource-partitioning, earliest-finish, stage-or-remote]}\nreplication: ehr"
     path = write(BUSY_GRID + JOBS + vary)
@@ -107,6 +111,7 @@ def test_one_seed_gives_the_same_bytes_under_any_hash_seed(write, tmp_path):
     assert "These times are simulated, not measured." in Results(tmp_path / "1").report
 
 
+@pytest.mark.slow
 def test_an_interrupted_simulation_says_so(write, tmp_path):
     path = write(GRID + "engine: simulate\njobs: [{count: 100000, reads: d/small}]")
     with subprocess.Popen([*COMMAND_WITHOUT_REPORT, "run", path, "--out", tmp_path / "out"]) as process:

@@ -14,6 +14,8 @@ import pytest
 import testbed
 from tests.support import rows, wait_until
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENT = "topology: {sites: {a: {workers: 1}}}\njobs: [{name: '=j', count: 4, compute: 10 s, writes: 1 B}]\n"
 POLICY = """
     import os, sys, testbed
@@ -82,7 +84,8 @@ def test_a_study_that_is_cut_short_raises(write, tmp_path, statement, message):
 def test_ctrl_c_reaches_a_script_once_the_study_has_reported_and_ended(write, tmp_path):
     write(EXPERIMENT)
     script = """
-        import sys, testbed
+        import signal, sys, testbed
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
         try:
             testbed.run("experiment.yaml", {"engine": "simulate", "jobs.0.count": 50_000}, out="out")
         except KeyboardInterrupt:

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support import COMMAND_WITHOUT_REPORT, Results, cli, rows, wait_until
 
+pytestmark = pytest.mark.slow
+
 POLICY = """
 import time
 from beside import PAUSE_S

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import typing
 
+import pytest
+
 from testbed.engines.registry import ENGINE_NAMES, engine_named
 from testbed.model.file.experiment import ExperimentEntry
 
@@ -24,6 +26,7 @@ def test_only_live_engines_need_disk_for_outputs_and_only_the_emulator_for_cache
     assert gigabytes == {"emulate": (10, 3), "simulate": (0, 0), "ssh": (10, 0)}
 
 
+@pytest.mark.slow
 def test_a_simulation_loads_nothing_of_the_other_engines(write, tmp_path):
     listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import testbed.__main__"
     arguments = ["run", write(EXPERIMENT), "--engine", "simulate", "--out", tmp_path / "out"]

@@ -8,6 +8,8 @@ import pytest
 from testbed.formats.experiment import bundled
 from tests.support import COMMAND_WITHOUT_REPORT, REPOSITORY, cli, rows, wait_until
 
+pytestmark = pytest.mark.slow
+
 STAGING = """
 engine: simulate
 topology:

@@ -29,6 +29,7 @@ def with_allocator(write):
     return with_allocator
 
 
+@pytest.mark.slow
 def test_a_run_owes_nothing_to_those_before_it_or_to_unseeded_chance(with_allocator, write, tmp_path):
     write("import itertools\nturns = itertools.count()", "helper.py")
     choice = "next(helper.turns) + random.randrange(2) + numpy.random.randint(2)"
@@ -38,6 +39,7 @@ def test_a_run_owes_nothing_to_those_before_it_or_to_unseeded_chance(with_alloca
     assert rows(tmp_path / "both/runs/2-r2/jobs.csv") == rows(tmp_path / "second/runs/1/jobs.csv")
 
 
+@pytest.mark.slow
 def test_two_versions_of_an_allocator_each_get_their_own_modules(with_allocator, write, tmp_path):
     path = with_allocator("return grid.workers[helper.NUMBER]", imports="import helper")
     for number in (0, 1):
@@ -47,6 +49,7 @@ def test_two_versions_of_an_allocator_each_get_their_own_modules(with_allocator,
     assert [row["worker"] for row in results.jobs()] == ["a-w0"] * 20 + ["a-w1"] * 20
 
 
+@pytest.mark.slow
 def test_a_study_stops_when_its_allocator_is_edited(with_allocator, tmp_path):
     path = with_allocator(
         "pathlib.Path(__file__).open('a').write('#')", "return grid.workers[0]", imports="import pathlib"
@@ -83,6 +86,7 @@ def test_a_slip_is_named(with_allocator, simulate, write, line, message):
         simulate(with_allocator(line, imports="import deep" if "deep" in line else ""))
 
 
+@pytest.mark.slow
 def test_the_chosen_metric_stays_chosen_and_a_misspelt_one_costs_no_results(write, tmp_path):
     path, out = write(EXPERIMENT), tmp_path / "out"
     varied = "vary.allocator=[random, data-partitioning-all-items]"

@@ -1,6 +1,10 @@
 """Writing a study's tables with and without drawing its report."""
 
+import pytest
+
 from tests.support import cli
+
+pytestmark = pytest.mark.slow
 
 
 def test_leaving_the_report_out_changes_no_other_file_and_no_finding(tmp_path):

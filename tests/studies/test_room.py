@@ -14,6 +14,7 @@ from tests.support import COMMAND, cli
 GRID = "topology: {sites: {a: {workers: 2}}}\n"
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_fit_the_disk_says_so_before_it_starts(emulator, write, tmp_path):
     refusal = cli("run", write(GRID + "jobs: [{count: 10, writes: 50 PB}]"), cwd=tmp_path, status=2).stderr
     assert "needs at least 500 PB of disk" in refusal
@@ -28,6 +29,7 @@ def test_a_run_that_cannot_fit_the_memory_is_refused_only_where_it_is_to_run(tmp
 
 
 @pytest.mark.parametrize("engine", ["simulate", "emulate"])
+@pytest.mark.slow
 def test_a_disk_that_fills_up_loses_nothing_that_was_recorded(emulator, write, tmp_path, engine):
     policy = """
         import contextlib
