@@ -16,6 +16,8 @@ _RENO_BYTES = 3 * (1 - _BETA) / (1 + _BETA) * SEGMENT_BYTES
 _LEAST_FIRST_GROWTH, _MOST_GROWTH = 1.05, 1.5
 # HyStart ends slow start before any loss, but only from this window on.
 _HYSTART_BYTES = 16 * SEGMENT_BYTES
+# It judges a round by eight acknowledgements of two segments each, which the window grows by meanwhile.
+_HYSTART_SAMPLE_BYTES = 8 * 2 * SEGMENT_BYTES
 _HYSTART_LEAST_RISE_S, _HYSTART_MOST_RISE_S = 0.004, 0.016
 # It counts acknowledgements as one train only if they come at most 2 ms apart, and each is for two segments.
 _HYSTART_TRAIN_RATE = 2 * SEGMENT_BYTES / 0.002
@@ -69,7 +71,7 @@ class CubicWindow:
         if self._threshold == math.inf and sent_bytes >= _HYSTART_BYTES:
             risen_s = least_s + min(max(least_s / 8, _HYSTART_LEAST_RISE_S), _HYSTART_MOST_RISE_S)
             if round_trip_s > risen_s:
-                self._begin_avoidance(self.bytes)
+                self._begin_avoidance(self.bytes + _HYSTART_SAMPLE_BYTES)
                 return
             if sending_s > least_s / 2 and sent_bytes >= _HYSTART_TRAIN_RATE * sending_s:
                 self._begin_avoidance(max(self.bytes, sent_bytes * (1 + least_s / 2 / sending_s)))
