@@ -15,12 +15,13 @@ MODEL_ADVICE = "Run it on the emulator, with repeats, to find its times."
 
 # The sweep of `benchmarks.twin` covers loss up to this.
 _MOST_LOSS = 0.03
-# A real sender's bursts overflow a smaller queue before the link is full, and the model does not follow single packets.
-_LEAST_QUEUE_BYTES = 20 * FRAME_BYTES
+# It covers queues down to this. A real sender's bursts overflow a smaller queue long before the link is full.
+_LEAST_QUEUE_BYTES = 15_000
 # Packets stay in order, so jitter adds up to its whole size to a delay. The model leaves it out.
 _MOST_JITTER_SHARE = 0.2
-# The share of the makespan, or of the jobs' total time, by which chance may move it.
-_SPREAD_LIMIT = 0.2
+# The share of the makespan, or of the jobs' total time, by which chance may move it. In the sweep, this
+# limit best tells the runs that are over 20% off from those that are within 10%.
+_SPREAD_LIMIT = 0.22
 # A link whose transfers take less than this share of the jobs' time cannot make that time wrong.
 _LEAST_TIME_SHARE = 0.02
 # What the manifest calls the first release's model, which knew nothing of queues or timeouts.
