@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from testbed.model.constants import FRAME_BYTES
 from testbed.model.resolved.network.network import Link
 from testbed.model.units import format_duration, format_size
 from testbed.results.fidelity.evidence import Evidence

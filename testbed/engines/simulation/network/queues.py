@@ -8,6 +8,8 @@ from testbed.engines.simulation.network.paths import Path
 
 # When so many connections fill a link, their windows' ups and downs average out, and each simply gets its share.
 _CROWD = 16
+# Linux sends at least two segments at once, and a full queue drops them together.
+_DROPS_PER_CONNECTION = 2
 
 
 class Bottleneck(NamedTuple):
@@ -64,13 +66,16 @@ class Bottleneck(NamedTuple):
     def is_crowded(self) -> bool:
         return self.others >= _CROWD and self.channel is not None and self.channel.full
 
-    @property
-    def shares_overflow(self) -> bool:
-        """Whether the connection has lost a packet because another has made the queue overflow since this look.
+    def shares_overflow(self, window_bytes: float) -> bool:
+        """Return whether the connection has lost a packet because another has made the queue overflow since this look.
 
-        A few connections all lose together. In a crowd, an overflow hits few of them.
+        A queue overflows for about a round trip, and drops a few packets for each connection. So a few connections all
+        lose together, unless one sends far less than the others. In a crowd, an overflow hits few of them.
         """
-        return self.others < _CROWD and self.channel is not None and self.channel.overflows > self.earlier_overflows
+        if self.others >= _CROWD or self.channel is None or self.channel.overflows == self.earlier_overflows:
+            return False
+        share = window_bytes / (self.round_trip_s + self.full_queue_s) / self.capacity
+        return share * _DROPS_PER_CONNECTION * (self.others + 1) >= 1
 
     @property
     def full_queue_s(self) -> float:

@@ -279,7 +279,7 @@ class Connection:
         if wait_s:
             yield env.timeout(wait_s)
         self._spread.note_rounds(size_bytes, min(window.bytes, path.window_bytes), bottleneck, path.loss)
-        if is_lost or bottleneck.shares_overflow:
+        if is_lost or bottleneck.shares_overflow(self._window.bytes):
             self._spread.note_losses()
             # In slow start, the window grows with each packet that gets through before the loss is noticed.
             window.lose(window.bytes + size_bytes * files / 2 if window.in_slow_start else window.bytes)
@@ -325,7 +325,7 @@ class Connection:
         self._spread.note_rounds(step.size_bytes, step.window_bytes, bottleneck, path.loss)
         if step.overflows:
             bottleneck.note_overflow()
-        elif bottleneck.shares_overflow:
+        elif bottleneck.shares_overflow(self._window.bytes):
             self._spread.note_losses()
             self._window.lose(self._window.bytes)
         return step.size_bytes
