@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 TESTBED = [sys.executable, "-m", "testbed"]
+_WITHOUT_REPORT = [sys.executable, "-c", "from testbed.cli.main import main; main(draw_report=False)"]
 
 
 @contextmanager
@@ -22,13 +23,13 @@ def experiment_file(experiment: dict[str, Any]) -> Iterator[Path]:
         yield path
 
 
-def run(experiment: dict[str, Any] | Path, *settings: str) -> tuple[dict[str, str], str]:
+def run(experiment: dict[str, Any] | Path, *settings: str, draw_report: bool = True) -> tuple[dict[str, str], str]:
     """Run an experiment, and return the first row of summary.csv with the command's output joined into one line."""
     with experiment_file({} if isinstance(experiment, Path) else experiment) as written:
         path = experiment if isinstance(experiment, Path) else written
         out = written.with_name("results")
         flags = [word for setting in settings for word in ("--set", setting)]
-        command = [*TESTBED, "run", str(path), "--out", str(out), *flags]
+        command = [*(TESTBED if draw_report else _WITHOUT_REPORT), "run", str(path), "--out", str(out), *flags]
         printed = subprocess.run(command, capture_output=True, text=True, check=True)
         with open(out / "summary.csv") as summary:
             return next(csv.DictReader(summary)), " ".join(printed.stdout.split())

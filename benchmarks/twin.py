@@ -13,7 +13,13 @@ from benchmarks.sweep import sweep
 _CMS_CASES = ("uw-remote", "uw-stage", "uw-local", "both-remote", "both-stage", "both-local", "uw-cache")
 # One run says little here: which worker falls idle first decides what each cache holds, and the share of the link
 # that TCP gives the staging decides how long jobs read from afar.
-_LEFT_TO_CHANCE = ("worker caches", "staging and asynchronous output", "small caches at both levels")
+_LEFT_TO_CHANCE = (
+    "worker caches",
+    "staging and asynchronous output",
+    "small caches at both levels",
+    "three sites in a line",
+    "replication",
+)
 
 
 def _two_sites(rate: str, rtt: str, files: int, size: str, job: dict[str, Any], **away: Any) -> dict[str, Any]:
@@ -61,6 +67,21 @@ SCENARIOS: dict[str, dict[str, Any]] = {
 SCENARIOS["small caches at both levels"] = _two_sites(
     "100 Mbit/s", "30 ms", 10, "1 MB", _job(60, 3, "0 s"), workers=3, worker_cache="3 MB", site_cache="5 MB"
 )
+SCENARIOS["three sites in a line"] = {
+    "topology": {
+        "sites": {
+            "home": {"storage": "10 GB"},
+            "middle": {"workers": 2, "worker_cache": "4 MB"},
+            "end": {"workers": 2, "worker_cache": "4 MB"},
+        },
+        "links": [
+            {"between": ["home", "middle"], "rate": "60 Mbit/s", "rtt": "20 ms"},
+            {"between": ["middle", "end"], "rate": "30 Mbit/s", "rtt": "40 ms"},
+        ],
+    },
+    "datasets": {"d": {"at": "home", "files": 12, "size": "1.5 MB"}},
+    "jobs": [_job(32, 2, "0.3 s")],
+}
 
 # The jobs of one worker share its connection to each appliance.
 SEVERAL_CPUS: dict[str, dict[str, Any]] = {
@@ -92,7 +113,10 @@ _THREE_SITES: dict[str, Any] = {
 
 def compare(score: Scorecard, name: str, experiment: dict[str, Any] | Path, *settings: str, seeds: int = 1) -> None:
     emulated, simulated = (
-        [run(experiment, *settings, f"engine={engine}", f"seed={seed + 1}")[0] for seed in range(seeds)]
+        [
+            run(experiment, *settings, f"engine={engine}", f"seed={seed + 1}", draw_report=False)[0]
+            for seed in range(seeds)
+        ]
         for engine in ("emulate", "simulate")
     )
     verdicts = "/".join(sorted({row["fidelity"] for row in emulated}))
