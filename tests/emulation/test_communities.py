@@ -177,7 +177,8 @@ jobs:
   - {{name: push, after: before, reads: [d/1, big/0]}}
   - {{name: later, after: push, command: "{listing}"}}
 """
-        )
+        ),
+        status=1,  # The staging fails.
     )
     copy, master, path = results.output_of("fill").splitlines()
     assert (copy, path) == (master, "/chirp/away/d/1")
