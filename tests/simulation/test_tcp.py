@@ -111,3 +111,10 @@ def test_a_link_on_which_the_model_may_not_hold_is_named(simulate, link, setting
 )
 def test_a_sound_simulation_stays_ok(simulate, link, settings):
     assert judge(simulate(two_sites(link), *settings).saved).status == "ok"
+
+
+def test_one_slow_connection_of_a_site_caches_pool_is_no_cause_for_doubt(simulate):
+    jobs = "[{count: 30, reads: {dataset: d, per_job: 3}}]"
+    text = two_sites("rate: 100 Mbit/s, rtt: 30 ms", jobs, size="1 MB", workers=3)
+    for seed in (1, 2, 3):
+        assert judge(simulate(text, "topology.sites.b.site_cache=5 MB", f"seed={seed}").saved).status == "ok"

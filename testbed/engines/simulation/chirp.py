@@ -40,7 +40,9 @@ class ChirpSession:
 
     def __init__(self, network: SimulatedNetwork, server: Site, client: Site, worker: str = "") -> None:
         self._network, self._server, self._client, self._worker = network, server, client, worker
-        self.download = Connection(network, network.path(server, client, to_worker=worker), is_shared=self._is_shared)
+        self.download = Connection(
+            network, network.path(server, client, to_worker=worker), is_shared=self._is_shared, is_pooled=not worker
+        )
         # Made at the first write, since most sessions only read.
         self.upload: Connection | None = None
         self._is_connected = False
