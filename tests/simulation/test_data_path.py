@@ -107,3 +107,9 @@ def test_the_available_rate_counts_loss(simulate):
     text = grid("workers: 1", "rate: 80 Mbit/s, rtt: 100 ms, loss: 1 %") + "jobs: [{reads: d/0}]"
     metrics = simulate(text, "allocator=mine.py:Estimating").saved.ending.policy_metrics
     assert metrics["available_bps"] == pytest.approx(1.48e6, rel=0.02)
+
+
+def test_jobs_that_start_together_on_one_connection_do_not_end_together(simulate):
+    run = simulate(grid("workers: 1, cpus: 4") + "jobs: [{name: j, count: 4, reads: 'd/{index}'}]")
+    ends_s = sorted(run.finished_s(f"j-{index}") for index in range(4))
+    assert ends_s[0] < 0.9 * ends_s[-1]

@@ -78,8 +78,13 @@ class ChirpSession:
         """Open a file and fetch a range of it."""
         if self.download.path.round_trip_s:
             yield from self.request(round_trips.CHIRP_OPEN)
+        first_round_bytes = math.inf if self._network.ideal else read_ahead.FIRST_BLOCK_BYTES
+        if self.download.sendings and self.download.path.round_trip_s and sending.size_bytes > first_round_bytes:
+            # The rest of the file is asked for behind the other files' read-ahead, which gives those files a lead.
+            yield from self.request(round_trips.CHIRP_READ_REST)
+            first_round_bytes = math.inf
         try:
-            yield from self.download.send(sending, math.inf if self._network.ideal else read_ahead.FIRST_BLOCK_BYTES)
+            yield from self.download.send(sending, first_round_bytes)
         except Unreachable:
             self._is_connected = False
             raise
