@@ -114,4 +114,5 @@ def test_a_worker_of_several_cpus_uses_its_connections_alike(write, name):
     """The bound is wide, since the machine may be busy. benchmarks.twin holds these scenarios to 10%."""
     emulated, simulated = (results.summary for results in on_both_engines(write, SEVERAL_CPUS[name]))
     assert simulated["wan_bytes"] == emulated["wan_bytes"]
-    assert float(simulated["makespan_s"]) == pytest.approx(float(emulated["makespan_s"]), rel=0.25)
+    # A busy machine only ever lengthens the emulated run.
+    assert 0.5 < float(simulated["makespan_s"]) / float(emulated["makespan_s"]) < 1.25
